@@ -19,7 +19,9 @@ fn gigaflops(flops: usize, mut work: impl FnMut()) -> f64 {
 fn main() {
     println!("path: {}", rlsmith_nn::instruction_set());
     let (relu, tanh) = (Activation::Relu, Activation::Tanh);
-    for (width, samples, activation) in [(64, 256, tanh), (64, 256, relu), (64, 64, relu), (64, 8, tanh), (256, 256, relu)] {
+    for (width, samples, activation) in
+        [(64, 256, tanh), (64, 256, relu), (64, 64, relu), (64, 8, tanh), (256, 256, relu)]
+    {
         let shape = Shape { inputs: 4, hidden: vec![width, width], outputs: 2, activation, layer_norm: false };
         let network = Network::new(shape.clone(), Init::Uniform, &mut Rng::seed_from_u64(0));
         let (mut input, mut pass) = (Matrix::zeros(4, samples), Pass::new(&shape, samples));

@@ -24,7 +24,13 @@ pub(crate) fn forward(parameters: &[f32], input: &Matrix, activation: Activation
         wide_product(weights, input, output);
         add_bias_and_activate(biases, activation, output);
     } else {
-        forward_product(Weights { values: weights, row_step: inputs, depth_step: 1 }, biases, input, activation, output);
+        forward_product(
+            Weights { values: weights, row_step: inputs, depth_step: 1 },
+            biases,
+            input,
+            activation,
+            output,
+        );
     }
 }
 

@@ -25,7 +25,8 @@ impl Init {
         parameters.fill(0.0);
         for (index, weight) in parameters[..inputs * outputs].iter_mut().enumerate() {
             let (row, column) = (index / inputs, index % inputs);
-            *weight = gain * if outputs <= inputs { basis[row * length + column] } else { basis[column * length + row] };
+            *weight =
+                gain * if outputs <= inputs { basis[row * length + column] } else { basis[column * length + row] };
         }
     }
 }

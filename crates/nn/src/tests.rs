@@ -114,7 +114,8 @@ fn backward_passes_match_finite_differences() {
 
             let sample_loss = |parameters: &[f64], x: &[f64], sample| {
                 let values = reference(&shape, parameters, x);
-                let weighted = |values: &[f64], by| values.iter().zip(column(by, sample)).map(|(a, b)| a * b).sum::<f64>();
+                let weighted =
+                    |values: &[f64], by| values.iter().zip(column(by, sample)).map(|(a, b)| a * b).sum::<f64>();
                 weighted(&values[values.len() - 1], &on_output) + weighted(&values[values.len() - 2], &on_latent)
             };
             let parameters: Vec<f64> = network.parameters().iter().map(|&p| p.into()).collect();
@@ -133,7 +134,8 @@ fn backward_passes_match_finite_differences() {
                 assert!((f64::from(gradient[index]) - expected).abs() < 1e-3, "{shape:?}, parameter {index}");
             }
             for sample in 0..samples {
-                let loss = |by| sample_loss(&parameters, &nudged(&column(&input, sample), shape.inputs - 1, by), sample);
+                let loss =
+                    |by| sample_loss(&parameters, &nudged(&column(&input, sample), shape.inputs - 1, by), sample);
                 let expected = (loss(1e-7) - loss(-1e-7)) / 2e-7;
                 assert!((f64::from(last_input[(0, sample)]) - expected).abs() < 1e-4, "{shape:?}, sample {sample}");
             }

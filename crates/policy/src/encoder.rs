@@ -1,0 +1,187 @@
+//! From raw observations to a network's inputs.
+
+use rlsmith_env::{Slot, Space};
+
+/// A discrete observation with more values than this is given to the network as a number, not one-hot.
+const MAX_ONE_HOT: u64 = 4096;
+
+/// How one raw value becomes inputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Input {
+    /// One input: `clamp((value - centre) * scale)`, computed in `f64` so that large offsets cost no precision.
+    Number,
+    /// One input: the value itself.
+    Flag,
+    /// `count` inputs, of which number `value - start` is 1. A value out of range leaves all at 0.
+    OneHot { start: f64, count: usize },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Encoder {
+    inputs: Vec<Input>,
+    only_numbers: bool,
+    frames: usize,
+    frame_width: usize,
+    /// One entry per raw value; only those of numbers are used.
+    pub centre: Vec<f64>,
+    pub scale: Vec<f64>,
+    /// Scaled numbers are held within ± this.
+    pub clip: f64,
+}
+
+impl Encoder {
+    /// An encoder for the last `frames` observations that leaves numbers as they are.
+    pub fn new(space: &Space, frames: usize) -> Self {
+        let input = |slot| match slot {
+            Slot::Choice { start, count } if count <= MAX_ONE_HOT => {
+                Input::OneHot { start: start as f64, count: count as usize }
+            }
+            Slot::Flag => Input::Flag,
+            _ => Input::Number,
+        };
+        let inputs: Vec<Input> = space.slots().into_iter().map(input).collect();
+        let width = |input: &Input| if let Input::OneHot { count, .. } = input { *count } else { 1 };
+        Self {
+            only_numbers: inputs.iter().all(|input| *input == Input::Number),
+            frames,
+            frame_width: inputs.iter().map(width).sum(),
+            centre: vec![0.0; inputs.len()],
+            scale: vec![1.0; inputs.len()],
+            clip: f32::MAX.into(),
+            inputs,
+        }
+    }
+
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    pub fn frames(&self) -> usize {
+        self.frames
+    }
+
+    /// The number of raw values in a stack of frames.
+    pub fn raw_len(&self) -> usize {
+        self.inputs.len() * self.frames
+    }
+
+    /// The number of network inputs.
+    pub fn width(&self) -> usize {
+        self.frame_width * self.frames
+    }
+
+    /// Encodes a stack of raw frames, oldest first.
+    #[inline]
+    pub fn encode(&self, stack: &[f64], features: &mut [f32]) {
+        let len = self.inputs.len();
+        let (centre, scale) = (&self.centre[..len], &self.scale[..len]);
+        for frame in 0..self.frames {
+            let (raw, features) = (&stack[frame * len..][..len], &mut features[frame * self.frame_width..]);
+            let number = |index: usize| self.scaled(raw[index], centre[index], scale[index]);
+            if self.only_numbers {
+                features[..len].iter_mut().enumerate().for_each(|(index, feature)| *feature = number(index));
+                continue;
+            }
+            let mut at = 0;
+            for (index, input) in self.inputs.iter().enumerate() {
+                match *input {
+                    Input::Number => features[at] = number(index),
+                    Input::Flag => features[at] = raw[index] as f32,
+                    Input::OneHot { start, count } => {
+                        features[at..at + count].fill(0.0);
+                        if (0.0..count as f64).contains(&(raw[index] - start)) {
+                            features[at + (raw[index] - start) as usize] = 1.0;
+                        }
+                        at += count - 1;
+                    }
+                }
+                at += 1;
+            }
+        }
+    }
+
+    /// Encodes many stacks into the first rows of `batch`, a column each. `stack_start` gives a column's place in `raw`.
+    pub fn encode_batch(&self, raw: &[f64], stack_starts: &[usize], batch: &mut rlsmith_nn::Matrix) {
+        let mut row = 0;
+        for offset in 0..self.raw_len() {
+            let index = offset % self.inputs.len();
+            let values = stack_starts.iter().map(|start| raw[start + offset]);
+            match self.inputs[index] {
+                Input::Number => {
+                    let (centre, scale) = (self.centre[index], self.scale[index]);
+                    batch
+                        .row_mut(row)
+                        .iter_mut()
+                        .zip(values)
+                        .for_each(|(to, value)| *to = self.scaled(value, centre, scale));
+                }
+                Input::Flag => batch.row_mut(row).iter_mut().zip(values).for_each(|(to, value)| *to = value as f32),
+                Input::OneHot { start, count } => {
+                    (row..row + count).for_each(|row| batch.row_mut(row).fill(0.0));
+                    for (column, value) in values.enumerate() {
+                        if (0.0..count as f64).contains(&(value - start)) {
+                            batch[(row + (value - start) as usize, column)] = 1.0;
+                        }
+                    }
+                    row += count - 1;
+                }
+            }
+            row += 1;
+        }
+    }
+
+    #[inline]
+    fn scaled(&self, value: f64, centre: f64, scale: f64) -> f32 {
+        let scaled = (value - centre) * scale;
+        // Not `clamp`, whose handling of NaN costs several instructions; observations are checked to be finite.
+        let scaled = if scaled > self.clip { self.clip } else { scaled };
+        (if scaled < -self.clip { -self.clip } else { scaled }) as f32
+    }
+}
+
+/// Operations on a stack of raw frames, oldest first.
+pub trait FrameStack {
+    /// An episode's first observation stands in for the frames before it.
+    fn start_with(&mut self, observation: &[f64]);
+    fn push_frame(&mut self, observation: &[f64]);
+}
+
+impl FrameStack for [f64] {
+    #[inline]
+    fn start_with(&mut self, observation: &[f64]) {
+        self.chunks_exact_mut(observation.len()).for_each(|frame| frame.copy_from_slice(observation));
+    }
+
+    #[inline]
+    fn push_frame(&mut self, observation: &[f64]) {
+        let kept = self.len() - observation.len();
+        if kept > 0 {
+            self.copy_within(observation.len().., 0);
+        }
+        self[kept..].copy_from_slice(observation);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn large_offsets_keep_their_small_differences_and_choices_are_one_hot() {
+        let mut encoder = Encoder::new(&Space::tuple([Space::discrete(3), Space::continuous(&[0.0], &[2e9])]), 2);
+        (encoder.centre[1], encoder.scale[1], encoder.clip) = (1e9, 0.5, 10.0);
+        let mut stack = [0.0; 4];
+        stack.start_with(&[2.0, 1e9 + 5.0]);
+        stack.push_frame(&[7.0, 0.0]);
+        let expected = [0.0, 0.0, 1.0, 2.5, 0.0, 0.0, 0.0, -10.0];
+
+        let mut features = [f32::NAN; 8];
+        encoder.encode(&stack, &mut features);
+        assert_eq!(features, expected);
+
+        let mut batch = rlsmith_nn::Matrix::zeros(8, 1);
+        batch.fill(f32::NAN);
+        encoder.encode_batch(&stack, &[0], &mut batch);
+        assert_eq!(std::array::from_fn(|row| batch[(row, 0)]), expected);
+    }
+}

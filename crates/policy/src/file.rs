@@ -1,0 +1,162 @@
+//! The policy file: safetensors, with a JSON description in its metadata. docs/runs.md specifies it.
+
+use std::collections::HashMap;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use rlsmith_env::Spaces;
+use rlsmith_nn::{Activation, Network, Shape};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::{Deserialize, Serialize};
+
+use crate::PolicyError;
+use crate::actions::ActionMap;
+use crate::encoder::Encoder;
+use crate::model::{Head, Model};
+
+/// The policy's name within a run's folder.
+pub const FILE_NAME: &str = "policy.safetensors";
+const FORMAT: u64 = 1;
+const METADATA_KEY: &str = "rlsmith.policy";
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_LAYERS: usize = 16;
+const MAX_WIDTH: usize = 1 << 16;
+const MAX_FRAMES: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Description {
+    format: u64,
+    spaces: Spaces,
+    frame_stack: usize,
+    observation_clip: f64,
+    hidden: Vec<usize>,
+    activation: Activation,
+    layer_norm: bool,
+    head: Head,
+    scale_wide_actions: bool,
+    action_repeat: usize,
+    samples: bool,
+    /// Of the tensors' bytes in the order of `TENSORS`, so that a flipped bit cannot pass for a weight.
+    checksum: u32,
+}
+
+const TENSORS: [(&str, Dtype); 3] =
+    [("observation_centre", Dtype::F64), ("observation_scale", Dtype::F64), ("parameters", Dtype::F32)];
+
+fn checksum(tensors: [&[u8]; 3]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    tensors.into_iter().for_each(|bytes| hasher.update(bytes));
+    hasher.finalize()
+}
+
+pub(crate) fn encode(model: &Model) -> Vec<u8> {
+    let (shape, encoder) = (model.network.shape(), &model.encoder);
+    let data: [&[u8]; 3] = [
+        bytemuck::cast_slice(&encoder.centre),
+        bytemuck::cast_slice(&encoder.scale),
+        bytemuck::cast_slice(model.network.parameters()),
+    ];
+    let description = Description {
+        format: FORMAT,
+        spaces: model.spaces.clone(),
+        frame_stack: encoder.frames(),
+        observation_clip: encoder.clip,
+        hidden: shape.hidden.clone(),
+        activation: shape.activation,
+        layer_norm: shape.layer_norm,
+        head: model.head.clone(),
+        scale_wide_actions: model.scale_wide_actions,
+        action_repeat: model.action_repeat,
+        samples: model.samples,
+        checksum: checksum(data),
+    };
+    let description = serde_json::to_string(&description).expect("a description is plain data");
+    let views = TENSORS.into_iter().zip(data).map(|((name, dtype), bytes)| {
+        let view = TensorView::new(dtype, vec![bytes.len() * 8 / dtype.bitsize()], bytes);
+        (name, view.expect("the length is the data's own"))
+    });
+    safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.into(), description)])))
+        .expect("the views are sound")
+}
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
+    fn damaged(cause: impl ToString) -> PolicyError {
+        PolicyError::Damaged(cause.to_string())
+    }
+    let (_, metadata) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+    let text = metadata.metadata().as_ref().and_then(|entries| entries.get(METADATA_KEY));
+    let json: serde_json::Value =
+        serde_json::from_str(text.ok_or_else(|| damaged("it has no description"))?).map_err(damaged)?;
+    match json["format"].as_u64() {
+        Some(FORMAT) => {}
+        Some(format) if format > FORMAT => return Err(PolicyError::Newer(format)),
+        _ => return Err(damaged("it has no format version")),
+    }
+    let description: Description = serde_json::from_value(json).map_err(damaged)?;
+    let Description { spaces, frame_stack, hidden, head, scale_wide_actions, action_repeat, samples, .. } = description;
+    spaces.validate().map_err(damaged)?;
+    let within_limits = (1..=MAX_FRAMES).contains(&frame_stack)
+        && action_repeat >= 1
+        && description.observation_clip > 0.0
+        && hidden.len() <= MAX_LAYERS
+        && hidden.iter().all(|width| (1..=MAX_WIDTH).contains(width));
+    if !within_limits {
+        return Err(damaged("its sizes are out of range"));
+    }
+
+    let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?;
+    let mut data: [&[u8]; 3] = [&[]; 3];
+    for (bytes, (name, dtype)) in data.iter_mut().zip(TENSORS) {
+        let tensor = tensors.tensor(name).ok().filter(|tensor| tensor.dtype() == dtype);
+        *bytes = tensor.ok_or_else(|| damaged(format!("it lacks `{name}`")))?.data();
+    }
+    if checksum(data) != description.checksum {
+        return Err(damaged("its weights do not match their checksum"));
+    }
+    let mut encoder = Encoder::new(&spaces.observation, frame_stack);
+    (encoder.centre, encoder.scale) = (bytemuck::pod_collect_to_vec(data[0]), bytemuck::pod_collect_to_vec(data[1]));
+    encoder.clip = description.observation_clip;
+
+    let actions = ActionMap::new(&spaces.action, scale_wide_actions);
+    let (reals, scores) = (actions.reals.len(), actions.score_len());
+    let consistent = [encoder.centre.len(), encoder.scale.len()] == [encoder.inputs().len(); 2]
+        && (scores == 0 || !head.is_squashed())
+        && !matches!(&head, Head::Gaussian { log_std } if log_std.len() != reals);
+    let outputs = if head == Head::SquashedGaussian { 2 * reals } else { reals + scores };
+    let shape = Shape {
+        inputs: encoder.width(),
+        hidden,
+        outputs,
+        activation: description.activation,
+        layer_norm: description.layer_norm,
+    };
+    let network = Network::from_parameters(shape, bytemuck::pod_collect_to_vec(data[2])).filter(|_| consistent);
+    let network = network.ok_or_else(|| damaged("its weights do not fit its description"))?;
+    Ok(Model { spaces, encoder, network, head, scale_wide_actions, actions, action_repeat, samples })
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>, PolicyError> {
+    let path = if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() };
+    let read = || {
+        let metadata = std::fs::metadata(&path)?;
+        if !metadata.is_file() || metadata.len() > MAX_BYTES {
+            return Err(std::io::Error::other("a policy is a plain file of at most 1 GiB"));
+        }
+        let mut bytes = Vec::new();
+        std::fs::File::open(&path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    read().map_err(|source| PolicyError::Io { path: path.clone(), source })
+}
+
+/// Writes beside `path` and renames, so that a crash leaves the old file or the new one, never half of either.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let create = |path: &Path| std::fs::File::create_new(path);
+    let mut file = tempfile::Builder::new().prefix(".partial-").make_in(folder, create)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_data()?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

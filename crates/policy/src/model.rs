@@ -1,0 +1,135 @@
+//! The one inference path: evaluation and deployment both run this.
+
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rlsmith_env::Spaces;
+use rlsmith_nn::{Network, Rng, Scratch};
+use serde::{Deserialize, Serialize};
+
+use crate::actions::{ActionMap, greedy_choice, sampled_choice};
+use crate::encoder::{Encoder, FrameStack};
+
+/// The limits on a log deviation that a network puts out.
+pub const LOG_STD_RANGE: (f32, f32) = (-20.0, 2.0);
+
+/// What the network's outputs mean. They start with one for each continuous part, then a score for each choice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Head {
+    /// Means and logits. `log_std` has an entry for each continuous part.
+    Gaussian { log_std: Vec<f32> },
+    /// Means and then log deviations, of values that pass through tanh.
+    SquashedGaussian,
+    /// Values to take as they are, and scores of which the highest wins.
+    Greedy,
+    /// Values that pass through tanh.
+    SquashedGreedy,
+}
+
+impl Head {
+    pub fn can_sample(&self) -> bool {
+        matches!(self, Self::Gaussian { .. } | Self::SquashedGaussian)
+    }
+
+    pub fn is_squashed(&self) -> bool {
+        matches!(self, Self::SquashedGaussian | Self::SquashedGreedy)
+    }
+}
+
+/// The unchanging part of a policy.
+#[derive(Clone, Debug)]
+pub struct Model {
+    pub spaces: Spaces,
+    pub encoder: Encoder,
+    pub network: Network,
+    pub head: Head,
+    pub scale_wide_actions: bool,
+    pub actions: ActionMap,
+    pub action_repeat: usize,
+    /// Whether it draws its actions, rather than taking the likeliest.
+    pub samples: bool,
+}
+
+/// What a policy carries from one step of an episode to the next.
+#[derive(Clone, Debug)]
+pub struct Memory {
+    pub started: bool,
+    /// How many more steps the decision is held for.
+    pub holds: usize,
+    pub decision: Vec<f32>,
+    /// The observations at the latest decisions.
+    pub stack: Vec<f64>,
+}
+
+/// Buffers and the generator, which any number of episodes can share.
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    features: Vec<f32>,
+    scratch: Scratch,
+    pub rng: Rng,
+}
+
+impl Model {
+    pub fn memory(&self) -> Memory {
+        let (decision, stack) = (vec![0.0; self.actions.decision_len()], vec![0.0; self.encoder.raw_len()]);
+        Memory { started: false, holds: 0, decision, stack }
+    }
+
+    pub fn workspace(&self, seed: u64) -> Workspace {
+        let (features, scratch) = (vec![0.0; self.encoder.width()], Scratch::new(self.network.shape()));
+        Workspace { features, scratch, rng: Rng::seed_from_u64(seed) }
+    }
+
+    /// One raw step. The caller has checked the lengths; an empty `mask` permits everything.
+    #[inline]
+    pub fn act(
+        &self,
+        observation: &[f64],
+        mask: &[bool],
+        sample: bool,
+        memory: &mut Memory,
+        workspace: &mut Workspace,
+        action: &mut [f64],
+    ) {
+        if memory.started && memory.holds > 0 && self.actions.allows(&memory.decision, mask) {
+            memory.holds -= 1;
+        } else {
+            if memory.started {
+                memory.stack.push_frame(observation);
+            } else {
+                memory.stack.start_with(observation);
+            }
+            (memory.started, memory.holds) = (true, self.action_repeat - 1);
+            self.encoder.encode(&memory.stack, &mut workspace.features);
+            let outputs = self.network.forward_one(&workspace.features, &mut workspace.scratch);
+            let rng = (sample && self.head.can_sample()).then_some(&mut workspace.rng);
+            self.decide(outputs, mask, rng, &mut memory.decision);
+        }
+        self.actions.decode(&memory.decision, action);
+    }
+
+    #[inline]
+    fn decide(&self, outputs: &[f32], mask: &[bool], mut rng: Option<&mut Rng>, decision: &mut [f32]) {
+        let reals = self.actions.reals.len();
+        for index in 0..reals {
+            let mut value = outputs[index];
+            if let Some(rng) = &mut rng {
+                let log_std = match &self.head {
+                    Head::Gaussian { log_std } => log_std[index],
+                    _ => outputs[reals + index].clamp(LOG_STD_RANGE.0, LOG_STD_RANGE.1),
+                };
+                value += log_std.exp() * rng.sample::<f32, _>(StandardNormal);
+            }
+            // Inputs far beyond anything seen in training can overflow a network; an action is finite all the same.
+            let value = if value.is_nan() { 0.0 } else { value.clamp(f32::MIN, f32::MAX) };
+            decision[index] = if self.head.is_squashed() { value.tanh() } else { value };
+        }
+        for (choice, picked) in self.actions.choices.iter().zip(&mut decision[reals..]) {
+            let score = |entry| outputs[reals + entry];
+            *picked = match &mut rng {
+                Some(rng) => sampled_choice(choice, score, mask, rng).0,
+                None => greedy_choice(choice, score, mask),
+            } as f32;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+use std::path::{Path, PathBuf};
+
+use rlsmith_env::Space;
+
+use crate::file;
+use crate::model::{Memory, Model, Workspace};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// The file could not be read or written.
+    #[error("cannot use {}: {source}", path.display())]
+    #[non_exhaustive]
+    Io { path: PathBuf, source: std::io::Error },
+    /// The bytes are damaged, or are not a policy.
+    #[error("this is not an intact rlsmith policy ({0}); copy it again from its run")]
+    Damaged(String),
+    /// A later release wrote the policy.
+    #[error("this policy has format {0}, which is newer than this release reads; upgrade rlsmith")]
+    Newer(u64),
+    /// The observation or mask does not suit the policy.
+    #[error("{0}")]
+    Input(String),
+}
+
+/// A trained policy, with all that it needs to act: normalisation, frame stacking, action repeat and scaling.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    model: Model,
+    memory: Memory,
+    workspace: Workspace,
+    action: Vec<f64>,
+}
+
+impl Policy {
+    /// Reads a policy file, or the policy in a run's folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        Self::from_bytes(&file::read(path.as_ref())?)
+    }
+
+    /// Reads the contents of a policy file, for example from `include_bytes!`.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, PolicyError> {
+        file::decode(bytes).map(Self::from_model)
+    }
+
+    /// Writes a policy file, replacing any at `path` in one step.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), PolicyError> {
+        let path = path.as_ref();
+        file::write_atomically(path, &self.to_bytes()).map_err(|source| PolicyError::Io { path: path.into(), source })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        file::encode(&self.model)
+    }
+
+    pub fn observation_space(&self) -> &Space {
+        &self.model.spaces.observation
+    }
+
+    pub fn action_space(&self) -> &Space {
+        &self.model.spaces.action
+    }
+
+    /// Whether [`act`](Self::act) draws its actions. The search picks that where it scores better than the likeliest.
+    pub fn samples(&self) -> bool {
+        self.model.samples
+    }
+
+    /// Seeds the draws of a policy that samples.
+    pub fn seed(&mut self, seed: u64) {
+        self.workspace = self.model.workspace(seed);
+    }
+
+    /// Forgets the episode so far. Call it at each episode's start.
+    pub fn reset(&mut self) {
+        self.memory.started = false;
+    }
+
+    /// The action for this step. Call it on every step; a policy that repeats actions holds them itself.
+    ///
+    /// A mask has one entry for each value of each discrete part of the action, true where it is legal.
+    pub fn act(&mut self, observation: &[f64], mask: Option<&[bool]>) -> Result<&[f64], PolicyError> {
+        self.model.check_input(observation, mask)?;
+        let (mask, sample) = (mask.unwrap_or_default(), self.model.samples);
+        self.model.act(observation, mask, sample, &mut self.memory, &mut self.workspace, &mut self.action);
+        Ok(&self.action)
+    }
+
+    #[doc(hidden)]
+    pub fn from_model(model: Model) -> Self {
+        Self {
+            memory: model.memory(),
+            workspace: model.workspace(0),
+            action: vec![0.0; model.actions.decision_len()],
+            model,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+}
+
+impl Model {
+    pub fn check_input(&self, observation: &[f64], mask: Option<&[bool]>) -> Result<(), PolicyError> {
+        let refuse = |message| Err(PolicyError::Input(message));
+        let (space, needed) = (&self.spaces.observation, self.encoder.inputs().len());
+        if observation.len() != needed {
+            return refuse(format!("the observation has {} numbers, but {space} needs {needed}", observation.len()));
+        }
+        if let Some(index) = observation.iter().position(|value| !value.is_finite()) {
+            return refuse(format!(
+                "{} is {}; give a finite number",
+                space.slot_name("observation", index),
+                observation[index]
+            ));
+        }
+        let Some(mask) = mask else { return Ok(()) };
+        let needed = self.actions.score_len();
+        if mask.len() != needed {
+            return refuse(format!("the mask has {} entries, but {} needs {needed}", mask.len(), self.spaces.action));
+        }
+        match self.actions.choices.iter().find(|choice| choice.legal(mask).next().is_none()) {
+            Some(choice) => refuse(format!(
+                "the mask allows no value for {}; leave one legal",
+                self.spaces.action.slot_name("action", choice.slot)
+            )),
+            None => Ok(()),
+        }
+    }
+}
