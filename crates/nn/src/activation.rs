@@ -4,9 +4,10 @@ use serde::{Deserialize, Serialize};
 use crate::simd::Vector;
 
 /// The non-linearity after a layer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activation {
+    #[default]
     Identity,
     Relu,
     Tanh,

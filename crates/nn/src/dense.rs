@@ -8,8 +8,9 @@ use pulp::Simd;
 use crate::simd::{Vector, dot, kernel, lanewise};
 use crate::{Activation, Matrix};
 
-/// From this many weights a layer no longer fits the first-level cache, and `gemm`'s blocking pays.
-const WIDE_LAYER: usize = 128 * 128;
+/// Beyond this many weights a layer crowds the second-level cache, and `gemm`'s blocking pays. Smaller layers stay
+/// away from it, because it makes a small allocation in every call.
+const WIDE_LAYER: usize = 256 * 256;
 /// `gemm` allocates a packing buffer for longer batches.
 const GEMM_COLUMNS: usize = 512;
 /// Floats that can stay in the first-level cache while another operand streams past.
@@ -20,7 +21,7 @@ pub(crate) fn forward(parameters: &[f32], input: &Matrix, activation: Activation
     let (inputs, outputs) = (input.rows(), output.rows());
     assert!(parameters.len() == (inputs + 1) * outputs && input.columns() == output.columns());
     let (weights, biases) = parameters.split_at(inputs * outputs);
-    if weights.len() >= WIDE_LAYER && input.columns().is_multiple_of(32) {
+    if weights.len() > WIDE_LAYER && input.columns().is_multiple_of(32) {
         wide_product(weights, input, output);
         add_bias_and_activate(biases, activation, output);
     } else {

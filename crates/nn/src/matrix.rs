@@ -58,6 +58,12 @@ impl Matrix {
         }
     }
 
+    /// Copies all of `source` in, from row `first_row` down.
+    pub fn copy_rows(&mut self, first_row: usize, source: &Self) {
+        assert_eq!(self.columns, source.columns);
+        (0..source.rows).for_each(|row| self.row_mut(first_row + row).copy_from_slice(source.row(row)));
+    }
+
     pub fn fill(&mut self, value: f32) {
         (0..self.rows).for_each(|row| self.row_mut(row).fill(value));
     }

@@ -65,7 +65,7 @@ fn cases() -> Vec<(Shape, usize)> {
         (shape(1, &[9], 5, Activation::Elu, false), 1),
         (shape(2, &[17, 10], 3, Activation::Tanh, true), 19),
         (shape(19, &[], 11, Activation::Relu, false), 8),
-        (shape(6, &[130, 131], 2, Activation::Elu, false), 32),
+        (shape(6, &[258, 259], 2, Activation::Elu, false), 32),
         (shape(5, &[8], 2, Activation::Relu, true), 300),
     ]
 }

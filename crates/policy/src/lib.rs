@@ -23,6 +23,6 @@ pub use rlsmith_env::{Key, Space};
 pub mod internal {
     pub use crate::actions::{ActionMap, Choice, Real, greedy_choice, sampled_choice};
     pub use crate::encoder::{Encoder, FrameStack, Input};
-    pub use crate::file::{FILE_NAME, write_atomically};
+    pub use crate::file::{FILE_NAME, PARTIAL_PREFIX, stream_atomically, write_atomically};
     pub use crate::model::{Head, LOG_STD_RANGE, Memory, Model, Workspace};
 }

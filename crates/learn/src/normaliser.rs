@@ -1,0 +1,155 @@
+//! Running statistics of observations and returns.
+//!
+//! Neither adds a fixed epsilon to a variance, so values in millionths are normalised as well as values in millions.
+
+use rlsmith_env::Space;
+use rlsmith_policy::internal::{Encoder, Input};
+use serde::{Deserialize, Serialize};
+
+use crate::LearnError;
+use crate::archive::Archive;
+use crate::settings::Settings;
+
+/// Normalised observations and rewards are held within ± this.
+const CLIP: f64 = 10.0;
+
+/// Welford's running mean and sum of squared deviations.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Moments {
+    mean: f64,
+    squares: f64,
+}
+
+impl Moments {
+    /// `weight` is one over the count, this value included.
+    #[inline]
+    fn add(&mut self, value: f64, weight: f64) {
+        let offset = value - self.mean;
+        self.mean += offset * weight;
+        self.squares += offset * (value - self.mean);
+    }
+
+    /// `None` while the values have differed by no more than rounding.
+    #[inline]
+    fn inverse_deviation(&self, count: f64) -> Option<f64> {
+        (self.squares > count * (1e-28 * self.mean * self.mean + 1e-60)).then(|| (count / self.squares).sqrt())
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Statistics {
+    observations: Vec<Moments>,
+    observation_count: f64,
+    returns: Moments,
+    return_count: f64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Normaliser {
+    pub encoder: Encoder,
+    statistics: Statistics,
+    observations_on: bool,
+    rewards_on: bool,
+}
+
+impl Normaliser {
+    pub fn new(space: &Space, settings: &Settings) -> Self {
+        let mut encoder = Encoder::new(space, settings.frame_stack);
+        if settings.norm_obs {
+            encoder.clip = CLIP;
+        }
+        let observations = vec![Moments::default(); encoder.inputs().len()];
+        let statistics =
+            Statistics { observations, observation_count: 0.0, returns: Moments::default(), return_count: 0.0 };
+        let observations_on = settings.norm_obs && encoder.inputs().contains(&Input::Number);
+        Self { encoder, statistics, observations_on, rewards_on: settings.norm_reward }
+    }
+
+    #[inline]
+    pub fn add_observation(&mut self, observation: &[f64]) {
+        if self.observations_on {
+            self.statistics.observation_count += 1.0;
+            let weight = 1.0 / self.statistics.observation_count;
+            self.statistics
+                .observations
+                .iter_mut()
+                .zip(observation)
+                .for_each(|(moments, &value)| moments.add(value, weight));
+        }
+    }
+
+    /// Brings the encoder up to date with the observations added.
+    pub fn refresh(&mut self) {
+        if self.observations_on {
+            let Encoder { centre, scale, .. } = &mut self.encoder;
+            for ((moments, centre), scale) in self.statistics.observations.iter().zip(centre).zip(scale) {
+                *centre = moments.mean;
+                *scale = moments.inverse_deviation(self.statistics.observation_count).unwrap_or(1.0);
+            }
+        }
+    }
+
+    /// Adds an episode's discounted sum of rewards so far.
+    #[inline]
+    pub fn add_return(&mut self, discounted: f64) {
+        if self.rewards_on {
+            self.statistics.return_count += 1.0;
+            self.statistics.returns.add(discounted, 1.0 / self.statistics.return_count);
+        }
+    }
+
+    /// Turns the environment's rewards into training rewards.
+    pub fn reward_map(&self) -> impl Fn(f32) -> f32 + use<> {
+        let Statistics { returns, return_count, .. } = self.statistics;
+        let of_a_constant = if returns.mean.abs() > 1e-30 { 1.0 / returns.mean.abs() } else { 1.0 };
+        let (scale, clip) = match self.rewards_on {
+            // The cap matters where returns barely vary about a large mean, as in one-step episodes.
+            true => (
+                returns
+                    .inverse_deviation(return_count)
+                    .map_or(of_a_constant, |scale| scale.min(1.0 / (0.2 * returns.mean.abs()))) as f32,
+                CLIP as f32,
+            ),
+            false => (1.0, f32::MAX),
+        };
+        move |reward| (reward * scale).clamp(-clip, clip)
+    }
+
+    pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
+        archive.value("normaliser", &mut self.statistics)?;
+        self.refresh();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Algorithm, Config};
+
+    fn normaliser() -> Normaliser {
+        Normaliser::new(&Space::continuous(&[0.0; 3], &[1.0; 3]), &Config::new(Algorithm::Ppo).settings())
+    }
+
+    #[test]
+    fn huge_tiny_and_constant_observations_all_normalise() {
+        let mut normaliser = normaliser();
+        normaliser.add_observation(&[1e9, 1e-9, 7.0]);
+        normaliser.add_observation(&[1e9 + 4.0, 5e-9, 7.0]);
+        normaliser.refresh();
+        let mut features = [0.0; 3];
+        normaliser.encoder.encode(&[1e9 + 5.0, 0.0, 7.0], &mut features);
+        assert_eq!(features, [1.5, -1.5, 0.0]);
+    }
+
+    #[test]
+    fn rewards_are_divided_by_the_deviation_of_returns() {
+        let mut normaliser = normaliser();
+        assert_eq!(normaliser.reward_map()(3.0), 3.0);
+        normaliser.add_return(1e-6);
+        assert!((normaliser.reward_map()(1e-6) - 1.0).abs() < 1e-6);
+        normaliser.add_return(5e-6);
+        assert!((normaliser.reward_map()(1e-6) - 0.5).abs() < 1e-6);
+        assert_eq!(normaliser.reward_map()(1.0), 10.0);
+    }
+}
