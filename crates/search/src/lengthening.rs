@@ -1,0 +1,101 @@
+//! Which trials have earned more training.
+//!
+//! As in asynchronous successive halving (Li et al., 2020), a trial goes on if it is among the best third at its
+//! cost, and its cost then doubles. Here it must also still be rising, so easy tasks end up with many short trials
+//! and hard ones with a few long ones.
+
+use crate::trial::ranked;
+use crate::{State, Trial};
+
+/// A gain below this share of a trial's lead over the baseline is no gain.
+const FLAT: f64 = 0.004;
+/// A gain above this share of the lead, in the latter half of training, means that much is left to learn.
+const STEEP: f64 = 0.1;
+/// A trial that has come this near to its best has shown what it can do.
+const NEARLY: f64 = 0.98;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Standings<'a> {
+    pub trials: &'a [Trial],
+    /// The score of not learning at all.
+    pub baseline: f64,
+}
+
+impl Standings<'_> {
+    fn lead_by(&self, trial: &Trial, cost: f64) -> f64 {
+        trial.best_by(cost).map_or(0.0, |best| best - self.baseline)
+    }
+
+    /// What a trial gained after the first `share` of its cost, relative to its lead.
+    pub fn gain_since(&self, trial: &Trial, share: f64) -> f64 {
+        let lead = self.lead_by(trial, trial.cost);
+        (lead - self.lead_by(trial, share * trial.cost)) / lead.abs().max(f64::MIN_POSITIVE)
+    }
+
+    pub fn is_steep(&self, trial: &Trial) -> bool {
+        self.gain_since(trial, 0.5) > STEEP
+    }
+
+    pub fn leader(&self) -> Option<usize> {
+        ranked(self.trials.iter().map(|trial| trial.score)).first().copied()
+    }
+
+    /// What a trial spent to come near its best; `None` if it learned nothing.
+    pub fn cost_to_learn(&self, trial: &Trial) -> Option<f64> {
+        let lead = self.lead_by(trial, trial.cost);
+        trial.curve.iter().find(|point| lead > 0.0 && point.1 - self.baseline >= NEARLY * lead).map(|point| point.0)
+    }
+
+    /// The trials that had done better than this one by the time they had spent as much.
+    fn betters(&self, index: usize) -> impl Iterator<Item = &Trial> {
+        let cost = self.trials[index].cost;
+        let own = self.trials[index].best_by(cost);
+        let is_better = move |&(other, trial): &(usize, &Trial)| {
+            other != index && if other < index { trial.best_by(cost) >= own } else { trial.best_by(cost) > own }
+        };
+        self.trials.iter().enumerate().filter(is_better).map(|(_, trial)| trial)
+    }
+
+    /// Whether a trial has earned a doubling. `trial_length` is what new trials get.
+    fn has_earned_more(&self, index: usize, trial_length: f64) -> bool {
+        let trial = &self.trials[index];
+        let betters: Vec<&Trial> = self.betters(index).collect();
+        if betters.is_empty() || self.leader() == Some(index) {
+            // The best at its cost is given longer to show a gain, since learning often pauses on a plateau.
+            return self.gain_since(trial, 0.25) > FLAT;
+        }
+        let peers = self.trials.iter().filter(|other| other.cost >= 0.7 * trial.cost).count();
+        let in_best_third = betters.len() < peers / 3;
+        // Algorithms start at different paces, so each one's best gets a second look if it is not far behind.
+        let best_lead = betters.iter().map(|other| self.lead_by(other, trial.cost)).fold(0.0, f64::max);
+        let is_slow_starter = betters.iter().all(|other| other.point.family != trial.point.family)
+            && self.is_steep(trial)
+            && trial.cost < 3.0 * trial_length
+            && self.lead_by(trial, trial.cost) > 0.3 * best_lead;
+        (in_best_third && self.gain_since(trial, 0.5) > FLAT) || is_slow_starter
+    }
+
+    /// The trials that could go on now, best first.
+    pub fn waiting(&self) -> Vec<usize> {
+        ranked(self.trials.iter().map(|trial| trial.score.filter(|_| trial.state == State::Idle && trial.extendable)))
+    }
+
+    pub fn most_deserving(&self, trial_length: f64) -> Option<usize> {
+        self.waiting().into_iter().find(|&index| self.has_earned_more(index, trial_length))
+    }
+
+    /// Up to `count` waiting trials whose checkpoints are the likeliest to be wanted.
+    pub fn worth_keeping(&self, trial_length: f64, count: usize) -> Vec<usize> {
+        let mut waiting = self.waiting();
+        let leader = self.leader();
+        waiting.sort_by_cached_key(|&index| {
+            (
+                leader != Some(index),
+                !self.has_earned_more(index, trial_length),
+                self.gain_since(&self.trials[index], 0.25) <= FLAT,
+            )
+        });
+        waiting.truncate(count);
+        waiting
+    }
+}

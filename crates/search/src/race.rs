@@ -1,0 +1,253 @@
+//! The default strategy: a portfolio first, then sampled settings on one seed each, then a race of the finalists on
+//! more seeds. Along the way, trials that are ahead and still rising are trained for longer.
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+
+use crate::lengthening::Standings;
+use crate::trial::ranked;
+use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
+
+/// The portfolio is cut short once this share of the budget is used.
+const PORTFOLIO_SHARE: f64 = 0.4;
+/// Trials before the model is trusted.
+const WARM_UP: usize = 10;
+/// The share of the budget after which finalists are raced.
+const RACE_FROM: f64 = 2.0 / 3.0;
+/// The most of what is spent that may go to lengthening, unless the trial in question is rising steeply.
+const LENGTHENING_SHARE: f64 = 0.5;
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sampler {
+    Tpe,
+    /// Uniform draws, and no race: the baseline to beat.
+    Random,
+    /// The portfolio alone, repeated on more seeds.
+    None,
+}
+
+/// Stops a trial at `at` of its length unless it is among the best `keep` of the trials so far.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pruning {
+    pub at: f64,
+    pub keep: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Lengths {
+    /// Every trial has a cost of 1, or is pruned on the way there.
+    Fixed(Option<Pruning>),
+    /// Trials start at `first`, and from then on the curves decide, between `shortest` and `longest`.
+    Adaptive { first: f64, shortest: f64, longest: f64 },
+}
+
+#[derive(Clone, Debug)]
+pub struct Race {
+    pub families: Vec<Family>,
+    /// Where to start, the most promising first. It must not be empty.
+    pub portfolio: Vec<Point>,
+    pub sampler: Sampler,
+    pub lengths: Lengths,
+    /// The score of not learning at all.
+    pub baseline: f64,
+    pub seed: u64,
+}
+
+/// The trials that ran `trial`'s settings, itself included.
+pub fn seeds_of(trials: &[Trial], trial: usize) -> Vec<usize> {
+    let root = |index: usize| if let Origin::Repeat { of } = trials[index].origin { of } else { index };
+    (0..trials.len()).filter(|&index| root(index) == root(trial) && trials[index].state != State::Lost).collect()
+}
+
+/// A failed seed counts as the worst score seen.
+fn mean_score(trials: &[Trial], seeds: &[usize]) -> Option<f64> {
+    let worst = || trials.iter().filter_map(|trial| trial.score).min_by(f64::total_cmp);
+    let score = |&index: &usize| if trials[index].state == State::Failed { worst() } else { trials[index].score };
+    let scores: Vec<f64> = seeds.iter().filter_map(score).collect();
+    (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
+}
+
+/// The first trial of the settings with the best mean, among those that were run on the most seeds or one fewer.
+/// A single lucky seed therefore never beats a finalist that was raced.
+pub fn best_by_mean(trials: &[Trial]) -> Option<usize> {
+    let groups: Vec<Vec<usize>> = (0..trials.len())
+        .map(|index| if trials[index].is_repeat() { vec![] } else { seeds_of(trials, index) })
+        .collect();
+    let needed = groups.iter().map(Vec::len).max()?.min(3);
+    ranked(groups.iter().map(|seeds| mean_score(trials, seeds).filter(|_| seeds.len() >= needed))).first().copied()
+}
+
+impl Race {
+    pub fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
+        match self.lengths {
+            Lengths::Fixed(pruning) => self.next_of_fixed_length(trials, budget, pruning),
+            Lengths::Adaptive { first, shortest, .. } => self.next_of_adaptive_length(trials, budget, first, shortest),
+        }
+    }
+
+    /// Up to `count` trials whose checkpoints may yet be wanted.
+    pub fn worth_keeping(&self, trials: &[Trial], count: usize) -> Vec<usize> {
+        match self.lengths {
+            Lengths::Fixed(pruning) => {
+                pruning.map_or(vec![], |pruning| survivors(trials, pruning).take(count).collect())
+            }
+            Lengths::Adaptive { .. } => self.standings(trials).worth_keeping(self.trial_length(trials), count),
+        }
+    }
+
+    /// Whether the latter half of a trial's training still brought a large gain.
+    pub fn was_still_rising(&self, trials: &[Trial], trial: usize) -> bool {
+        trials[trial].curve.len() > 1 && self.standings(trials).is_steep(&trials[trial])
+    }
+
+    fn standings<'a>(&self, trials: &'a [Trial]) -> Standings<'a> {
+        Standings { trials, baseline: self.baseline }
+    }
+
+    fn next_of_fixed_length(&self, trials: &[Trial], budget: Budget, pruning: Option<Pruning>) -> Proposal {
+        let unfinished = pruning.and_then(|pruning| survivors(trials, pruning).next());
+        if let Some(trial) = unfinished.filter(|&trial| 1.0 - trials[trial].cost <= budget.reach + ROUNDING) {
+            return Proposal::Extend { trial, cost: 1.0 - trials[trial].cost };
+        }
+        if !budget.may_start || budget.reach + ROUNDING < 1.0 {
+            return Proposal::Nothing;
+        }
+        if let Some(start) = self.start_from_portfolio(trials, budget, 1.0) {
+            return start;
+        }
+        match self.finalist(trials, budget, |trial| trial.cost > 0.99) {
+            Some(of) => Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost: 1.0 },
+            None => self.start_sampled(trials, 1.0, pruning.map_or(1.0, |pruning| pruning.at)),
+        }
+    }
+
+    fn next_of_adaptive_length(&self, trials: &[Trial], budget: Budget, first: f64, shortest: f64) -> Proposal {
+        if !budget.may_start || (budget.reach < 0.25 * shortest && !trials.is_empty()) {
+            return Proposal::Nothing;
+        }
+        // A remainder too small for a piece of work of its own goes to this one.
+        let fitted = |cost: f64| if budget.reach < 1.3 * cost { budget.reach } else { cost };
+        let affordable = budget.reach >= 0.7 * first || trials.is_empty();
+        if let Some(start) = self.start_from_portfolio(trials, budget, fitted(first)).filter(|_| affordable) {
+            return start;
+        }
+        let (standings, length) = (self.standings(trials), self.trial_length(trials));
+        let extend = |trial: usize| Proposal::Extend { trial, cost: fitted(trials[trial].cost) };
+        if let Some(trial) = standings.most_deserving(length) {
+            let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
+            let beyond: f64 = trials.iter().map(|trial| (trial.cost - length).max(0.0)).sum();
+            if beyond < LENGTHENING_SHARE * spent || standings.is_steep(&trials[trial]) {
+                return extend(trial);
+            }
+        }
+        let needs = |trial: &Trial| standings.cost_to_learn(trial).map_or(length, |cost| length.max(1.3 * cost));
+        if let Some(of) = self.finalist(trials, budget, |_| true).filter(|&of| needs(&trials[of]) <= budget.reach) {
+            let cost = fitted(needs(&trials[of]));
+            return Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost };
+        }
+        // A new trial is worth starting only while it could still catch up with the leader.
+        let catching_up = standings.leader().map_or(length, |leader| needs(&trials[leader]));
+        if budget.reach < catching_up {
+            if let Some(&trial) = standings.worth_keeping(length, 1).first() {
+                return extend(trial);
+            }
+            if budget.reach < 0.5 * length {
+                return Proposal::Nothing;
+            }
+        }
+        self.start_sampled(trials, length, fitted(length))
+    }
+
+    /// What a new trial gets: about what the best trials needed, or ever more while nothing has been learned.
+    fn trial_length(&self, trials: &[Trial]) -> f64 {
+        let Lengths::Adaptive { first, shortest, longest } = self.lengths else { return 1.0 };
+        let standings = self.standings(trials);
+        let best = ranked(trials.iter().map(|trial| trial.score)).into_iter().take(3);
+        let mut needs: Vec<f64> = best.filter_map(|index| standings.cost_to_learn(&trials[index])).collect();
+        needs.sort_by(f64::total_cmp);
+        let length =
+            needs.get(needs.len() / 2).copied().unwrap_or(first * 2f64.powi((trials.len() / 12).min(30) as i32));
+        length.min(longest).max(shortest)
+    }
+
+    fn start_from_portfolio(&self, trials: &[Trial], budget: Budget, cost: f64) -> Option<Proposal> {
+        let is_untried = |&index: &usize| {
+            let tries: Vec<_> = trials.iter().filter(|trial| trial.origin == Origin::Portfolio { index }).collect();
+            tries.len() < 2 && tries.iter().all(|trial| trial.state == State::Lost)
+        };
+        let is_open = match self.sampler {
+            Sampler::Tpe => budget.used < PORTFOLIO_SHARE || trials.len() < 2,
+            Sampler::Random => false,
+            Sampler::None => true,
+        };
+        let index = (0..self.portfolio.len()).find(is_untried).filter(|_| is_open)?;
+        Some(Proposal::Start { point: self.portfolio[index].clone(), origin: Origin::Portfolio { index }, cost })
+    }
+
+    /// The settings that should get another seed: each of the best quarter a second, the better half of those two
+    /// more, and after that the best two in turn.
+    fn finalist(&self, trials: &[Trial], budget: Budget, qualifies: impl Fn(&Trial) -> bool) -> Option<usize> {
+        if self.sampler == Sampler::Random || (self.sampler == Sampler::Tpe && budget.used < RACE_FROM) {
+            return None;
+        }
+        let mut finalists =
+            ranked(trials.iter().map(|trial| trial.score.filter(|_| !trial.is_repeat() && qualifies(trial))));
+        let spent: f64 = trials.iter().filter(|trial| !trial.is_repeat()).map(|trial| trial.cost).sum();
+        let typical = finalists.first().map_or(1.0, |&best| trials[best].cost);
+        finalists.truncate(((spent / typical / 4.0).round() as usize).max(2));
+        let mut groups: Vec<(usize, Vec<usize>)> =
+            finalists.into_iter().map(|root| (root, seeds_of(trials, root))).collect();
+        if let Some((root, _)) = groups.iter().find(|(_, seeds)| seeds.len() < 2) {
+            return Some(*root);
+        }
+        let mean = |seeds: &[usize]| mean_score(trials, seeds).unwrap_or(f64::MIN);
+        groups.sort_by(|a, b| mean(&b.1).total_cmp(&mean(&a.1)));
+        let short = groups[..groups.len().div_ceil(2)].iter().find(|(_, seeds)| seeds.len() < 4);
+        short.or_else(|| groups.iter().take(2).min_by_key(|(_, seeds)| seeds.len())).map(|(root, _)| *root)
+    }
+
+    /// Trials are compared by what they had reached at `length`.
+    fn start_sampled(&self, trials: &[Trial], length: f64, cost: f64) -> Proposal {
+        let rng = &mut Rng::seed_from_u64(self.seed ^ (trials.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let Some(start) = self.portfolio.choose(rng) else { return Proposal::Nothing };
+        let score = |trial: &Trial| match self.lengths {
+            // A pruned trial ranks below every finished one.
+            Lengths::Fixed(_) => trial.score.filter(|_| trial.cost > 0.99),
+            Lengths::Adaptive { .. } if trial.cost <= 1.5 * length => trial.score,
+            Lengths::Adaptive { .. } => trial.best_by(1.5 * length),
+        };
+        let seen: Vec<_> = trials
+            .iter()
+            .filter(|trial| trial.state != State::Lost)
+            .map(|trial| (&trial.point, score(trial)))
+            .collect();
+        let scores = || seen.iter().filter_map(|observation| observation.1);
+        let has_signal =
+            scores().any(|score| score > self.baseline) && scores().any(|score| Some(score) != scores().next());
+        let dimensions = self.families[start.family].dimensions.len() as f64;
+        let point = match self.sampler {
+            Sampler::None => start.clone(),
+            Sampler::Random => tpe::uniform(&self.families, start, rng),
+            // Where only one start is known, the warm-up is what first surveys the space.
+            Sampler::Tpe if seen.len() < WARM_UP && self.portfolio.len() == 1 || !has_signal => {
+                tpe::neighbour(&self.families, start, dimensions / 2.0, 0.35, rng)
+            }
+            Sampler::Tpe => tpe::propose(&self.families, &seen, rng).unwrap_or_else(|| start.clone()),
+        };
+        Proposal::Start { point, origin: Origin::Sampled, cost }
+    }
+}
+
+/// The trials that wait at the point of pruning and pass it. Ties pass, since equal scores say nothing.
+fn survivors(trials: &[Trial], pruning: Pruning) -> impl Iterator<Item = usize> {
+    let rivals: Vec<f64> = trials.iter().filter_map(|trial| trial.best_by(pruning.at)).collect();
+    (0..trials.len()).filter(move |&index| {
+        let trial = &trials[index];
+        let betters = || rivals.iter().filter(|&&rival| Some(rival) > trial.best_by(pruning.at)).count();
+        trial.state == State::Idle
+            && trial.extendable
+            && trial.cost < 0.99
+            && (betters() as f64) < pruning.keep * rivals.len() as f64
+    })
+}

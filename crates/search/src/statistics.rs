@@ -1,0 +1,96 @@
+//! Means with their uncertainty.
+
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+const NORMAL_95: f64 = 1.959_963_984_540_054;
+
+/// A mean over episodes, with a 95% confidence interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    pub mean: f64,
+    pub ci_low: f64,
+    pub ci_high: f64,
+    pub episodes: usize,
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len().max(1) as f64
+}
+
+/// The sample standard deviation; 0 for fewer than two values.
+pub fn deviation(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len().max(2) - 1) as f64).sqrt()
+}
+
+impl Estimate {
+    /// Student's interval, or Wilson's where every score is 0 or 1, since twenty successes in a row do not prove a
+    /// rate of one.
+    ///
+    /// Returns are often skewed by rare failures, which Student's interval covers too seldom on that side. It is
+    /// widened there by the first term of the Cornish-Fisher expansion (Johnson, 1978).
+    pub fn of(scores: &[f64]) -> Self {
+        let (mean, count) = (mean(scores), scores.len().max(1) as f64);
+        let (ci_low, ci_high) = if scores.iter().all(|&score| score == 0.0 || score == 1.0) {
+            let pull = NORMAL_95 * NORMAL_95 / count;
+            let spread = (pull * mean * (1.0 - mean) + pull * pull / 4.0).sqrt();
+            let bound = |offset: f64| (mean + pull / 2.0 + offset) / (1.0 + pull);
+            (bound(-spread).clamp(0.0, mean), bound(spread).clamp(mean, 1.0))
+        } else {
+            let critical = StudentsT::new(0.0, 1.0, (count - 1.0).max(1.0)).map_or(NORMAL_95, |t| t.inverse_cdf(0.975));
+            let deviation = deviation(scores);
+            let cubes = scores.iter().map(|score| ((score - mean) / deviation.max(f64::MIN_POSITIVE)).powi(3));
+            let shift = cubes.sum::<f64>() / count * (2.0 * NORMAL_95 * NORMAL_95 + 1.0) / (6.0 * count.sqrt());
+            let error = deviation / count.sqrt();
+            (mean - (critical - shift.min(0.0)) * error, mean + (critical + shift.max(0.0)) * error)
+        };
+        Self { mean, ci_low, ci_high, episodes: scores.len() }
+    }
+
+    /// Whether this mean is above the other by more than chance would explain.
+    pub fn clearly_above(&self, other: &Self) -> bool {
+        self.mean - other.mean > (self.mean - self.ci_low).hypot(other.ci_high - other.mean)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_distr::{Exp1, StandardNormal};
+
+    use super::*;
+    use crate::Rng;
+
+    #[test]
+    fn intervals_match_the_tables() {
+        // Deviation 1.5811, and t(0.975, 4) = 2.7764.
+        let student = Estimate::of(&[1.0, 2.0, 3.0, 4.0, 5.0]);
+        assert!((student.ci_low - 1.0368).abs() < 1e-3 && (student.ci_high - 4.9632).abs() < 1e-3);
+        // Ten successes in ten: the lower bound is 10 / (10 + 1.96²).
+        let wilson = Estimate::of(&[1.0; 10]);
+        assert!((wilson.ci_low - 0.7225).abs() < 1e-3 && wilson.ci_high == 1.0);
+        assert_eq!(Estimate::of(&[500.0; 5]).ci_low, 500.0);
+    }
+
+    #[test]
+    fn intervals_cover_the_true_mean_about_95_times_in_100() {
+        let rng = &mut Rng::seed_from_u64(0);
+        type Draw = fn(&mut Rng) -> f64;
+        let cases: [(usize, f64, Draw); 4] = [
+            (5, 3.0, |rng| 3.0 + rng.sample::<f64, _>(StandardNormal)),
+            (30, -1.0, |rng| -rng.sample::<f64, _>(Exp1)),
+            (40, 0.9, |rng| f64::from(rng.random_bool(0.9))),
+            (200, 230.0, |rng| if rng.random_bool(0.05) { -150.0 } else { rng.random_range(200.0..300.0) }),
+        ];
+        for (count, truth, draw) in cases {
+            let covers = |_: &usize| {
+                let estimate = Estimate::of(&(0..count).map(|_| draw(rng)).collect::<Vec<_>>());
+                (estimate.ci_low..=estimate.ci_high).contains(&truth)
+            };
+            let rate = (0..4000).filter(covers).count() as f64 / 4000.0;
+            assert!((0.93..0.975).contains(&rate), "{count} episodes with mean {truth}: {rate}");
+        }
+    }
+}
