@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvError, Environment, Space};
+use crate::{EnvError, Environment, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,29 @@ pub struct Spaces {
 impl Spaces {
     pub fn validate(&self) -> Result<(), EnvError> {
         self.observation.validate("observation").and_then(|()| self.action.validate("action")).map_err(EnvError::new)
+    }
+
+    /// Says how `other` differs, if a policy for these spaces could not act in it. Bounds on observations do not
+    /// matter, since they are never used.
+    pub fn mismatch(&self, other: &Self) -> Option<String> {
+        let layout = |space: &Space| {
+            let unbounded = |slot| if let Slot::Number { .. } = slot { None } else { Some(slot) };
+            space.slots().into_iter().map(unbounded).collect::<Vec<_>>()
+        };
+        let alike = |(own, other): (Slot, Slot)| match (own, other) {
+            (Slot::Number { low, high, .. }, Slot::Number { low: other_low, high: other_high, .. }) => {
+                [low as f32, high as f32] == [other_low as f32, other_high as f32]
+            }
+            _ => own == other,
+        };
+        let (actions, other_actions) = (self.action.slots(), other.action.slots());
+        if layout(&self.observation) != layout(&other.observation) {
+            Some(format!("its observations are {}, not {}", other.observation, self.observation))
+        } else if actions.len() != other_actions.len() || !actions.into_iter().zip(other_actions).all(alike) {
+            Some(format!("its actions are {}, not {}", other.action, self.action))
+        } else {
+            None
+        }
     }
 
     /// The length of an action mask, or 0 if the environment gives none.

@@ -39,7 +39,16 @@ pub struct EpisodesState {
     frame: Frame,
     episodes: Vec<Episode>,
     seeds: Seeds,
+    finished: Finished,
     snapshots: Vec<Vec<f64>>,
+}
+
+/// Totals over episodes that have ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub episodes: u64,
+    pub steps: u64,
+    pub total_reward: f64,
 }
 
 pub struct Episodes {
@@ -51,6 +60,7 @@ pub struct Episodes {
     max_steps: u64,
     steps: u64,
     capped: u64,
+    finished: Finished,
 }
 
 impl Episodes {
@@ -66,6 +76,7 @@ impl Episodes {
             max_steps,
             steps: 0,
             capped: 0,
+            finished: Finished::default(),
         }
     }
 
@@ -104,6 +115,11 @@ impl Episodes {
                 let ended = terminated || self.frame.truncated[instance];
                 let capped = !ended && episode.steps >= self.max_steps;
                 self.capped += u64::from(capped);
+                if ended || capped {
+                    self.finished.episodes += 1;
+                    self.finished.steps += episode.steps;
+                    self.finished.total_reward += episode.total_reward;
+                }
                 episode.status = if ended || capped { Status::Ended { terminated } } else { Status::Running };
             }
             self.check(instance)?;
@@ -186,6 +202,11 @@ impl Episodes {
         self.steps
     }
 
+    /// The episodes that ended since this was last called.
+    pub fn take_finished(&mut self) -> Finished {
+        std::mem::take(&mut self.finished)
+    }
+
     /// How many episodes reached the cap.
     pub fn capped(&self) -> u64 {
         self.capped
@@ -194,7 +215,13 @@ impl Episodes {
     /// `None` if the environment cannot save its state.
     pub fn state(&self) -> Option<EpisodesState> {
         let (frame, episodes) = (self.frame.clone(), self.episodes.clone());
-        Some(EpisodesState { frame, episodes, seeds: self.seeds, snapshots: self.batch.snapshot()? })
+        Some(EpisodesState {
+            frame,
+            episodes,
+            seeds: self.seeds,
+            finished: self.finished,
+            snapshots: self.batch.snapshot()?,
+        })
     }
 
     pub fn restore(&mut self, state: EpisodesState) -> bool {
@@ -203,6 +230,7 @@ impl Episodes {
             return false;
         }
         (self.frame, self.episodes, self.seeds) = (state.frame, state.episodes, state.seeds);
+        self.finished = state.finished;
         true
     }
 }

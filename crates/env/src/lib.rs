@@ -9,6 +9,6 @@ mod space;
 
 pub use batch::{Batch, BatchEnv, Frame, Spaces};
 pub use environment::{EnvError, Environment, Step};
-pub use episodes::{Episodes, EpisodesState, Status};
+pub use episodes::{Episodes, EpisodesState, Finished, Status};
 pub use seeds::{Role, Seeds, mix};
 pub use space::{Key, Slot, Space};

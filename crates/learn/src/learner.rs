@@ -194,6 +194,11 @@ impl Learner {
         })
     }
 
+    /// Refuses what is not an intact checkpoint, without building a learner.
+    pub fn verify(bytes: &[u8]) -> Result<(), LearnError> {
+        Archive::read(bytes).map(drop)
+    }
+
     /// Reads a checkpoint. `config` may change the settings that are declared live.
     pub fn load(bytes: &[u8], config: Option<&Config>) -> Result<Self, LearnError> {
         let mut archive = Archive::read(bytes)?;

@@ -1,0 +1,237 @@
+use std::path::PathBuf;
+
+use clap::{Args, Parser, ValueEnum};
+use rlsmith::internal::text::{parse_assignment, parse_count, parse_secs};
+use rlsmith::internal::{EnvSpec, Strategy};
+use rlsmith_learn::Algorithm;
+use serde_json::Value;
+
+const ENV_HELP: &str = "A Gymnasium id, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
+
+/// Automated reinforcement learning: from an environment and a budget to a tested policy.
+#[derive(Parser)]
+#[command(name = "rlsmith", version, after_help = "Start with: rlsmith fit Pendulum-v1 --budget 30s")]
+pub enum Command {
+    /// Search for the best policy within a budget, and test it on unseen seeds
+    Fit(Fit),
+    /// Train one configuration
+    Train(Train),
+    /// Look for problems in an environment, or compare it with another
+    Check(Check),
+    /// Score a saved policy on fresh episodes
+    Eval(Eval),
+    /// Go on with an interrupted run, or extend a finished one
+    Resume(Resume),
+    /// List the settings, with their defaults and search ranges
+    Settings {
+        /// Only this algorithm's
+        #[arg(long, value_parser = Algorithm::parse)]
+        algo: Option<Algorithm>,
+    },
+}
+
+impl Command {
+    /// An environment in this process may print or stop at a breakpoint, which a live display would garble.
+    pub fn may_animate(&self) -> bool {
+        match self {
+            Self::Fit(Fit { common, .. })
+            | Self::Train(Train { common, .. })
+            | Self::Check(Check { common, .. })
+            | Self::Eval(Eval { common, .. }) => common.jobs != Some(0),
+            Self::Resume(resume) => resume.jobs != Some(0),
+            _ => false,
+        }
+    }
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Fit {
+    #[arg(help = ENV_HELP)]
+    pub env: String,
+    /// Wall time for the whole command, such as 30s, 5m or 2h. The first limit reached ends the run [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    pub budget: Option<f64>,
+    /// Steps of the environment in all, evaluation included, such as 200k
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub env_steps: Option<u64>,
+    /// The number of trials
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub trials: Option<u64>,
+    /// Train every trial for this many steps [default: as the learning curves suggest]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub trial_steps: Option<u64>,
+    /// Stop once a policy validates at this score
+    #[arg(long, value_name = "SCORE")]
+    pub target: Option<f64>,
+    /// The algorithms to choose from: ppo, dqn, sac, td3 [default: all that suit the spaces]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Algorithm::parse)]
+    pub algo: Vec<Algorithm>,
+    /// How to search
+    #[arg(long, value_enum, default_value = "race")]
+    pub strategy: StrategyName,
+    /// Leave every setting at its default or --set value
+    #[arg(long)]
+    pub no_tune: bool,
+    #[command(flatten)]
+    pub run: Run,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum StrategyName {
+    /// A portfolio, then TPE, then a race of the finalists on more seeds
+    Race,
+    /// Settings drawn uniformly
+    Random,
+}
+
+impl From<StrategyName> for Strategy {
+    fn from(name: StrategyName) -> Self {
+        match name {
+            StrategyName::Race => Self::Race,
+            StrategyName::Random => Self::Random,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Train {
+    #[arg(help = ENV_HELP)]
+    pub env: String,
+    /// ppo, dqn, sac or td3
+    #[arg(long, value_name = "NAME", value_parser = Algorithm::parse)]
+    pub algo: Algorithm,
+    /// Steps to train for, such as 100k
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub steps: u64,
+    #[command(flatten)]
+    pub run: Run,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Check {
+    #[arg(help = ENV_HELP)]
+    pub env: String,
+    /// The original that ENV is a port of. --env-arg applies to ENV only
+    #[arg(long, value_name = "ENV")]
+    pub against: Option<String>,
+    /// With --against, the time for training the policy that both are scored with
+    #[arg(long, value_name = "TIME", value_parser = parse_secs, default_value = "10s")]
+    pub budget: f64,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Eval {
+    /// A run's folder, or a policy file
+    pub run: PathBuf,
+    /// The environment to play in [default: the run's own, with its test arguments]
+    #[arg(long)]
+    pub env: Option<String>,
+    /// How many episodes to play
+    #[arg(long, value_name = "N", value_parser = parse_count, default_value = "100")]
+    pub episodes: u64,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Resume {
+    /// The run's folder
+    pub run: PathBuf,
+    /// Time for the run from now on [default: what was left of its limits]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    pub budget: Option<f64>,
+    /// Go on even though the environment's file has changed
+    #[arg(long)]
+    pub force: bool,
+    /// Trials at once [default: as before]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<usize>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// For commands that write a run.
+#[derive(Args)]
+pub struct Run {
+    /// Fix a setting, as in gamma=0.98 or 'net_arch=[64,64]'; `rlsmith settings` lists them
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    pub set: Vec<(String, Value)>,
+    /// The run's folder, which must be new or empty [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// Workers; 0 runs the environment in this process, for breakpoints and prints [default: all cores]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<usize>,
+    /// The seed that all others follow from
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "Environment")]
+    pub env_options: EnvOptions,
+}
+
+#[derive(Args)]
+pub struct EnvOptions {
+    /// An argument for the environment's constructor
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    env_arg: Vec<(String, Value)>,
+    /// An argument that differs in validation and test, such as held-out data
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    validation_arg: Vec<(String, Value)>,
+    /// An argument that differs in the test alone
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
+    test_arg: Vec<(String, Value)>,
+    /// Score episodes by the last value of this entry, not by their return
+    #[arg(long, value_name = "info.KEY")]
+    metric: Option<String>,
+    /// The most instances alive at once, over all workers
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    max_envs: Option<u64>,
+    /// Cut episodes off at this length
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    max_episode_steps: Option<u64>,
+    /// Restart a worker whose step or reset takes longer than this [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    step_timeout: Option<f64>,
+    /// Use Gymnasium's own classic-control task, not the built-in port
+    #[arg(long)]
+    no_native: bool,
+}
+
+impl EnvOptions {
+    /// `env` with the options that were given laid over it.
+    pub fn over(&self, mut env: EnvSpec) -> EnvSpec {
+        env.args.extend(self.env_arg.clone());
+        env.validation_args.extend(self.validation_arg.clone());
+        env.test_args.extend(self.test_arg.clone());
+        EnvSpec {
+            metric: self.metric.clone().or(env.metric),
+            max_envs: self.max_envs.map(|most| most as usize).or(env.max_envs),
+            max_episode_steps: self.max_episode_steps.or(env.max_episode_steps),
+            step_timeout_secs: self.step_timeout.or(env.step_timeout_secs),
+            no_native: self.no_native || env.no_native,
+            ..env
+        }
+    }
+
+    /// For a policy's evaluation, where --env-arg must win over the run's held-out arguments too.
+    pub fn over_test(&self, env: EnvSpec) -> EnvSpec {
+        let mut env = self.over(env);
+        env.test_args.extend([&self.env_arg, &self.validation_arg, &self.test_arg].into_iter().flatten().cloned());
+        env
+    }
+}

@@ -1,0 +1,147 @@
+//! From parsed arguments to the text that each command prints.
+
+use std::sync::Arc;
+
+use rlsmith::internal::{
+    self as core, EnvSpec, Goal, Limits, Observer, Provider, Request, Resumption, Scoring, Search, Training,
+    provider_for,
+};
+use rlsmith::{Error, Outcome, Policy};
+use rlsmith_learn::Config;
+use serde_json::json;
+
+use crate::arguments::{Check, Command, Common, Eval, Fit, Run, Train};
+use crate::summary;
+
+type Python = Option<Arc<dyn Provider>>;
+
+pub struct Answer {
+    pub text: String,
+    pub status: u8,
+}
+
+impl From<String> for Answer {
+    fn from(text: String) -> Self {
+        Self { text, status: 0 }
+    }
+}
+
+pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    match command {
+        Command::Fit(fit) => self::fit(fit, python, observer),
+        Command::Train(train) => self::train(train, python, observer),
+        Command::Check(check) => self::check(check, python, observer),
+        Command::Eval(eval) => self::eval(eval, python, observer),
+        Command::Resume(resume) => {
+            let resumption = Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force };
+            Ok(shown(&core::resume(&resume.run, &resumption, python, false, observer)?, resume.json))
+        }
+        Command::Settings { algo } => Ok(summary::settings(algo).into()),
+    }
+}
+
+fn shown(outcome: &Outcome, as_json: bool) -> Answer {
+    if as_json { json!(outcome).to_string() } else { summary::outcome(outcome) }.into()
+}
+
+fn start(
+    name: String,
+    goal: Goal,
+    run: Run,
+    common: Common,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let env = common.env_options.over(EnvSpec::named(name));
+    let provider = provider_for(&env, python)?;
+    let request = Request { env, goal, seed: common.seed, jobs: common.jobs };
+    Ok(shown(&core::start(request, run.out, provider, observer)?, common.json))
+}
+
+fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    let search = Search {
+        limits: Limits { secs: fit.budget, env_steps: fit.env_steps, trials: fit.trials, target: fit.target },
+        trial_steps: fit.trial_steps,
+        algorithms: fit.algo,
+        strategy: fit.strategy.into(),
+        no_tune: fit.no_tune,
+        settings: fit.run.set.iter().cloned().collect(),
+    };
+    start(fit.env, Goal::Fit(search), fit.run, fit.common, python, observer)
+}
+
+fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    let config = Config::new(train.algo).with(&train.run.set.iter().cloned().collect()).map_err(Error::Input)?;
+    start(train.env, Goal::Train(Training { config, steps: train.steps }), train.run, train.common, python, observer)
+}
+
+fn check(
+    Check { env, against, budget, common }: Check,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let env = common.env_options.over(EnvSpec::named(env));
+    let provider = provider_for(&env, python.clone())?;
+    let checkup = core::check(&env, &provider, common.jobs, observer)?;
+    let mut comparisons = Vec::new();
+    if let Some(name) = against {
+        let (args, validation_args, test_args) = Default::default();
+        let other = EnvSpec { name, args, validation_args, test_args, ..env.clone() };
+        let other_provider = provider_for(&other, python)?;
+        let other_checkup = core::check(&other, &other_provider, common.jobs, observer)?;
+        let sides = [(&env, &provider, &checkup), (&other, &other_provider, &other_checkup)];
+        comparisons = core::compare(sides, budget, common.seed, common.jobs, observer)?;
+    }
+    let text = match common.json {
+        true => json!({
+            "env": env.name,
+            "observation_space": checkup.spaces.observation.to_string(),
+            "action_space": checkup.spaces.action.to_string(),
+            "masked": checkup.spaces.masked,
+            "steps_per_sec": 1.0 / checkup.step_secs,
+            "repeatable": checkup.repeatable,
+            "episode_steps": {"min": checkup.episode_steps.0, "mean": checkup.mean_episode_steps, "max": checkup.episode_steps.1},
+            "reward": {"min": checkup.reward_range.0, "max": checkup.reward_range.1},
+            "random": checkup.random,
+            "algorithms": checkup.algorithms(),
+            "problems": checkup.problems,
+            "comparisons": comparisons,
+        })
+        .to_string(),
+        false => summary::checkup(&env.name, &checkup, &comparisons),
+    };
+    Ok(Answer {
+        text,
+        status: if comparisons.iter().any(|comparison| comparison.agrees == Some(false)) { 2 } else { 0 },
+    })
+}
+
+fn eval(
+    Eval { run, env, episodes, common }: Eval,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let policy = Policy::load(&run)?;
+    let (env, episode_cap) = match env {
+        Some(name) => (EnvSpec::named(name), None),
+        None if !run.is_dir() => {
+            return Err(Error::Input("a policy file does not name its environment; give one with --env".into()));
+        }
+        None => core::read_request(&run).map(|(request, episode_cap)| (request.env, episode_cap))?,
+    };
+    if env.is_object {
+        return Err(Error::Input(format!(
+            "this run was given `{}` as an object, which is not stored; name it with --env FILE:NAME",
+            env.name
+        )));
+    }
+    let scoring =
+        Scoring { env: common.env_options.over_test(env), episodes, seed: common.seed, jobs: common.jobs, episode_cap };
+    let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
+    let metric = scoring.env.metric.as_deref().unwrap_or("return");
+    let text = match common.json {
+        true => json!({"run": run.to_string_lossy(), "env": scoring.env.name, "metric": metric, "env_steps": score.env_steps, "test": score.test}).to_string(),
+        false => format!("Mean {metric} on {}: {}", scoring.env.name, summary::estimate(&score.test)),
+    };
+    Ok(text.into())
+}

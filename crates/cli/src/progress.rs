@@ -1,0 +1,115 @@
+//! Progress: a live line on a terminal, and plain lines anywhere else.
+
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rlsmith::internal::{Observer, Status, Trial, text};
+
+const BAR_STEPS: u64 = 1000;
+/// Plain status lines start this far apart, and thin out as a run goes on.
+const PLAIN_SECS: f64 = 10.0;
+
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    write_line: Box<dyn FnMut(&str) + Send>,
+    interrupted: Box<dyn FnMut() -> bool + Send>,
+    started: Instant,
+    next_line_secs: f64,
+    phase: &'static str,
+    failures_shown: usize,
+}
+
+impl Progress {
+    pub fn on_stderr(may_animate: bool, interrupted: Box<dyn FnMut() -> bool + Send>) -> Self {
+        let mut progress = Self::plain(Box::new(|line| _ = writeln!(std::io::stderr(), "{line}")), interrupted);
+        if may_animate && std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+        {
+            let style =
+                ProgressStyle::with_template("{bar:20.cyan/dim} {wide_msg}").map(|style| style.progress_chars("━╸─"));
+            progress.bar = style.ok().map(|style| ProgressBar::new(BAR_STEPS).with_style(style));
+        }
+        progress
+    }
+
+    pub fn plain(write_line: Box<dyn FnMut(&str) + Send>, interrupted: Box<dyn FnMut() -> bool + Send>) -> Self {
+        Self {
+            bar: None,
+            write_line,
+            interrupted,
+            started: Instant::now(),
+            next_line_secs: PLAIN_SECS,
+            phase: "",
+            failures_shown: 0,
+        }
+    }
+
+    fn say(&mut self, line: &str) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| (self.write_line)(line)),
+            None => (self.write_line)(line),
+        }
+    }
+}
+
+impl Observer for Progress {
+    fn status(&mut self, status: &Status) {
+        let secs = self.started.elapsed().as_secs_f64();
+        let is_news = std::mem::replace(&mut self.phase, status.phase) != status.phase || secs >= self.next_line_secs;
+        if self.bar.is_none() && !is_news {
+            return;
+        }
+        let estimate = (status.done > 0.02 && secs > 1.0).then(|| secs * (1.0 - status.done) / status.done);
+        let parts = [
+            Some(status.phase.to_owned()),
+            status
+                .secs_left
+                .map(|left| format!("{} left", text::secs(left)))
+                .or(estimate.map(|left| format!("about {} left", text::secs(left)))),
+            (status.trials > 1).then(|| format!("{} trials", status.trials)),
+            status.best.map(|(score, algorithm)| format!("best so far {} ({algorithm})", text::score(score))),
+        ];
+        let line = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        match &self.bar {
+            Some(bar) => {
+                bar.set_position((status.done * BAR_STEPS as f64) as u64);
+                bar.set_message(line);
+            }
+            None => {
+                self.next_line_secs = secs + PLAIN_SECS.max(secs / 10.0).min(Duration::from_mins(10).as_secs_f64());
+                self.say(&line);
+            }
+        }
+    }
+
+    fn trial(&mut self, trial: &Trial, is_best: bool) {
+        let name = format!("trial {} ({})", trial.id, trial.config.algorithm());
+        if let Some(score) = trial.score().filter(|_| is_best) {
+            self.say(&format!(
+                "{name} leads, validating at {} after {} steps",
+                text::score(score),
+                text::count(trial.train_steps)
+            ));
+        } else if let Some(failure) =
+            trial.failures.last().filter(|failure| trial.has_failed() && !failure.is_stop() && self.failures_shown < 5)
+        {
+            // The run's record has them all, in full.
+            self.failures_shown += 1;
+            self.say(&format!("{name} failed: {}", failure.message.lines().next().unwrap_or_default()));
+        }
+    }
+
+    fn warning(&mut self, message: &str) {
+        self.say(&format!("warning: {message}"));
+    }
+
+    fn interrupted(&mut self) -> bool {
+        (self.interrupted)()
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

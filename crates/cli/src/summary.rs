@@ -1,0 +1,141 @@
+//! Results in words.
+
+use rlsmith::internal::{Checkup, Comparison, text};
+use rlsmith::{Estimate, Outcome};
+use rlsmith_learn::settings::{Range, SETTINGS};
+use rlsmith_learn::{Algorithm, Config};
+
+fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
+    rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub fn estimate(estimate: &Estimate) -> String {
+    let [mean, low, high] = [estimate.mean, estimate.ci_low, estimate.ci_high].map(text::score);
+    format!("{mean}  (95% interval {low} to {high}, {})", counted(estimate.episodes, "episode"))
+}
+
+pub fn outcome(outcome: &Outcome) -> String {
+    let (details, run) = (&outcome.details, text::quoted(&outcome.run.to_string_lossy()));
+    let config =
+        Algorithm::parse(&outcome.algorithm).and_then(|algorithm| Config::new(algorithm).with(&outcome.config));
+    let changes = config.map_or(outcome.config.clone(), |config| config.changes());
+    let changes: Vec<String> = changes.iter().map(|(name, value)| text::assignment(name, value)).collect();
+    let acting = if details.samples { ", sampling its actions" } else { "" };
+    let mut rows = vec![
+        ("test score", estimate(&outcome.test)),
+        ("random play", estimate(&outcome.random)),
+        ("algorithm", format!("{}, trained for {} steps{acting}", outcome.algorithm, text::count(details.train_steps))),
+        (
+            "settings",
+            if changes.is_empty() {
+                "the defaults".into()
+            } else {
+                format!("{}; the rest at their defaults", changes.join(" "))
+            },
+        ),
+    ];
+    match details.train_secs {
+        Some(secs) => {
+            rows.push(("speed", format!("{} steps a second", text::count((outcome.env_steps as f64 / secs) as u64))))
+        }
+        None => {
+            let scores: Vec<String> = outcome.seed_scores.iter().map(|&score| text::score(score)).collect();
+            rows.push((
+                "across seeds",
+                match scores.len() {
+                    0 | 1 => "these settings were trained once, so another seed may do worse".into(),
+                    seeds => format!("on {seeds} training seeds these settings validated at {}", scores.join(", ")),
+                },
+            ));
+            let failed = if details.failed_trials > 0 {
+                format!(" ({} gave no policy)", details.failed_trials)
+            } else {
+                String::new()
+            };
+            let (steps, secs) = (text::count(outcome.env_steps), text::secs(outcome.wall_secs));
+            rows.push(("search", format!("{}{failed}, {steps} steps, {secs}", counted(outcome.trials, "trial"))));
+        }
+    }
+
+    let extend = format!("rlsmith resume {run} --budget {}", text::secs((2.0 * outcome.wall_secs).max(30.0)));
+    let verdict = match (outcome.learned, outcome.still_rising, details.train_secs) {
+        (true, false, _) | (true, true, Some(_)) => String::new(),
+        (true, true, None) => format!("\nScores were still rising at the end, so more time should help: {extend}\n"),
+        (false, _, Some(_)) => "\nNothing was learned: the policy is not clearly better than random play. Train for longer, or let `rlsmith fit` choose the settings.\n".into(),
+        (false, _, None) => format!(
+            "\nNothing was learned: the policy is not clearly better than random play. Check that the observation shows what \
+             the task needs and that the reward marks progress, or search for longer: {extend}\n"
+        ),
+    };
+    let mut next = vec![("use it", format!("policy = rlsmith.load({})", serde_json::json!(outcome.run)))];
+    if let Some(command) = &details.retrain {
+        next.push(("score it again", format!("rlsmith eval {run} --episodes 1000")));
+        next.extend(details.train_secs.is_none().then(|| ("retrain it", command.clone())));
+    }
+    let heading = format!("Mean {} on unseen seeds of {}", details.metric, details.env);
+    format!("{heading}\n{}{verdict}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
+}
+
+pub fn checkup(name: &str, checkup: &Checkup, comparisons: &[Comparison]) -> String {
+    let Checkup { spaces, episode_steps: (shortest, longest), reward_range: (low, high), .. } = checkup;
+    let batch = checkup.facts.fixed_instances.map_or(String::new(), |instances| format!(", in batches of {instances}"));
+    let rows = [
+        ("observations", spaces.observation.to_string()),
+        ("actions", format!("{}{}", spaces.action, if spaces.masked { ", with a mask" } else { "" })),
+        ("speed", format!("{} steps a second{batch}", text::count((1.0 / checkup.step_secs).round() as u64))),
+        ("repeatable", if checkup.repeatable { "yes" } else { "no" }.into()),
+        ("episode lengths", format!("{shortest} to {longest} steps, {:.0} on average", checkup.mean_episode_steps)),
+        ("rewards", format!("{} to {} a step", text::score(*low), text::score(*high))),
+        ("random play", estimate(&checkup.random)),
+        ("algorithms", checkup.algorithms().iter().map(|algorithm| algorithm.name()).collect::<Vec<_>>().join(", ")),
+    ];
+    let mut text = format!("{name}\n{}\n", table(rows));
+    text += &if checkup.problems.is_empty() {
+        "No problems found.\n".into()
+    } else {
+        format!("{}:\n", counted(checkup.problems.len(), "problem"))
+    };
+    text.extend(checkup.problems.iter().map(|problem| format!("  - {problem}\n")));
+    if !comparisons.is_empty() {
+        let verdict = |agrees| match agrees {
+            Some(true) => "agree",
+            Some(false) => "DIFFER",
+            None => "skipped",
+        };
+        text += "\nAgainst the original\n";
+        text += &table(comparisons.iter().map(|row| (row.aspect, format!("{:<9}{}", verdict(row.agrees), row.detail))));
+    }
+    text.trim_end().into()
+}
+
+pub fn settings(only: Option<Algorithm>) -> String {
+    let mut text = String::new();
+    for setting in SETTINGS.iter().filter(|setting| only.is_none_or(|algorithm| setting.use_in(algorithm).is_some())) {
+        text += &format!("{}\n    {}\n", setting.name, setting.help);
+        for usage in
+            setting.uses.iter().filter(|usage| only.is_none_or(|algorithm| usage.algorithms.contains(&algorithm)))
+        {
+            let searched = match usage.search {
+                Range::Fixed => String::new(),
+                Range::Linear(low, high) | Range::Log(low, high) | Range::NearOne(low, high) => {
+                    format!("; searched from {low} to {high}")
+                }
+                Range::Ordered(choices) | Range::Unordered(choices) => {
+                    format!("; searched in {}", choices.replace('"', ""))
+                }
+            };
+            let names: Vec<_> = usage.algorithms.iter().map(|algorithm| algorithm.name()).collect();
+            text += &format!(
+                "    {}: {}; default {}{searched}\n",
+                names.join(", "),
+                usage.kind,
+                usage.default.trim_matches('"')
+            );
+        }
+    }
+    text.trim_end().into()
+}

@@ -1,0 +1,53 @@
+//! Automated reinforcement learning: from an environment and a budget to a tested policy.
+//!
+//! Implement [`Environment`] for your task and hand it to [`Fit`]:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/thermostat.rs")]
+//! ```
+
+mod api;
+mod check;
+mod compare;
+mod crew;
+mod error;
+mod executor;
+mod literal;
+mod memory;
+mod outcome;
+mod request;
+mod run;
+mod score;
+mod source;
+mod store;
+mod text;
+mod trial;
+mod work;
+
+pub use api::Fit;
+pub use error::Error;
+pub use outcome::Outcome;
+pub use rlsmith_env::{EnvError, Environment, Space, Step};
+pub use rlsmith_policy::{Policy, PolicyError};
+pub use rlsmith_search::statistics::Estimate;
+
+/// What the command line and the Python bindings are built on. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::check::{Checkup, check};
+    pub use crate::compare::{Comparison, compare};
+    pub use crate::crew::{Observer, Silent, Status};
+    pub use crate::executor::serve;
+    pub use crate::outcome::Details;
+    pub use crate::request::{EnvSpec, Goal, Limits, Request, Search, Strategy, Training};
+    pub use crate::run::{Resumption, resume, start};
+    pub use crate::score::{Score, Scoring, score};
+    pub use crate::source::{Facts, Provider, Source, provider_for};
+    pub use crate::store::{read_request, read_trials};
+    pub use crate::trial::Trial;
+    pub use crate::work::{Activity, Monitor};
+
+    pub mod text {
+        pub use crate::text::*;
+    }
+}

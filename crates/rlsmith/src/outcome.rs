@@ -1,0 +1,52 @@
+use std::path::PathBuf;
+
+use rlsmith_search::statistics::Estimate;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// What a run found. It serialises to the object that `--json` prints.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// The run's folder, which [`Policy::load`](crate::Policy::load) takes.
+    pub run: PathBuf,
+    pub algorithm: String,
+    /// The winner's value for every setting.
+    pub config: Map<String, Value>,
+    pub trials: usize,
+    /// For a search, every step of the environment; for one training, its training steps.
+    pub env_steps: u64,
+    pub wall_secs: f64,
+    /// The policy's score on seeds that played no part in choosing it.
+    pub test: Estimate,
+    /// The score of random play on those seeds.
+    pub random: Estimate,
+    /// Whether the policy is clearly better than random play.
+    pub learned: bool,
+    /// Whether the winner's validation score was still climbing when its training ended.
+    pub still_rising: bool,
+    /// The validation score of the winner's settings on each training seed that they were given.
+    pub seed_scores: Vec<f64>,
+    pub warnings: Vec<String>,
+    #[doc(hidden)]
+    #[serde(flatten)]
+    pub details: Details,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    pub env: String,
+    /// "return", or `info.KEY`.
+    pub metric: String,
+    pub failed_trials: usize,
+    pub best_trial: usize,
+    /// How long the policy had trained when it was taken.
+    pub train_steps: u64,
+    /// Collection and updates alone, for one training.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub train_secs: Option<f64>,
+    /// Whether the policy draws its actions.
+    pub samples: bool,
+    /// The command that trains the winner's settings again, if the environment has a name to give it.
+    pub retrain: Option<String>,
+}

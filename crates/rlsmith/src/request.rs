@@ -1,0 +1,200 @@
+//! What the user asked for. The command line, Python and Rust all fill in these, and a run stores them.
+
+use std::path::PathBuf;
+
+use rlsmith_env::Role;
+use rlsmith_learn::{Algorithm, Config};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Error;
+
+pub const DEFAULT_BUDGET_SECS: f64 = 300.0;
+const DEFAULT_STEP_TIMEOUT_SECS: f64 = 60.0;
+const MAX_JOBS: usize = 4096;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EnvSpec {
+    /// A Gymnasium id, `FILE_OR_MODULE:NAME`, or a label for an environment that was passed as an object.
+    pub name: String,
+    /// Whether it was passed as an object, and so cannot be found again by its name.
+    pub is_object: bool,
+    /// Where relative paths start from.
+    pub folder: PathBuf,
+    pub args: Map<String, Value>,
+    /// Laid over `args` for validation and test.
+    pub validation_args: Map<String, Value>,
+    /// Laid over those for the test.
+    pub test_args: Map<String, Value>,
+    pub no_native: bool,
+    /// `info.KEY` to score on in place of the return.
+    pub metric: Option<String>,
+    pub max_episode_steps: Option<u64>,
+    pub max_envs: Option<usize>,
+    pub step_timeout_secs: Option<f64>,
+}
+
+impl EnvSpec {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), folder: std::env::current_dir().unwrap_or_default(), ..Self::default() }
+    }
+
+    pub fn args_for(&self, role: Role) -> Map<String, Value> {
+        let layers = [&self.args, &self.validation_args, &self.test_args];
+        layers[..=role as usize].iter().flat_map(|layer| (*layer).clone()).collect()
+    }
+
+    pub fn step_timeout_secs(&self) -> f64 {
+        self.step_timeout_secs.unwrap_or(DEFAULT_STEP_TIMEOUT_SECS)
+    }
+
+    pub fn validate(&self) -> Result<(), Error> {
+        if self.max_envs == Some(0) {
+            return Err(Error::Input("--max-envs is 0; allow at least 1".into()));
+        }
+        match self.metric.as_deref().filter(|metric| metric.strip_prefix("info.").is_none_or(str::is_empty)) {
+            Some(metric) => Err(Error::Input(format!(
+                "the metric is `{metric}`; name an entry of the step's info, as in info.is_success"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The first limit reached ends the search.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    pub secs: Option<f64>,
+    pub env_steps: Option<u64>,
+    pub trials: Option<u64>,
+    pub target: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    #[default]
+    Race,
+    Random,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    pub limits: Limits,
+    /// Gives every trial this length, in place of lengths that follow the learning curves.
+    pub trial_steps: Option<u64>,
+    /// Empty for all that suit the spaces.
+    pub algorithms: Vec<Algorithm>,
+    pub strategy: Strategy,
+    pub no_tune: bool,
+    /// Settings that are fixed.
+    pub settings: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Training {
+    pub config: Config,
+    pub steps: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Goal {
+    Fit(Search),
+    Train(Training),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub env: EnvSpec,
+    pub goal: Goal,
+    pub seed: u64,
+    /// `None` for every core, and 0 for the caller's own process.
+    pub jobs: Option<usize>,
+}
+
+impl Request {
+    pub fn limits(&self) -> Limits {
+        match &self.goal {
+            Goal::Fit(search) => search.limits.clone(),
+            Goal::Train(_) => Limits { trials: Some(1), ..Limits::default() },
+        }
+    }
+
+    /// Checks all that can be checked without the environment, and fills in the default budget.
+    pub fn validated(mut self) -> Result<Self, Error> {
+        self.env.validate()?;
+        if let Some(jobs) = self.jobs.filter(|&jobs| jobs > MAX_JOBS) {
+            return Err(Error::Input(format!("--jobs is {jobs}; use at most {MAX_JOBS}")));
+        }
+        if let Goal::Fit(search) = &mut self.goal {
+            let Limits { secs, env_steps, trials, target } = &mut search.limits;
+            if secs.is_some_and(|secs| !(secs > 0.0 && secs <= 1e9))
+                || [*env_steps, *trials, search.trial_steps].contains(&Some(0))
+            {
+                return Err(Error::Input("a limit is zero or out of range; give each a positive value".into()));
+            }
+            if target.is_some_and(|target| !target.is_finite()) {
+                return Err(Error::Input("the target is not a finite number; give the score at which to stop".into()));
+            }
+            if secs.is_none() && env_steps.is_none() && trials.is_none() {
+                *secs = Some(DEFAULT_BUDGET_SECS);
+            }
+            search.bases(&search.allowed()).map_err(Error::Input)?;
+        }
+        Ok(self)
+    }
+}
+
+impl Search {
+    pub(crate) fn allowed(&self) -> Vec<Algorithm> {
+        Algorithm::ALL
+            .into_iter()
+            .filter(|algorithm| self.algorithms.is_empty() || self.algorithms.contains(algorithm))
+            .collect()
+    }
+
+    /// Each algorithm's defaults with the fixed settings that it has. An algorithm that cannot take one of the values
+    /// is left out, and a setting that none can take is an error.
+    pub(crate) fn bases(&self, algorithms: &[Algorithm]) -> Result<Vec<Config>, String> {
+        let mut bases: Vec<Config> = algorithms.iter().map(|&algorithm| Config::new(algorithm)).collect();
+        for (name, value) in &self.settings {
+            let has = |base: &Config| base.values().contains_key(name);
+            if let Some(mut sample) = bases.iter().find(|base| has(base)).or(bases.first()).cloned() {
+                bases.retain_mut(|base| !has(base) || base.set(name, value).is_ok());
+                if !bases.iter().any(has) {
+                    sample.set(name, value)?;
+                }
+            }
+        }
+        Ok(bases)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_fixed_setting_goes_to_the_algorithms_that_can_take_it() {
+        let bases = |settings: Value| {
+            let search = Search { settings: settings.as_object().unwrap().clone(), ..Search::default() };
+            let bases = search.bases(&[Algorithm::Ppo, Algorithm::Dqn])?;
+            Ok::<_, String>(
+                bases.iter().map(|base| (base.algorithm(), Value::from(base.changes()))).collect::<Vec<_>>(),
+            )
+        };
+        assert_eq!(
+            bases(json!({"n_epochs": 3})),
+            Ok(vec![(Algorithm::Ppo, json!({"n_epochs": 3})), (Algorithm::Dqn, json!({}))])
+        );
+        assert_eq!(bases(json!({"n_steps": 2048})), Ok(vec![(Algorithm::Ppo, json!({"n_steps": 2048}))]));
+        assert!(bases(json!({"tau": 7})).unwrap_err().contains("from 0 to 1"));
+        assert!(bases(json!({"policy_delay": 2})).unwrap_err().contains("of td3"));
+    }
+}

@@ -1,0 +1,208 @@
+//! The configurations that a search may try: their space, where to start, and their fit to a trial's length.
+//! Only spaces and measured behaviour count here, never a name.
+
+use rlsmith_learn::settings::{Range, SETTINGS, Setting};
+use rlsmith_learn::{Algorithm, Config};
+use rlsmith_search::{Dimension, Domain, Family, Point};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::plan::Plan;
+use crate::request::{Goal, Search};
+use crate::{Error, memory};
+
+/// Starting configurations, best first.
+#[derive(Deserialize)]
+struct Portfolio {
+    /// For environments whose steps are cheap.
+    time_is_scarce: Vec<Start>,
+    steps_are_scarce: Vec<Start>,
+}
+
+#[derive(Deserialize)]
+struct Portfolios {
+    discrete: Portfolio,
+    continuous: Portfolio,
+}
+
+#[derive(Deserialize)]
+struct Start {
+    algorithm: Algorithm,
+    settings: Map<String, Value>,
+}
+
+pub(super) struct Candidates {
+    /// One for each family: an algorithm's defaults with the fixed settings.
+    bases: Vec<Config>,
+    /// The settings that may not be changed, not even to suit a trial's length.
+    fixed: Vec<String>,
+    pub families: Vec<Family>,
+    pub portfolio: Vec<Point>,
+    pub memory_per_job: u64,
+    pub warnings: Vec<String>,
+}
+
+fn default_domain(range: Range) -> Option<Domain> {
+    let list = |text| serde_json::from_str(text).ok();
+    match range {
+        Range::Fixed => None,
+        Range::Linear(low, high) => Some(Domain::Range { low, high, log: false, integer: false }),
+        Range::Log(low, high) => Some(Domain::Range { low, high, log: true, integer: false }),
+        Range::NearOne(low, high) => Some(Domain::NearOne { low, high }),
+        Range::Ordered(choices) => list(choices).map(Domain::Ordered),
+        Range::Unordered(choices) => list(choices).map(Domain::Unordered),
+    }
+}
+
+impl Candidates {
+    pub fn new(plan: &Plan) -> Result<Self, Error> {
+        let spaces = &plan.checkup.spaces;
+        let every_setting = || SETTINGS.iter().map(|setting| setting.name.to_owned()).collect();
+        let memory_per_job = memory::total_bytes() / plan.workers as u64;
+        let mut candidates = Self {
+            bases: vec![],
+            fixed: every_setting(),
+            families: vec![],
+            portfolio: vec![],
+            memory_per_job,
+            warnings: vec![],
+        };
+        match &plan.request.goal {
+            Goal::Train(training) => {
+                training.config.algorithm().suits(spaces).map_err(Error::Input)?;
+                candidates.bases.push(training.config.clone());
+            }
+            Goal::Fit(search) => {
+                let (suitable, others): (Vec<_>, Vec<_>) =
+                    search.allowed().into_iter().partition(|algorithm| algorithm.suits(spaces).is_ok());
+                let reasons = others.iter().filter_map(|algorithm| algorithm.suits(spaces).err());
+                if suitable.is_empty() {
+                    return Err(Error::Input(reasons.collect::<Vec<_>>().join("\n")));
+                }
+                candidates.warnings.extend(reasons.filter(|_| !search.algorithms.is_empty()));
+                candidates.bases = search.bases(&suitable).map_err(Error::Input)?;
+                let left_out = suitable
+                    .iter()
+                    .filter(|&&algorithm| candidates.bases.iter().all(|base| base.algorithm() != algorithm));
+                candidates.warnings.extend(
+                    left_out
+                        .map(|algorithm| format!("{algorithm} is left out, since it cannot take the fixed settings")),
+                );
+                if !search.no_tune {
+                    candidates.fixed = search.settings.keys().cloned().collect();
+                    candidates.add_portfolio(plan, search);
+                }
+            }
+        }
+        for (family, base) in candidates.bases.iter().enumerate() {
+            let dimension = |setting: &Setting| {
+                let is_open = !candidates.is_fixed(setting.name) && setting.matters(base.algorithm(), spaces);
+                let domain = default_domain(setting.use_in(base.algorithm()).filter(|_| is_open)?.search)?;
+                Some(Dimension { name: setting.name.into(), domain })
+            };
+            candidates.families.push(Family { dimensions: SETTINGS.iter().filter_map(dimension).collect() });
+            if candidates.portfolio.iter().all(|point| point.family != family) {
+                candidates.portfolio.push(Point { family, values: base.values().clone() });
+            }
+        }
+        let fits = |base| {
+            memory::check_fit(
+                base,
+                spaces,
+                if plan.is_training() { plan.planned_steps(base, 1.0) } else { 0 },
+                memory_per_job,
+            )
+        };
+        if candidates.bases.iter().all(|base| fits(base).is_err()) {
+            candidates.bases.iter().try_for_each(fits).map_err(Error::Input)?;
+        }
+        Ok(candidates)
+    }
+
+    fn is_fixed(&self, name: &str) -> bool {
+        self.fixed.iter().any(|fixed| fixed == name)
+    }
+
+    fn add_portfolio(&mut self, plan: &Plan, _search: &Search) {
+        let spaces = &plan.checkup.spaces;
+        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).expect("a test reads the portfolio");
+        let is_discrete = spaces.action.choice_counts().len() == spaces.action.flat_len();
+        let own = if is_discrete { all.discrete } else { all.continuous };
+        let mut starts = if plan.steps_are_scarce() { own.steps_are_scarce } else { own.time_is_scarce };
+        if Setting::find("scale_wide_actions").is_ok_and(|setting| setting.matters(Algorithm::Ppo, spaces)) {
+            let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
+            starts.insert(1, Start { algorithm: Algorithm::Ppo, settings });
+        }
+        for start in starts {
+            let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
+            let mut values = self.bases[family].values().clone();
+            values.extend(start.settings.into_iter().filter(|(name, _)| !self.is_fixed(name)));
+            if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
+                self.portfolio.push(Point { family, values });
+            }
+        }
+    }
+
+    pub fn point(&self, config: &Config) -> Point {
+        let family = self.bases.iter().position(|base| base.algorithm() == config.algorithm()).unwrap_or(0);
+        Point { family, values: config.values().clone() }
+    }
+
+    /// The point's configuration, with as many instances as the environment allows. If it is a new one, it is also
+    /// made to update often enough for a trial of this cost.
+    pub fn config(&self, point: &Point, plan: &Plan, cost: f64, is_new: bool) -> Result<Config, String> {
+        let mut config = self.bases[point.family].clone().with(&point.values)?;
+        let (settings, steps) = (config.settings(), plan.planned_steps(&config, cost));
+        let mut n_envs = settings.n_envs;
+        if is_new && !self.is_fixed("n_envs") {
+            // Each instance should see several whole episodes.
+            n_envs = n_envs.min((steps as f64 / (4.0 * plan.checkup.mean_episode_steps)) as usize);
+        }
+        // One instance is kept for validation, unless there is only one or nothing is validated.
+        let most = plan.max_instances.map_or(usize::MAX, |most| most - usize::from(!plan.is_training()));
+        n_envs = plan.checkup.facts.fixed_instances.unwrap_or(n_envs.min(most).max(1));
+        config.set("n_envs", &json!(n_envs))?;
+
+        let decisions = steps / settings.action_repeat as u64;
+        let mut adjusted = Vec::new();
+        if config.algorithm() == Algorithm::Ppo {
+            let rollout = ((settings.n_steps * settings.n_envs) as u64).min(decisions / 12).max(32);
+            let n_steps = if n_envs == settings.n_envs && rollout >= (settings.n_steps * n_envs) as u64 {
+                settings.n_steps as u64
+            } else {
+                rollout.div_ceil(n_envs as u64).max(8)
+            };
+            adjusted.push(("n_steps", n_steps));
+            adjusted.push(("batch_size", (settings.batch_size as u64).min((decisions / 48).max(32))));
+        } else {
+            adjusted.push(("learning_starts", settings.learning_starts.min(decisions / 10)));
+            if n_envs > settings.n_envs && settings.gradient_steps > 0 {
+                adjusted.push(("gradient_steps", settings.gradient_steps as u64 * (n_envs / settings.n_envs) as u64));
+            }
+            if config.algorithm() == Algorithm::Dqn {
+                adjusted
+                    .push(("target_update_interval", settings.target_update_interval.min((decisions / 30).max(20))));
+            }
+        }
+        for (name, value) in adjusted.into_iter().filter(|(name, _)| is_new && !self.is_fixed(name)) {
+            config.set(name, &json!(value))?;
+        }
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_of_the_portfolio_is_a_valid_configuration() {
+        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).unwrap();
+        for starts in
+            [all.discrete, all.continuous].into_iter().flat_map(|own| [own.time_is_scarce, own.steps_are_scarce])
+        {
+            assert!(starts.iter().any(|start| start.algorithm == Algorithm::Ppo), "ppo alone takes every space");
+            starts.iter().for_each(|start| _ = Config::new(start.algorithm).with(&start.settings).unwrap());
+        }
+    }
+}

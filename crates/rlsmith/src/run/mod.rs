@@ -1,0 +1,172 @@
+//! A run from start to finish: check, search, choose, test. `train` is a run with one trial and nothing to choose.
+
+mod candidates;
+mod closing;
+mod driver;
+mod plan;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use self::driver::Driver;
+use crate::crew::{Crew, Observer};
+use crate::executor::Pool;
+use crate::request::{Goal, Limits, Request};
+use crate::source::{Provider, provider_for};
+use crate::store::{Manifest, Store, Tally};
+use crate::trial::Trial;
+use crate::{Error, Outcome, check};
+
+pub fn start(
+    request: Request,
+    out: Option<PathBuf>,
+    provider: Arc<dyn Provider>,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Error> {
+    let started = Instant::now();
+    let manifest = Manifest { request: request.validated()?, checkup: None, env_checksum: None, round: 0 };
+    let is_new_folder = out.as_ref().is_none_or(|out| !out.exists());
+    let mut store = Store::create(out, &manifest)?;
+    let mut trials = Vec::new();
+    let sitting = Sitting { store: &mut store, manifest, trials: &mut trials, tally: Tally::default(), started };
+    let result = sitting.carry_out(&provider, observer);
+    if trials.is_empty() && matches!(result, Err(Error::Input(_) | Error::Environment(_))) {
+        store.discard(is_new_folder);
+    }
+    result
+}
+
+#[derive(Default)]
+pub struct Resumption {
+    /// Time for the run from now on, in place of what is left of its budget.
+    pub secs: Option<f64>,
+    pub jobs: Option<usize>,
+    /// Goes on even if the environment's file has changed.
+    pub force: bool,
+}
+
+/// `python` serves environments that are not native. If `has_object`, it holds the run's environment itself.
+pub fn resume(
+    folder: &Path,
+    resumption: &Resumption,
+    python: Option<Arc<dyn Provider>>,
+    has_object: bool,
+    observer: &mut dyn Observer,
+) -> Result<Outcome, Error> {
+    let started = Instant::now();
+    let (mut store, mut manifest) = Store::open(folder)?;
+    let (mut trials, tally) = store.load()?;
+    let finished = store.result()?;
+    if let (Some(outcome), None) = (&finished, resumption.secs) {
+        observer.warning("this run had already finished; give --budget to extend it");
+        return Ok(outcome.clone());
+    }
+    let env = &manifest.request.env;
+    if env.is_object && !has_object {
+        let message = format!(
+            "this run was given `{}` as an object, which is not stored; from Python, call `rlsmith.resume(run, env=...)`",
+            env.name
+        );
+        return Err(Error::Input(message));
+    }
+    let provider = provider_for(env, python)?;
+    if let Some(file) = manifest.checkup.as_ref().and_then(|checkup| checkup.facts.file.as_deref()) {
+        let checksum = checksum_of(file);
+        if checksum != manifest.env_checksum && !resumption.force {
+            return Err(Error::Input(format!(
+                "{} has changed since this run began, so old and new scores may not compare. Start afresh from its best \
+                 settings with `rlsmith fit ... --from`, or insist with --force",
+                file.display()
+            )));
+        }
+        manifest.env_checksum = checksum;
+    }
+    if let Some(secs) = resumption.secs {
+        let Goal::Fit(search) = &mut manifest.request.goal else {
+            return Err(Error::Input(
+                "this run is one training of a fixed length, which takes no budget; leave out --budget".into(),
+            ));
+        };
+        if finished.is_some() {
+            search.limits = Limits::default();
+            manifest.round += 1;
+        }
+        search.limits.secs = Some(tally.wall_secs + secs);
+    }
+    manifest.request.jobs = resumption.jobs.or(manifest.request.jobs);
+    manifest.request = manifest.request.validated()?;
+    store.write_manifest(&manifest)?;
+    if finished.is_some() {
+        store.retire_result(manifest.round)?;
+    }
+    Sitting { store: &mut store, manifest, trials: &mut trials, tally, started }.carry_out(&provider, observer)
+}
+
+fn checksum_of(file: &Path) -> Option<u32> {
+    file.is_file().then(|| std::fs::read(file).ok()).flatten().map(|bytes| crc32fast::hash(&bytes))
+}
+
+/// Wall time over all the sittings of a run.
+#[derive(Clone, Copy)]
+struct Clock {
+    started: Instant,
+    earlier_secs: f64,
+}
+
+impl Clock {
+    fn secs(self) -> f64 {
+        self.earlier_secs + self.started.elapsed().as_secs_f64()
+    }
+
+    /// The moment at which it will read `secs`.
+    fn at(self, secs: f64) -> Instant {
+        self.started + Duration::from_secs_f64((secs - self.earlier_secs).clamp(0.0, 2e9))
+    }
+}
+
+/// One sitting of a run.
+struct Sitting<'a> {
+    store: &'a mut Store,
+    manifest: Manifest,
+    trials: &'a mut Vec<Trial>,
+    tally: Tally,
+    started: Instant,
+}
+
+impl Sitting<'_> {
+    fn carry_out(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
+        let run = Some(self.store.folder.clone());
+        self.work(provider, observer)
+            .map_err(|error| if let Error::Interrupted { .. } = error { Error::Interrupted { run } } else { error })
+    }
+
+    fn work(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
+        let Self { store, mut manifest, trials, tally, started } = self;
+        store.begin()?;
+        store.sweep(trials);
+        let (request, clock) = (manifest.request.clone(), Clock { started, earlier_secs: tally.wall_secs });
+        let (env, limits) = (&request.env, request.limits());
+        let jobs =
+            if let Goal::Train(_) = request.goal { Some(request.jobs.unwrap_or(1).min(1)) } else { request.jobs };
+        let mut crew = Crew::new(Pool::new(provider, env, jobs, Some(&store.logs()))?, observer);
+        (crew.ends, crew.env_steps) = (limits.secs.map(|secs| clock.at(secs)), tally.env_steps);
+        let checkup = match manifest.checkup.clone() {
+            Some(checkup) => checkup,
+            None => {
+                crew.env_steps = 0;
+                let checkup = check::examine(&mut crew, env, &limits, check::probe_for(env, &limits, request.seed))?;
+                checkup.problems.iter().for_each(|problem| crew.observer.warning(problem));
+                manifest.env_checksum = checkup.facts.file.as_deref().and_then(checksum_of);
+                manifest.checkup = Some(checkup.clone());
+                store.commit([], Tally { wall_secs: clock.secs(), env_steps: crew.env_steps })?;
+                store.write_manifest(&manifest)?;
+                checkup
+            }
+        };
+        let plan = plan::Plan::new(request, checkup, &crew.pool, provider.worker().is_none());
+        let mut driver = Driver::new(plan, store, trials, crew, clock)?;
+        driver.search()?;
+        driver.close(manifest.round)
+    }
+}

@@ -1,0 +1,413 @@
+//! The run's folder. docs/runs.md specifies it.
+//!
+//! A file is written under a new name before the database points to it, and removed only afterwards. So at every
+//! moment the folder holds one consistent state.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use rlsmith_policy::internal::{FILE_NAME, PARTIAL_PREFIX, write_atomically};
+use rlsmith_search::Origin;
+use rusqlite::{Connection, OpenFlags, params};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::check::Checkup;
+use crate::request::Request;
+use crate::trial::Trial;
+use crate::{Error, Outcome};
+
+const FORMAT: u64 = 1;
+const MANIFEST: &str = "run.json";
+const DATABASE: &str = "trials.sqlite";
+const RESULT: &str = "result.json";
+const LOCK: &str = "lock";
+const CHECKPOINTS: &str = "checkpoints";
+const LOGS: &str = "logs";
+/// "rlsm"
+const APPLICATION_ID: u32 = 0x726c_736d;
+const MAX_JSON_BYTES: u64 = 64 << 20;
+
+/// What was asked for, and what the environment turned out to be.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub request: Request,
+    pub checkup: Option<Checkup>,
+    /// A checksum of the file that defines the environment.
+    pub env_checksum: Option<u32>,
+    /// How often the run has been extended after finishing. Each round is tested on seeds of its own.
+    pub round: u64,
+}
+
+/// What has been spent outside the trials' own records.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub wall_secs: f64,
+    pub env_steps: u64,
+}
+
+/// A trial's best policy, and the best of its segment that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct PolicyKey {
+    pub trial: usize,
+    pub under_way: bool,
+}
+
+pub(crate) struct Store {
+    /// As the user gave it.
+    pub folder: PathBuf,
+    absolute: PathBuf,
+    database: Connection,
+    pub policies: BTreeMap<PolicyKey, Vec<u8>>,
+    /// Policies that have changed since the last commit.
+    unsaved: Vec<PolicyKey>,
+    _lock: File,
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::Input(format!(
+        "{} is damaged or is not rlsmith's ({cause}). It was left as it is; restore it from a copy, or start a new run",
+        path.display()
+    ))
+}
+
+fn check_format(path: &Path, format: Option<u64>) -> Result<(), Error> {
+    match format {
+        Some(FORMAT) => Ok(()),
+        Some(newer) if newer > FORMAT => Err(Error::Input(format!(
+            "{} has format {newer}, which is newer than this release reads; upgrade rlsmith",
+            path.display()
+        ))),
+        _ => Err(damaged(path, "it has no format version")),
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    let metadata = path.metadata().map_err(|error| damaged(path, error))?;
+    if !metadata.is_file() || metadata.len() > MAX_JSON_BYTES {
+        return Err(damaged(path, "it is not a plain file of at most 64 MiB"));
+    }
+    let bytes = std::fs::read(path).map_err(|error| damaged(path, error))?;
+    let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))?;
+    check_format(path, value["format"].as_u64())?;
+    serde_json::from_value(value).map_err(|error| damaged(path, error))
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> std::io::Result<()> {
+    let mut versioned = json!({"format": FORMAT, "written_by": env!("CARGO_PKG_VERSION")});
+    if let (Some(fields), Value::Object(own)) = (versioned.as_object_mut(), serde_json::to_value(value)?) {
+        fields.extend(own);
+    }
+    write_atomically(path, format!("{versioned:#}\n").as_bytes())
+}
+
+pub(crate) fn read_manifest(folder: &Path) -> Result<Manifest, Error> {
+    let path = folder.join(MANIFEST);
+    if !path.exists() {
+        return Err(Error::Input(format!(
+            "{} is not a run: it has no {MANIFEST}. Give the folder that `fit` or `train` wrote",
+            folder.display()
+        )));
+    }
+    let manifest: Manifest = read_json(&path)?;
+    manifest.request.clone().validated().map_err(|error| damaged(&path, error))?;
+    manifest.checkup.iter().try_for_each(|checkup| checkup.spaces.validate()).map_err(|error| damaged(&path, error))?;
+    Ok(manifest)
+}
+
+/// A run's request, and the cap that it put on episodes.
+pub fn read_request(folder: &Path) -> Result<(Request, Option<u64>), Error> {
+    read_manifest(folder).map(|manifest| (manifest.request, manifest.checkup.map(|checkup| checkup.episode_cap)))
+}
+
+/// The trials of a run, which may still be going on.
+pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
+    read_manifest(folder)?;
+    let path = folder.join(DATABASE);
+    trials_in(&open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, &path)
+}
+
+/// Looks at the header first, since SQLite may write to a file as it opens it.
+fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
+    let mut header = [0; 72];
+    File::open(path)
+        .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut header))
+        .map_err(|error| damaged(path, error))?;
+    let field = |at: usize| u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]]);
+    if !header.starts_with(b"SQLite format 3\0") || field(68) != APPLICATION_ID {
+        return Err(damaged(path, "its header is another program's"));
+    }
+    check_format(path, Some(field(60).into()))?;
+    let database = Connection::open_with_flags(path, flags).map_err(|error| damaged(path, error))?;
+    match database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
+        Ok(verdict) if verdict == "ok" => Ok(database),
+        Ok(verdict) => Err(damaged(path, verdict.replace('\n', " "))),
+        Err(error) => Err(damaged(path, error)),
+    }
+}
+
+fn trials_in(database: &Connection, path: &Path) -> Result<Vec<Trial>, Error> {
+    let rows = || -> rusqlite::Result<Vec<(String, u32)>> {
+        database
+            .prepare("SELECT record, checksum FROM trials ORDER BY id")?
+            .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .collect()
+    };
+    let parse = |(id, (record, checksum)): (usize, (String, u32))| {
+        let trial: Trial = serde_json::from_str(&record).map_err(|error| damaged(path, error))?;
+        let has_parent = !matches!(trial.origin, Origin::Repeat { of } | Origin::Offspring { of } if of >= id);
+        let is_sound = trial.id == id && has_parent && crc32fast::hash(record.as_bytes()) == checksum;
+        if is_sound { Ok(trial) } else { Err(damaged(path, format!("the record of trial {id} does not check out"))) }
+    };
+    rows().map_err(|error| damaged(path, error))?.into_iter().enumerate().map(parse).collect()
+}
+
+/// Built under another name, so that a database that exists is always a whole one.
+fn create_database(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let partial = path.with_file_name(format!("{PARTIAL_PREFIX}{DATABASE}"));
+    _ = std::fs::remove_file(&partial);
+    Connection::open(&partial)?.execute_batch(&format!(
+        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};
+         BEGIN;
+         CREATE TABLE trials (id INTEGER PRIMARY KEY, algorithm TEXT NOT NULL, score REAL, record TEXT NOT NULL, checksum INTEGER NOT NULL);
+         CREATE TABLE policies (trial INTEGER, under_way INTEGER, file BLOB NOT NULL, PRIMARY KEY (trial, under_way));
+         CREATE TABLE tally (wall_secs REAL NOT NULL, env_steps INTEGER NOT NULL);
+         INSERT INTO tally VALUES (0, 0);
+         COMMIT;"
+    ))?;
+    Ok(std::fs::rename(partial, path)?)
+}
+
+/// A folder under `runs/` that did not exist before.
+fn new_folder(env_name: &str) -> std::io::Result<PathBuf> {
+    let last_part = env_name.rsplit([':', '/', '\\']).find(|part| !part.is_empty()).unwrap_or("run");
+    let stem: String =
+        last_part.chars().map(|c| if c.is_alphanumeric() || c == '-' { c } else { '_' }).take(60).collect();
+    std::fs::create_dir_all("runs")?;
+    for number in 1.. {
+        let folder = Path::new("runs").join(if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+        match std::fs::create_dir(&folder) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {}
+            result => return result.map(|()| folder),
+        }
+    }
+    unreachable!("numbers do not run out")
+}
+
+fn lock(folder: &Path) -> Result<File, Error> {
+    let path = folder.join(LOCK);
+    let file = File::options().create(true).append(true).open(&path);
+    let file = file.map_err(|error| {
+        Error::Input(format!("cannot write in {}: {error}; use a folder that you can write in", folder.display()))
+    })?;
+    match file.try_lock() {
+        Err(std::fs::TryLockError::WouldBlock) => Err(Error::Input(format!(
+            "another rlsmith process is working in {}; wait for it or stop it",
+            folder.display()
+        ))),
+        // Some network file systems have no locks, and a run must still work there.
+        _ => Ok(file),
+    }
+}
+
+impl Store {
+    /// Makes a run's folder. One that holds anything is refused.
+    pub fn create(out: Option<PathBuf>, manifest: &Manifest) -> Result<Self, Error> {
+        let shown = out.clone().unwrap_or("runs".into());
+        let unwritable = |error| {
+            Error::Input(format!("cannot write in {}: {error}; choose another folder with --out", shown.display()))
+        };
+        if shown.to_str().is_none() {
+            return Err(unwritable(std::io::Error::other("its name is not valid Unicode")));
+        }
+        let folder = out
+            .map_or_else(|| new_folder(&manifest.request.env.name), |out| std::fs::create_dir_all(&out).map(|()| out))
+            .map_err(unwritable)?;
+        let is_leftover = |entry: &std::fs::DirEntry| {
+            entry.file_name() == LOCK || entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
+        };
+        if !folder.read_dir().map_err(unwritable)?.flatten().all(|entry| is_leftover(&entry)) {
+            let other_remedy =
+                if folder.join(MANIFEST).exists() { ", or go on with that run with `rlsmith resume`" } else { "" };
+            return Err(Error::Input(format!(
+                "{} is not empty, and nothing is ever overwritten; choose another folder with --out{other_remedy}",
+                folder.display()
+            )));
+        }
+        let lock = lock(&folder)?;
+        write_json(&folder.join(MANIFEST), manifest).map_err(unwritable)?;
+        Self::connect(folder, lock, true)
+    }
+
+    pub fn open(folder: &Path) -> Result<(Self, Manifest), Error> {
+        read_manifest(folder)?;
+        let lock = lock(folder)?;
+        // Read again, since the lock's last holder may have changed it.
+        let manifest = read_manifest(folder)?;
+        Ok((Self::connect(folder.into(), lock, manifest.checkup.is_none())?, manifest))
+    }
+
+    fn connect(folder: PathBuf, lock: File, may_create: bool) -> Result<Self, Error> {
+        let path = folder.join(DATABASE);
+        if may_create && !path.exists() {
+            create_database(&path).map_err(|error| Error::unwritable(&path, error))?;
+        }
+        let database = open_database(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let policies = || -> rusqlite::Result<_> {
+            let entry = |row: &rusqlite::Row| {
+                Ok((PolicyKey { trial: row.get::<_, u32>(0)? as usize, under_way: row.get(1)? }, row.get(2)?))
+            };
+            database.prepare("SELECT trial, under_way, file FROM policies")?.query_map([], entry)?.collect()
+        };
+        let policies = policies().map_err(|error| damaged(&path, error))?;
+        let absolute = std::path::absolute(&folder).map_err(|error| Error::unwritable(&folder, error))?;
+        Ok(Self { folder, absolute, database, policies, unsaved: Vec::new(), _lock: lock })
+    }
+
+    pub fn load(&self) -> Result<(Vec<Trial>, Tally), Error> {
+        let path = self.folder.join(DATABASE);
+        let tally = |row: &rusqlite::Row| {
+            Ok(Tally {
+                wall_secs: row.get::<_, f64>(0)?.clamp(0.0, 1e9),
+                env_steps: row.get::<_, i64>(1)?.max(0) as u64,
+            })
+        };
+        let tally = self
+            .database
+            .query_row("SELECT wall_secs, env_steps FROM tally", [], tally)
+            .map_err(|error| damaged(&path, error))?;
+        self.policies
+            .values()
+            .try_for_each(|bytes| rlsmith_policy::Policy::from_bytes(bytes).map(drop))
+            .map_err(|error| damaged(&path, error))?;
+        Ok((trials_in(&self.database, &path)?, tally))
+    }
+
+    /// Readies the folder for work. Until now nothing that was there has been changed.
+    pub fn begin(&self) -> Result<(), Error> {
+        let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200;";
+        self.database.execute_batch(pragmas).map_err(|error| Error::unwritable(&self.folder.join(DATABASE), error))?;
+        [self.checkpoints(), self.logs()]
+            .iter()
+            .try_for_each(|folder| std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error)))
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.absolute.join(LOGS)
+    }
+
+    pub fn checkpoints(&self) -> PathBuf {
+        self.absolute.join(CHECKPOINTS)
+    }
+
+    pub fn set_policy(&mut self, key: PolicyKey, file: Option<Vec<u8>>) {
+        match file {
+            Some(file) => self.policies.insert(key, file),
+            None => self.policies.remove(&key),
+        };
+        self.unsaved.push(key);
+    }
+
+    /// Stores these trials, the changed policies and the tally, all or nothing.
+    pub fn commit<'a>(&mut self, trials: impl IntoIterator<Item = &'a Trial>, tally: Tally) -> Result<(), Error> {
+        let write = || -> Result<(), Box<dyn std::error::Error>> {
+            let transaction = self.database.transaction()?;
+            for trial in trials {
+                let record = serde_json::to_string(trial)?;
+                let row = params![
+                    trial.id as i64,
+                    trial.config.algorithm().name(),
+                    trial.score(),
+                    record,
+                    crc32fast::hash(record.as_bytes())
+                ];
+                transaction.prepare_cached("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)")?.execute(row)?;
+            }
+            for key in self.unsaved.drain(..) {
+                match self.policies.get(&key) {
+                    Some(file) => transaction.execute(
+                        "INSERT OR REPLACE INTO policies VALUES (?, ?, ?)",
+                        params![key.trial as i64, key.under_way, file],
+                    ),
+                    None => transaction.execute(
+                        "DELETE FROM policies WHERE trial = ? AND under_way = ?",
+                        params![key.trial as i64, key.under_way],
+                    ),
+                }?;
+            }
+            transaction.execute(
+                "UPDATE tally SET wall_secs = ?, env_steps = ?",
+                params![tally.wall_secs, tally.env_steps as i64],
+            )?;
+            Ok(transaction.commit()?)
+        };
+        write().map_err(|error| Error::unwritable(&self.folder.join(DATABASE), error))
+    }
+
+    pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {
+        write_json(&self.absolute.join(MANIFEST), manifest)
+            .map_err(|error| Error::unwritable(&self.folder.join(MANIFEST), error))
+    }
+
+    pub fn write_policy(&self, file: &[u8]) -> Result<(), Error> {
+        write_atomically(&self.absolute.join(FILE_NAME), file)
+            .map_err(|error| Error::unwritable(&self.folder.join(FILE_NAME), error))
+    }
+
+    pub fn write_result(&self, outcome: &Outcome) -> Result<(), Error> {
+        // A finished run is one plain file, which also opens from a read-only folder. A reader may prevent that.
+        _ = self.database.execute_batch("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE");
+        write_json(&self.absolute.join(RESULT), outcome)
+            .map_err(|error| Error::unwritable(&self.folder.join(RESULT), error))
+    }
+
+    /// `None` unless the run has finished.
+    pub fn result(&self) -> Result<Option<Outcome>, Error> {
+        let path = self.folder.join(RESULT);
+        let outcome = path.exists().then(|| read_json::<Outcome>(&path)).transpose()?;
+        Ok(outcome.map(|outcome| Outcome { run: self.folder.clone(), ..outcome }))
+    }
+
+    /// Keeps the finished round's result and policy under its number, since the run is to go on.
+    pub fn retire_result(&self, round: u64) -> Result<(), Error> {
+        let numbered = |name: &str| self.absolute.join(name.replace('.', &format!("-{round}.")));
+        let copied =
+            std::fs::read(self.absolute.join(FILE_NAME)).and_then(|file| write_atomically(&numbered(FILE_NAME), &file));
+        copied
+            .and_then(|()| std::fs::rename(self.absolute.join(RESULT), numbered(RESULT)))
+            .map_err(|error| Error::unwritable(&self.folder, error))
+    }
+
+    /// Removes half-written files, and checkpoints that no trial points to. Only while no job runs.
+    pub fn sweep(&self, trials: &[Trial]) {
+        let names = |trial: &'_ Trial| {
+            [trial.checkpoint.clone(), trial.stint.as_ref().and_then(|stint| stint.progress.checkpoint.clone())]
+        };
+        let wanted: HashSet<PathBuf> = trials.iter().flat_map(names).flatten().collect();
+        for entry in [&self.absolute, &self.checkpoints()]
+            .into_iter()
+            .filter_map(|folder| folder.read_dir().ok())
+            .flatten()
+            .flatten()
+        {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_checkpoint = entry.path().parent() == Some(&self.checkpoints()) && name.starts_with("trial-");
+            if name.starts_with(PARTIAL_PREFIX) || (is_checkpoint && !wanted.contains(Path::new(&name))) {
+                _ = std::fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// Removes a run that was refused before its first trial, so that the corrected command can use the same folder.
+    pub fn discard(self, remove_folder: bool) {
+        let Self { absolute, database, .. } = self;
+        drop(database);
+        [LOGS, CHECKPOINTS].iter().for_each(|name| _ = std::fs::remove_dir_all(absolute.join(name)));
+        [DATABASE, MANIFEST, LOCK].iter().for_each(|name| _ = std::fs::remove_file(absolute.join(name)));
+        if remove_folder {
+            _ = std::fs::remove_dir(absolute);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Reading and writing the short forms that people type: `5m`, `200k`, `KEY=VALUE`.
+
+use serde_json::Value;
+
+const MAX_SECS: f64 = 1e9;
+const MAX_COUNT: f64 = 1e15;
+
+/// Seconds from `90`, `1.5h` or `2m 30s`.
+pub fn parse_secs(text: &str) -> Result<f64, String> {
+    let text = text.trim();
+    // Lower case, since `5M` would otherwise mean five months.
+    let secs = text.parse().ok().or_else(|| Some(humantime::parse_duration(&text.to_lowercase()).ok()?.as_secs_f64()));
+    match secs {
+        Some(secs) if secs > 0.0 && secs <= MAX_SECS => Ok(secs),
+        Some(_) => Err(format!("`{text}` is no usable time; give one above zero, such as 30s, 5m or 2h")),
+        None => Err(format!("`{text}` is not a time; write one like 30s, 5m or 2h")),
+    }
+}
+
+/// A positive whole number from `5000`, `5_000`, `5k`, `1.5M` or `1e5`.
+pub fn parse_count(text: &str) -> Result<u64, String> {
+    let digits = text.trim().replace('_', "").to_lowercase();
+    let scaled = [("k", "e3"), ("m", "e6"), ("b", "e9")]
+        .iter()
+        .find_map(|(suffix, power)| Some(digits.strip_suffix(suffix)?.to_owned() + power));
+    match scaled.unwrap_or(digits).parse::<f64>() {
+        Ok(count) if (1.0..=MAX_COUNT).contains(&count) && count.fract() == 0.0 => Ok(count as u64),
+        _ => Err(format!("`{text}` is not a count; give a whole number from 1, such as 5000, 200k or 1.5M")),
+    }
+}
+
+/// Splits `KEY=VALUE`. The value is JSON or a Python literal if it reads as one, and otherwise text.
+pub fn parse_assignment(text: &str) -> Result<(String, Value), String> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty())
+        .ok_or_else(|| format!("`{text}` is not KEY=VALUE; write it like gamma=0.98"))?;
+    let literal = serde_json::from_str(value).ok().or_else(|| crate::literal::parse(value, false).ok());
+    Ok((key.trim().to_owned(), literal.unwrap_or_else(|| value.into())))
+}
+
+/// `KEY=VALUE` such that [`parse_assignment`] reads it back.
+pub fn assignment(key: &str, value: &Value) -> String {
+    let bare = value.as_str().map(|text| format!("{key}={text}"));
+    bare.filter(|bare| parse_assignment(bare).is_ok_and(|parsed| parsed.1 == *value))
+        .unwrap_or_else(|| format!("{key}={value}"))
+}
+
+/// One word for a POSIX shell, whatever it holds.
+pub fn quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=+,@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Four significant digits.
+pub fn score(value: f64) -> String {
+    let magnitude = value.abs();
+    if magnitude != 0.0 && !(1e-3..1e7).contains(&magnitude) {
+        return format!("{value:.3e}");
+    }
+    let decimals = if magnitude == 0.0 { 0.0 } else { (3.0 - magnitude.log10().floor()).max(0.0) };
+    format!("{value:.*}", decimals as usize)
+}
+
+pub fn count(value: u64) -> String {
+    match value {
+        ..10_000 => value.to_string(),
+        10_000..1_000_000 => format!("{}k", (value + 500) / 1000),
+        _ => format!("{:.1}M", value as f64 / 1e6),
+    }
+}
+
+pub fn secs(value: f64) -> String {
+    match value.ceil() as u64 {
+        whole @ ..120 => format!("{whole}s"),
+        whole @ ..7200 => format!("{}m{:02}s", whole / 60, whole % 60),
+        whole => format!("{}h{:02}m", whole / 3600, whole / 60 % 60),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn times_and_counts_are_read_as_people_write_them() {
+        assert_eq!(["90", "1.5m", "1m 30s", "1.5M", "90 seconds"].map(parse_secs), [const { Ok(90.0) }; 5]);
+        assert!(["0s", "-1", "nan", "inf", "soon", ""].map(parse_secs).iter().all(Result::is_err));
+        assert_eq!(["1100", "1_100", "1.1k", "0.0011M", "1.1e3"].map(parse_count), [const { Ok(1100) }; 5]);
+        assert!(["0", "1.5", "-3", "1e99", "k", "1,100"].map(parse_count).iter().all(Result::is_err));
+    }
+
+    #[test]
+    fn assignments_take_json_python_and_plain_text_and_read_back() {
+        let cases = [
+            ("a=[64, 64]", json!([64, 64])),
+            ("a=(1, True, None)", json!([1, true, null])),
+            ("a=.5", json!(0.5)),
+            ("a=data/x=1.csv", json!("data/x=1.csv")),
+            ("a=2024-01-31", json!("2024-01-31")),
+            ("a=007", json!("007")),
+            ("a='12'", json!("12")),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(parse_assignment(text), Ok(("a".into(), expected.clone())));
+            assert_eq!(parse_assignment(&assignment("a", &expected)).unwrap().1, expected);
+        }
+    }
+
+    #[test]
+    fn shell_words_stay_text() {
+        assert_eq!(quoted("it's $(x)"), r"'it'\''s $(x)'");
+        assert_eq!(quoted("gamma=0.9"), "gamma=0.9");
+    }
+}

@@ -1,0 +1,110 @@
+//! The record of one trial.
+
+use std::path::PathBuf;
+
+use rlsmith_learn::Config;
+use rlsmith_search::Origin;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::Failure;
+use crate::work::{Allowance, Best, CurvePoint, Progress, Validation};
+
+/// A segment that is under way, with all that is needed to take it up again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stint {
+    pub allowance: Allowance,
+    pub validation: Validation,
+    pub may_go_on: bool,
+    pub progress: Progress,
+}
+
+/// Totals cover the segments that have ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub id: usize,
+    pub config: Config,
+    pub seed: u64,
+    pub origin: Origin,
+    /// The steps over which its schedules run.
+    pub planned_steps: u64,
+    pub train_steps: u64,
+    pub env_steps: u64,
+    pub secs: f64,
+    pub train_secs: f64,
+    pub curve: Vec<CurvePoint>,
+    pub best: Option<Best>,
+    /// A file in the run's checkpoints, if the trial can go on.
+    pub checkpoint: Option<PathBuf>,
+    pub failures: Vec<Failure>,
+    pub stint: Option<Stint>,
+}
+
+impl Trial {
+    pub(crate) fn new(id: usize, config: Config, seed: u64, origin: Origin, planned_steps: u64) -> Self {
+        Self {
+            id,
+            config,
+            seed,
+            origin,
+            planned_steps,
+            train_steps: 0,
+            env_steps: 0,
+            secs: 0.0,
+            train_secs: 0.0,
+            curve: Vec::new(),
+            best: None,
+            checkpoint: None,
+            failures: Vec::new(),
+            stint: None,
+        }
+    }
+
+    /// The validation score of its best policy.
+    pub fn score(&self) -> Option<f64> {
+        Some(self.best?.score?.mean)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.stint.is_none() && self.best.is_none()
+    }
+
+    /// Adds a segment's work to the totals. Says whether its policy is the trial's best.
+    pub(crate) fn absorb(&mut self, progress: &Progress) -> bool {
+        self.curve.extend(progress.curve.iter().map(|point| CurvePoint {
+            train_steps: self.train_steps + point.train_steps,
+            env_steps: self.env_steps + point.env_steps,
+            secs: self.secs + point.secs,
+            ..*point
+        }));
+        (self.train_steps, self.env_steps) =
+            (self.train_steps + progress.train_steps, self.env_steps + progress.env_steps);
+        (self.secs, self.train_secs) = (self.secs + progress.secs, self.train_secs + progress.train_secs);
+        let is_better = progress.best.is_some_and(|best| best.score.map(|score| score.mean) >= self.score());
+        if is_better {
+            self.best = progress.best;
+        }
+        is_better
+    }
+
+    /// The trial as programs are given it.
+    pub fn to_json(&self) -> Value {
+        let status = match (&self.stint, self.best) {
+            (Some(_), _) => "running",
+            (None, Some(_)) => "finished",
+            (None, None) => "failed",
+        };
+        json!({
+            "trial": self.id,
+            "algorithm": self.config.algorithm(),
+            "status": status,
+            "score": self.score(),
+            "seed": self.seed,
+            "train_steps": self.train_steps,
+            "env_steps": self.env_steps,
+            "secs": self.secs,
+            "config": self.config.values(),
+            "error": self.failures.last().map(|failure| &failure.message),
+        })
+    }
+}
