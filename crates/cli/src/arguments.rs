@@ -100,12 +100,15 @@ impl From<StrategyName> for Strategy {
 pub struct Train {
     #[arg(help = ENV_HELP)]
     pub env: String,
-    /// ppo, dqn, sac or td3
+    /// ppo, dqn, sac or td3 [default: as --config says, or else ppo]
     #[arg(long, value_name = "NAME", value_parser = Algorithm::parse)]
-    pub algo: Algorithm,
-    /// Steps to train for, such as 100k
+    pub algo: Option<Algorithm>,
+    /// Steps to train for [default: as --config says, or else 100k]
     #[arg(long, value_name = "N", value_parser = parse_count)]
-    pub steps: u64,
+    pub steps: Option<u64>,
+    /// Settings from TOML, JSON or YAML, from an rl-baselines3-zoo file, or from a run's folder
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[command(flatten)]
     pub run: Run,
     #[command(flatten)]

@@ -7,11 +7,13 @@ use rlsmith::internal::{
     provider_for,
 };
 use rlsmith::{Error, Outcome, Policy};
-use rlsmith_learn::Config;
+use rlsmith_learn::{Algorithm, Config};
 use serde_json::json;
 
 use crate::arguments::{Check, Command, Common, Eval, Fit, Run, Train};
 use crate::summary;
+
+const DEFAULT_STEPS: u64 = 100_000;
 
 type Python = Option<Arc<dyn Provider>>;
 
@@ -45,14 +47,14 @@ fn shown(outcome: &Outcome, as_json: bool) -> Answer {
 }
 
 fn start(
-    name: String,
+    env: EnvSpec,
     goal: Goal,
     run: Run,
     common: Common,
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
-    let env = common.env_options.over(EnvSpec::named(name));
+    let env = common.env_options.over(env);
     let provider = provider_for(&env, python)?;
     let request = Request { env, goal, seed: common.seed, jobs: common.jobs };
     Ok(shown(&core::start(request, run.out, provider, observer)?, common.json))
@@ -67,12 +69,26 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         no_tune: fit.no_tune,
         settings: fit.run.set.iter().cloned().collect(),
     };
-    start(fit.env, Goal::Fit(search), fit.run, fit.common, python, observer)
+    start(EnvSpec::named(fit.env), Goal::Fit(search), fit.run, fit.common, python, observer)
 }
 
 fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
-    let config = Config::new(train.algo).with(&train.run.set.iter().cloned().collect()).map_err(Error::Input)?;
-    start(train.env, Goal::Train(Training { config, steps: train.steps }), train.run, train.common, python, observer)
+    let mut env = EnvSpec::named(train.env);
+    let (mut config, mut steps) = (Config::new(train.algo.unwrap_or(Algorithm::Ppo)), train.steps);
+    if let Some(path) = &train.config {
+        let recipe = core::read_config(path, train.algo, &env.name)?;
+        recipe.warnings.iter().for_each(|warning| observer.warning(warning));
+        (config, steps, env.args) = (recipe.config, steps.or(recipe.steps), recipe.env_args);
+    }
+    let config = config.with(&train.run.set.iter().cloned().collect()).map_err(Error::Input)?;
+    start(
+        env,
+        Goal::Train(Training { config, steps: steps.unwrap_or(DEFAULT_STEPS) }),
+        train.run,
+        train.common,
+        python,
+        observer,
+    )
 }
 
 fn check(

@@ -9,6 +9,7 @@
 mod api;
 mod check;
 mod compare;
+mod config_file;
 mod crew;
 mod error;
 mod executor;
@@ -36,6 +37,7 @@ pub use rlsmith_search::statistics::Estimate;
 pub mod internal {
     pub use crate::check::{Checkup, check};
     pub use crate::compare::{Comparison, compare};
+    pub use crate::config_file::{Recipe, read_config};
     pub use crate::crew::{Observer, Silent, Status};
     pub use crate::executor::serve;
     pub use crate::outcome::Details;

@@ -40,15 +40,24 @@ pub(crate) struct OffPolicy<R> {
     sample: Sample,
     curiosity: Option<Curiosity>,
     warm_up_noise: ColouredNoise,
-    /// Transitions since the last round of updates.
-    fresh: u64,
+    /// Transitions and episodes since the last round of updates.
+    fresh: [u64; 2],
+    counts_episodes: bool,
 }
 
 impl<R: Rule> OffPolicy<R> {
     pub fn new(rule: R, context: &mut Context) -> Self {
         let curiosity = Curiosity::new(context, context.settings.batch_size);
         let (replay, sample, warm_up_noise) = (Replay::new(context), Sample::new(context), ColouredNoise::new(context));
-        Self { rule, replay, sample, curiosity, warm_up_noise, fresh: 0 }
+        Self {
+            rule,
+            replay,
+            sample,
+            curiosity,
+            warm_up_noise,
+            fresh: [0; 2],
+            counts_episodes: context.settings.train_freq_unit == "episode",
+        }
     }
 }
 
@@ -68,16 +77,16 @@ impl<R: Rule> Agent for OffPolicy<R> {
 
     fn observe(&mut self, transition: Transition, context: &mut Context) {
         self.replay.add(&transition);
-        self.fresh += 1;
+        self.fresh = [self.fresh[0] + 1, self.fresh[1] + u64::from(transition.terminated || transition.truncated)];
         self.rule.count_transition(self.replay.added(), context);
     }
 
     fn learn(&mut self, _: &Collector, context: &mut Context) -> Result<(), LearnError> {
         let settings = &context.settings;
-        if self.fresh < settings.train_freq * settings.n_envs as u64 {
+        if self.fresh[usize::from(self.counts_episodes)] < settings.train_freq * settings.n_envs as u64 {
             return Ok(());
         }
-        let fresh = std::mem::take(&mut self.fresh);
+        let [fresh, _] = std::mem::take(&mut self.fresh);
         if self.replay.added() <= settings.learning_starts {
             return Ok(());
         }

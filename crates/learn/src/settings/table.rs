@@ -147,6 +147,8 @@ settings! {
         Dqn => Integer(1, MILLION), "4", Ordered("[1, 2, 4, 8, 16]");
         Sac | Td3 => Integer(1, MILLION), "1", Ordered("[1, 2, 4, 8]");
     }
+    /// With `episode`, `train_freq` counts episodes in place of decisions.
+    live train_freq_unit: String { Dqn | Sac | Td3 => Word(&["step", "episode"]), "\"step\"", Fixed; }
     /// Updates in each round; -1 makes one for each new transition.
     live gradient_steps: i64 { Dqn | Sac | Td3 => Integer(-1, MILLION), "1", Fixed; }
     /// How far target networks move towards the trained ones at each of their updates.

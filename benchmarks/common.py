@@ -1,0 +1,40 @@
+"""What the benchmarks share: calling the installed `rlsmith`, and printing tables."""
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+RLSMITH = os.environ.get("RLSMITH", "rlsmith")
+
+
+def set_flags(settings: Mapping[str, Any]) -> list[str]:
+    return [word for name, value in settings.items() for word in ("--set", f"{name}={json.dumps(value)}")]
+
+
+def rlsmith(*arguments: object) -> Any:
+    """The command's JSON result."""
+    done = subprocess.run([RLSMITH, *map(str, arguments), "--json"], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
+
+
+def run(*arguments: object, episodes: int = 0) -> Any:
+    """`fit` or `train` in a folder that is thrown away. With `episodes`, `eval` then replaces its test score."""
+    with tempfile.TemporaryDirectory() as folder:
+        result = rlsmith(*arguments, "--out", folder)
+        if episodes:
+            result["test"] = rlsmith("eval", folder, "--episodes", episodes)["test"]
+        return result
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Markdown, a row at a time as each is measured."""
+    print("|", " | ".join(header), "|\n|" + "---|" * len(header), flush=True)
+    for row in rows:
+        print("|", " | ".join(map(str, row)), "|", flush=True)
