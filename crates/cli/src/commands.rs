@@ -36,7 +36,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         Command::Eval(eval) => self::eval(eval, python, observer),
         Command::Resume(resume) => {
             let resumption = Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force };
-            Ok(shown(&core::resume(&resume.run, &resumption, python, false, observer)?, resume.json))
+            Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
         Command::Settings { algo } => Ok(summary::settings(algo).into()),
     }

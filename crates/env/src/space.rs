@@ -28,7 +28,7 @@ pub enum Space {
     },
     /// One of the `n` integers from `start`.
     #[non_exhaustive]
-    Discrete { n: u64, start: i64 },
+    Discrete { n: u64, start: i64, dtype: String },
     /// An array whose entry `i` is one of the `counts[i]` integers from `starts[i]`.
     #[non_exhaustive]
     MultiDiscrete { shape: Vec<usize>, counts: Vec<u64>, starts: Vec<i64>, dtype: String },
@@ -91,7 +91,7 @@ impl Space {
 
     /// One of the integers from 0 to `n - 1`.
     pub fn discrete(n: u64) -> Self {
-        Self::Discrete { n, start: 0 }
+        Self::Discrete { n, start: 0, dtype: "int64".into() }
     }
 
     /// Several spaces side by side, such as a gear and a throttle.
@@ -140,7 +140,7 @@ impl Space {
                     let integer = !dtype.starts_with("float");
                     slots.extend(low.iter().zip(high).map(|(&low, &high)| Slot::Number { low, high, integer }));
                 }
-                &Self::Discrete { n, start } => slots.push(Slot::Choice { start, count: n }),
+                &Self::Discrete { n, start, .. } => slots.push(Slot::Choice { start, count: n }),
                 Self::MultiDiscrete { counts, starts, .. } => {
                     slots.extend(counts.iter().zip(starts).map(|(&count, &start)| Slot::Choice { start, count }));
                 }
@@ -244,8 +244,8 @@ impl std::fmt::Display for Space {
                 let high = high.iter().copied().fold(f64::NEG_INFINITY, f64::max) as f32;
                 write!(f, "Box({low:?}, {high:?}, {shape:?}, {dtype})")
             }
-            Self::Discrete { n, start: 0 } => write!(f, "Discrete({n})"),
-            Self::Discrete { n, start } => write!(f, "Discrete({n}, start={start})"),
+            Self::Discrete { n, start: 0, .. } => write!(f, "Discrete({n})"),
+            Self::Discrete { n, start, .. } => write!(f, "Discrete({n}, start={start})"),
             Self::MultiDiscrete { counts, .. } if counts.len() <= 12 => write!(f, "MultiDiscrete({counts:?})"),
             Self::MultiDiscrete { shape, .. } => write!(f, "MultiDiscrete(shape {shape:?})"),
             Self::MultiBinary { shape } => write!(f, "MultiBinary({shape:?})"),
@@ -290,7 +290,7 @@ mod tests {
     fn nested() -> Space {
         let joints = Space::continuous(&[f64::NEG_INFINITY, 0.0], &[1.0, f64::INFINITY]);
         let text = Space::Unsupported { name: "Text".into() };
-        let arm = Space::tuple([Space::Discrete { n: 3, start: -1 }, joints]);
+        let arm = Space::tuple([Space::discrete(3), joints]);
         Space::Dict { entries: vec![(Key::Text("mission".into()), text), (Key::Integer(7), arm)] }
     }
 

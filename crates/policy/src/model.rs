@@ -69,7 +69,38 @@ pub struct Workspace {
     pub rng: Rng,
 }
 
+impl Memory {
+    /// The flat form that [`Model::read_state`] reads.
+    pub fn write_state(&self, state: &mut [f64]) {
+        let head = [f64::from(self.started), self.holds as f64].into_iter();
+        let values = head.chain(self.decision.iter().map(|&value| value.into())).chain(self.stack.iter().copied());
+        state.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
+    }
+}
+
 impl Model {
+    /// The length of a memory's flat form; 0 if the policy needs none.
+    pub fn state_len(&self) -> usize {
+        let has_memory = self.encoder.frames() > 1 || self.action_repeat > 1;
+        if has_memory { 2 + self.actions.decision_len() + self.encoder.raw_len() } else { 0 }
+    }
+
+    /// Reads whether the episode has started, the holds left, the decision and the stack. All zeros is an episode's
+    /// start. False if no memory could hold these values.
+    pub fn read_state(&self, state: &[f64], memory: &mut Memory) -> bool {
+        let [started, holds, rest @ ..] = state else {
+            memory.started = false;
+            return true;
+        };
+        let (decision, stack) = rest.split_at(memory.decision.len());
+        (memory.started, memory.holds) = (*started != 0.0, *holds as usize);
+        memory.decision.iter_mut().zip(decision).for_each(|(to, &from)| *to = from as f32);
+        memory.stack.copy_from_slice(stack);
+        let mut picks = self.actions.choices.iter().zip(&decision[self.actions.reals.len()..]);
+        state.iter().all(|value| value.is_finite())
+            && picks.all(|(choice, index)| (0.0..=choice.entries.len() as f64 - 1.0).contains(index))
+    }
+
     pub fn memory(&self) -> Memory {
         let (decision, stack) = (vec![0.0; self.actions.decision_len()], vec![0.0; self.encoder.raw_len()]);
         Memory { started: false, holds: 0, decision, stack }

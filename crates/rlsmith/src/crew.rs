@@ -109,6 +109,8 @@ impl<'a> Crew<'a> {
             match self.next_result(deadline)?.ok_or_else(too_slow)?.1 {
                 Ok(output) => return Ok(output),
                 Err(failure) if failure.is_mishap() && attempt < MAX_MISHAPS => {}
+                // A simulator's error may be a one-off too; a bug comes back.
+                Err(Failure { cause: Cause::Environment, .. }) if attempt == 1 => {}
                 Err(failure) if failure.is_mishap() => {
                     return Err(Error::Environment(format!("{MAX_MISHAPS} times in a row, {}", failure.message)));
                 }
@@ -174,7 +176,7 @@ impl<'a> Crew<'a> {
                 }
                 // A native trial that would not stop in time may still end here.
                 _ if episodes == 0 => continue,
-                Err(failure) if failure.is_mishap() && mishaps < 2 * MAX_MISHAPS => {
+                Err(failure) if failure.blames_environment() && mishaps < 2 * MAX_MISHAPS => {
                     // Shorter parts get through where a simulator dies after some number of steps.
                     mishaps += 1;
                     let halves = [(index, first, episodes / 2), (index, first + episodes / 2, episodes - episodes / 2)];

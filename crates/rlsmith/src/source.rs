@@ -47,6 +47,11 @@ pub trait Provider: Send + Sync {
     fn worker(&self) -> Option<(Command, Vec<u8>)> {
         None
     }
+
+    /// Whether it was handed the environment itself, and needs no name to find it.
+    fn has_object(&self) -> bool {
+        false
+    }
 }
 
 /// Environments written in Rust: a function from a number of instances to a batch.

@@ -37,7 +37,7 @@ pub fn start(
     result
 }
 
-#[derive(Default)]
+#[derive(Default, serde::Deserialize)]
 pub struct Resumption {
     /// Time for the run from now on, in place of what is left of its budget.
     pub secs: Option<f64>,
@@ -46,12 +46,11 @@ pub struct Resumption {
     pub force: bool,
 }
 
-/// `python` serves environments that are not native. If `has_object`, it holds the run's environment itself.
+/// `python` serves environments that are not native.
 pub fn resume(
     folder: &Path,
     resumption: &Resumption,
     python: Option<Arc<dyn Provider>>,
-    has_object: bool,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
     let started = Instant::now();
@@ -63,7 +62,7 @@ pub fn resume(
         return Ok(outcome.clone());
     }
     let env = &manifest.request.env;
-    if env.is_object && !has_object {
+    if env.is_object && !python.as_ref().is_some_and(|python| python.has_object()) {
         let message = format!(
             "this run was given `{}` as an object, which is not stored; from Python, call `rlsmith.resume(run, env=...)`",
             env.name

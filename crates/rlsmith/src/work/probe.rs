@@ -113,6 +113,7 @@ impl Probe {
             probed.repeatable = looks_alike(episodes.frame(), &frame) && episodes.frame().rewards == frame.rewards;
         }
         probed.steps = episodes.steps();
+        monitor.set_env_steps(probed.steps);
         probed.secs = secs * probed.steps as f64 / steps.max(1) as f64;
         drop(episodes);
         probed.facts = source.facts();

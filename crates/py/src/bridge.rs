@@ -1,0 +1,230 @@
+//! Python environments as batches. A step crosses once for the whole batch, through arrays that both sides keep.
+
+use std::ffi::OsString;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use numpy::{PyArray1, PyArrayMethods};
+use pyo3::exceptions::{PyException, PySystemExit};
+use pyo3::prelude::*;
+use rlsmith::internal::{Activity, EnvSpec, Facts, Monitor, Provider, Source};
+use rlsmith_env::{BatchEnv, EnvError, Frame, Role, Spaces};
+
+/// An exception that asks for the whole run to stop, such as KeyboardInterrupt.
+type Raised = Arc<Mutex<Option<PyErr>>>;
+
+pub struct Gymnasium {
+    host: Py<PyAny>,
+    command: Vec<OsString>,
+    variables: Vec<(OsString, OsString)>,
+    payload: Vec<u8>,
+    has_object: bool,
+    pub is_in_process: bool,
+    pub raised: Raised,
+}
+
+impl Gymnasium {
+    pub fn new(host: Bound<PyAny>, is_in_process: bool) -> PyResult<Self> {
+        let (command, variables) = host.call_method0("worker_command")?.extract()?;
+        let payload = if is_in_process { Vec::new() } else { host.call_method0("payload")?.extract()? };
+        let has_object = host.getattr("has_object")?.extract()?;
+        Ok(Self {
+            host: host.unbind(),
+            command,
+            variables,
+            payload,
+            has_object,
+            is_in_process,
+            raised: Raised::default(),
+        })
+    }
+}
+
+impl Provider for Gymnasium {
+    fn source(&self, env: &EnvSpec, max_instances: Option<usize>, monitor: Arc<Monitor>) -> Box<dyn Source> {
+        let make = |py: Python, arguments| self.host.call_method1(py, "source", (arguments,));
+        source(make, env, max_instances, monitor, self.raised.clone())
+    }
+
+    fn worker(&self) -> Option<(Command, Vec<u8>)> {
+        let mut command = Command::new(self.command.first()?);
+        command.args(&self.command[1..]).envs(self.variables.clone());
+        Some((command, self.payload.clone()))
+    }
+
+    fn has_object(&self) -> bool {
+        self.has_object
+    }
+}
+
+/// Lets a batch show that it is alive between one instance's step and the next's.
+#[pyclass(frozen)]
+pub struct Heartbeat(Arc<Monitor>);
+
+#[pymethods]
+impl Heartbeat {
+    fn beat(&self) {
+        self.0.beat(Activity::Stepping);
+    }
+}
+
+/// Calls into the user's code under the watchdog's eye, and puts what it raises into words.
+#[derive(Clone)]
+struct Caller {
+    monitor: Arc<Monitor>,
+    raised: Raised,
+}
+
+impl Caller {
+    #[inline]
+    fn call<T>(&self, activity: Activity, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T, EnvError> {
+        self.monitor.beat(activity);
+        let result = Python::attach(|py| work(py).map_err(|error| self.explain(py, error)));
+        self.monitor.beat(Activity::Outside);
+        result
+    }
+
+    #[cold]
+    fn explain(&self, py: Python, error: PyErr) -> EnvError {
+        if !error.is_instance_of::<PyException>(py) && !error.is_instance_of::<PySystemExit>(py) {
+            _ = self.raised.lock().map(|mut raised| *raised = Some(error.clone_ref(py)));
+        }
+        let explain = || {
+            py.import("rlsmith._bridge.faults")?
+                .call_method1("explain", (error.clone_ref(py).into_value(py),))?
+                .extract::<String>()
+        };
+        EnvError::new(explain().unwrap_or_else(|_| error.to_string()))
+    }
+}
+
+/// `make` builds a `rlsmith._bridge.source.Source` from the tuple of its first arguments.
+pub fn source(
+    make: impl FnOnce(Python, (String, Option<usize>, Heartbeat)) -> PyResult<Py<PyAny>>,
+    env: &EnvSpec,
+    max_instances: Option<usize>,
+    monitor: Arc<Monitor>,
+    raised: Raised,
+) -> Box<dyn Source> {
+    let caller = Caller { monitor: monitor.clone(), raised };
+    let source =
+        caller.call(Activity::Building, |py| make(py, (crate::to_json(env)?, max_instances, Heartbeat(monitor))));
+    Box::new(PythonSource { source, caller })
+}
+
+struct PythonSource {
+    source: Result<Py<PyAny>, EnvError>,
+    caller: Caller,
+}
+
+impl Source for PythonSource {
+    fn open(&mut self, role: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
+        let source = self.source.as_ref().map_err(EnvError::clone)?;
+        let arguments = (role as usize, instances);
+        let must_build =
+            Python::attach(|py| source.call_method1(py, "must_build", arguments)?.is_truthy(py)).unwrap_or(true);
+        self.caller.call(if must_build { Activity::Building } else { Activity::Stepping }, |py| {
+            let batch = source.bind(py).call_method1("open", arguments)?;
+            let array = |name| batch.getattr(name)?.call_method0("ravel");
+            Ok(Box::new(PythonBatch {
+                spaces: crate::from_json(&batch.getattr("spaces_json")?.extract::<String>()?)?,
+                instances: batch.getattr("size")?.extract()?,
+                actions: array("actions")?.cast_into()?.unbind(),
+                observations: array("observations")?.cast_into()?.unbind(),
+                outcomes: array("outcomes")?.cast_into()?.unbind(),
+                masks: array("masks")?.cast_into()?.unbind(),
+                step: batch.getattr("step")?.unbind(),
+                batch: batch.unbind(),
+                caller: self.caller.clone(),
+            }) as Box<dyn BatchEnv>)
+        })
+    }
+
+    fn facts(&mut self) -> Facts {
+        let facts = |source: &Py<PyAny>, py: Python| {
+            crate::from_json(&source.call_method0(py, "facts")?.extract::<String>(py)?)
+        };
+        self.source.as_ref().ok().and_then(|source| Python::attach(|py| facts(source, py)).ok()).unwrap_or_default()
+    }
+}
+
+impl Drop for PythonSource {
+    fn drop(&mut self) {
+        self.source.iter().for_each(|source| _ = Python::attach(|py| source.call_method0(py, "close")));
+    }
+}
+
+struct PythonBatch {
+    spaces: Spaces,
+    instances: usize,
+    actions: Py<PyArray1<f64>>,
+    observations: Py<PyArray1<f64>>,
+    /// For each instance: reward, terminated, truncated, and the metric or NaN.
+    outcomes: Py<PyArray1<f64>>,
+    masks: Py<PyArray1<bool>>,
+    step: Py<PyAny>,
+    batch: Py<PyAny>,
+    caller: Caller,
+}
+
+impl PythonBatch {
+    fn read_observations(&self, py: Python, frame: &mut Frame) -> PyResult<()> {
+        frame.observations.copy_from_slice(self.observations.bind(py).try_readonly()?.as_slice()?);
+        if self.spaces.masked {
+            frame.masks.copy_from_slice(self.masks.bind(py).try_readonly()?.as_slice()?);
+        }
+        Ok(())
+    }
+}
+
+impl BatchEnv for PythonBatch {
+    fn spaces(&self) -> &Spaces {
+        &self.spaces
+    }
+
+    fn instances(&self) -> usize {
+        self.instances
+    }
+
+    fn reset_all(&mut self, seeds: &[u64], frame: &mut Frame) -> Result<(), EnvError> {
+        self.caller.call(Activity::Stepping, |py| {
+            self.batch.call_method1(py, "reset_all", (seeds,))?;
+            self.read_observations(py, frame)
+        })
+    }
+
+    fn reset(&mut self, instance: usize, seed: u64, frame: &mut Frame) -> Result<bool, EnvError> {
+        self.caller.call(Activity::Stepping, |py| {
+            let is_ready = self.batch.call_method1(py, pyo3::intern!(py, "reset"), (instance, seed))?.is_truthy(py)?;
+            // Only this instance's rows, or a large batch of short episodes would copy itself over and over.
+            let row = frame.observation_mut(instance);
+            row.copy_from_slice(
+                &self.observations.bind(py).try_readonly()?.as_slice()?[instance * row.len()..][..row.len()],
+            );
+            let row = frame.mask_mut(instance);
+            row.copy_from_slice(&self.masks.bind(py).try_readonly()?.as_slice()?[instance * row.len()..][..row.len()]);
+            Ok(is_ready)
+        })
+    }
+
+    fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
+        self.caller.call(Activity::Stepping, |py| {
+            self.actions.bind(py).try_readwrite()?.as_slice_mut()?.copy_from_slice(actions);
+            self.step.call0(py)?;
+            let outcomes = self.outcomes.bind(py).try_readonly()?;
+            for (instance, &[reward, terminated, truncated, metric]) in
+                outcomes.as_slice()?.as_chunks().0.iter().enumerate()
+            {
+                (frame.rewards[instance], frame.metrics[instance]) = (reward, (!metric.is_nan()).then_some(metric));
+                (frame.terminated[instance], frame.truncated[instance]) = (terminated != 0.0, truncated != 0.0);
+            }
+            self.read_observations(py, frame)
+        })
+    }
+}
+
+impl Drop for PythonBatch {
+    fn drop(&mut self) {
+        _ = self.caller.call(Activity::Stepping, |py| self.batch.call_method0(py, "release"));
+    }
+}

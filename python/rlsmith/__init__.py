@@ -1,0 +1,39 @@
+"""Automated reinforcement learning: from an environment and a budget to a tested policy.
+
+result = rlsmith.fit("Pendulum-v1", budget="30s")
+policy = rlsmith.load(result.run)
+action = policy.act(observation)
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from rlsmith._native import VERSION as __version__
+from rlsmith.errors import EnvError, Error, InputError
+
+if TYPE_CHECKING:
+    from rlsmith._fit import fit, resume
+    from rlsmith._policy import Policy, load
+    from rlsmith._result import Estimate, Result
+
+__all__ = ["EnvError", "Error", "Estimate", "InputError", "Policy", "Result", "__version__", "fit", "load", "resume"]
+
+# Imported on first use, so that the command starts without NumPy.
+_HOMES = {
+    "fit": "_fit",
+    "resume": "_fit",
+    "Policy": "_policy",
+    "load": "_policy",
+    "Estimate": "_result",
+    "Result": "_result",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rlsmith' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"rlsmith.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,1 @@
+"""Python environments for the native learners. These modules convert, and never decide."""

@@ -1,0 +1,75 @@
+"""What every batch has: the arrays that it shares with the native code, and the reading of rewards and metrics."""
+
+import math
+import reprlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rlsmith import _codec
+from rlsmith._bridge import faults
+from rlsmith._bridge.spaces import Spaces
+from rlsmith.errors import EnvError
+
+REWARD, TERMINATED, TRUNCATED, METRIC = range(4)
+MAX_INFO_KEYS = 50
+
+
+@dataclass
+class Context:
+    """What the batches of one source have in common."""
+
+    metric: str | None
+    beat: Callable[[], None]
+    notes: set[str] = field(default_factory=set)
+    info_keys: set[str] = field(default_factory=set)
+
+    def look_up_metric(self, info: Any) -> Any:
+        """The entry, which may lie in nested dictionaries, or None."""
+        if not isinstance(info, Mapping) or self.metric is None:
+            return None
+        if self.metric in info:
+            return info[self.metric]
+        if len(self.info_keys) < MAX_INFO_KEYS:
+            self.info_keys.update(map(str, info))
+        for key in self.metric.split("."):
+            info = info.get(key) if isinstance(info, Mapping) else None
+        return info
+
+
+def one_number(value: Any, name: str) -> float:
+    try:
+        return float(np.asarray(value).item() if isinstance(value, list | tuple | np.ndarray) else value)
+    except (TypeError, ValueError):
+        raise _codec.Misfit(f"{name} is {reprlib.repr(value)}, not one number") from None
+
+
+def metric_value(value: Any) -> float:
+    """NaN stands for no value, so a NaN that the environment reports is passed on as the infinity it is refused as."""
+    if value is None:
+        return math.nan
+    number = one_number(value, "the metric")
+    return math.inf if math.isnan(number) else number
+
+
+class Batch:
+    def __init__(self, spaces: Spaces, size: int, masked: bool) -> None:
+        self.size = size
+        self.spaces_json = spaces.to_json(masked)
+        self.actions = np.zeros((size, _codec.flat_len(spaces.action)))
+        self.observations = np.zeros((size, _codec.flat_len(spaces.observation)))
+        self.outcomes = np.full((size, 4), math.nan)
+        self.masks = np.ones((size, spaces.choices if masked else 0), np.bool_)
+        self.is_broken = False
+        # The source sets this, to take the instances back.
+        self.release: Callable[[], None] = lambda: None
+
+    def fault(self, error: BaseException, when: str) -> BaseException:
+        """What to raise for an error in a step or reset. The instances are not trusted again."""
+        self.is_broken = True
+        if isinstance(error, _codec.Misfit):
+            return EnvError(f"{when}, {error}; make what it returns agree with its declared spaces")
+        faults.mark(error, when)
+        return error

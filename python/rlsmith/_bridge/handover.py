@@ -1,0 +1,83 @@
+"""From whatever a Python caller passes as the environment to what a run stores and what workers are sent."""
+
+import functools
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from rlsmith._bridge.host import Given
+from rlsmith.errors import InputError
+
+LAYER_NAMES = ("args", "validation_args", "test_args")
+
+
+def is_instance(thing: Any) -> bool:
+    return not inspect.isclass(thing) and hasattr(thing, "step") and hasattr(thing, "reset")
+
+
+def _copy(pickled: bytes, **arguments: Any) -> Any:
+    import cloudpickle
+
+    if arguments:
+        raise InputError("an instance takes no arguments; pass its class or a factory with them")
+    return cloudpickle.loads(pickled)
+
+
+def _make(spec: Any, **arguments: Any) -> Any:
+    import gymnasium
+
+    return gymnasium.make(spec, **{"disable_env_checker": True, **arguments})
+
+
+def factory_of_instance(env: Any) -> Callable[..., Any]:
+    """A copy comes first, since it keeps what the caller changed after building the instance."""
+    import cloudpickle
+
+    try:
+        return functools.partial(_copy, cloudpickle.dumps(env))
+    except Exception as error:
+        if getattr(env, "spec", None) is not None and not hasattr(env, "num_envs"):
+            return functools.partial(_make, env.spec)
+        raise InputError(
+            f"this {type(env).__name__} cannot be copied ({error}) and has no spec to rebuild it from; "
+            "pass its class, or a function that builds one"
+        ) from error
+
+
+def _registered_here(name: str) -> Callable[..., Any] | None:
+    """Workers would not know an id that this process has registered."""
+    spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(name)
+    return None if spec is None else functools.partial(_make, spec)
+
+
+def _importable_name(factory: Any) -> str | None:
+    module, name = getattr(factory, "__module__", None), getattr(factory, "__qualname__", "")
+    is_found = module not in (None, "__main__") and getattr(sys.modules.get(module or ""), name, None) is factory
+    return f"{module}:{name}" if is_found else None
+
+
+def hand_over(env: Any, layers: tuple[dict[str, Any], ...] | None) -> tuple[dict[str, Any], Given]:
+    if isinstance(env, str | os.PathLike):
+        name = os.fspath(env)
+        factory, is_object = _registered_here(name), False
+    elif is_instance(env):
+        name = getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__
+        factory, is_object = factory_of_instance(env), True
+    elif callable(env):
+        name = _importable_name(env) or getattr(getattr(env, "func", env), "__name__", "environment").strip("<>")
+        factory, is_object = env, _importable_name(env) is None
+    else:
+        raise InputError(f"{env!r} is not an environment; pass a Gymnasium id, a class, a factory or an instance")
+
+    spec: dict[str, Any] = {"name": name, "is_object": is_object, "folder": os.getcwd()}
+    for layer_name, layer in zip(LAYER_NAMES, layers or (), strict=False):
+        spec[layer_name] = dict(layer)
+        for key, value in layer.items():
+            try:
+                json.dumps(value, allow_nan=False)
+            except (TypeError, ValueError):
+                spec[layer_name][key], spec["is_object"] = f"<{type(value).__name__} in {layer_name}>", True
+    return spec, Given(factory, layers)

@@ -1,0 +1,128 @@
+"""The instances of one environment within one worker. They are kept between jobs, since building one can be slow."""
+
+import contextlib
+import json
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rlsmith import _native
+from rlsmith._bridge import loading
+from rlsmith._bridge.batch import Batch, Context
+from rlsmith._bridge.handover import LAYER_NAMES, is_instance
+from rlsmith._bridge.host import Given
+from rlsmith._bridge.single import Instance, SingleBatch
+from rlsmith._bridge.vector import VectorBatch, VectorInstance, is_vector
+from rlsmith.errors import EnvError
+
+Member = Instance | VectorInstance
+
+
+def _close(env: Any) -> None:
+    try:
+        getattr(env, "close", lambda: None)()
+    except Exception:
+        # The others must still be closed; the log keeps the cause.
+        traceback.print_exc()
+
+
+class Source:
+    """A role is 0 for training, 1 for validation and 2 for the test."""
+
+    def __init__(self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat, given: Given | None):
+        self.spec = json.loads(spec_json)
+        self.max_instances = max_instances
+        self.context = Context((self.spec["metric"] or "").removeprefix("info.") or None, heartbeat.beat)
+        self.stored_layers = [self.spec[name] for name in LAYER_NAMES]
+        self.layers = (given and given.layers) or self.stored_layers
+        self.factory: Callable[..., Any] | None = given.factory if given else None
+        self.file: str | None = None
+        self.alive: list[Member] = []
+        self.idle: dict[str, list[Member]] = {}
+        self.known: dict[str, Any] = {}
+        # Imports begin now, while the driver checks the environment elsewhere. An error comes up again on opening.
+        with contextlib.suppress(Exception):
+            self._factory()
+
+    def _factory(self) -> Callable[..., Any]:
+        if self.factory is None:
+            self.factory, self.file = loading.find(self.spec["name"], Path(self.spec["folder"]))
+        return self.factory
+
+    def _idle(self, role: int) -> list[Member]:
+        """Roles with the same arguments share their instances."""
+        arguments = {key: value for layer in self.stored_layers[: role + 1] for key, value in layer.items()}
+        return self.idle.setdefault(json.dumps(arguments, sort_keys=True), [])
+
+    def must_build(self, role: int, count: int) -> bool:
+        idle = self._idle(role)
+        return len(idle) < (1 if idle and isinstance(idle[0], VectorInstance) else count)
+
+    def open(self, role: int, count: int) -> Batch:
+        idle = self._idle(role)
+        while self.must_build(role, count):
+            self._make_room(idle)
+            idle.append(self._build(role))
+        first = idle[0]
+        taken = idle[: 1 if isinstance(first, VectorInstance) else count]
+        del idle[: len(taken)]
+        try:
+            singles = [member for member in taken if isinstance(member, Instance)]
+            batch = (
+                VectorBatch(first, self.context)
+                if isinstance(first, VectorInstance)
+                else SingleBatch(singles, self.context)
+            )
+        except BaseException:
+            self._discard(taken)
+            raise
+
+        def release() -> None:
+            if batch.is_broken:
+                self._discard(taken)
+            else:
+                idle[:0] = taken
+
+        batch.release = release
+        return batch
+
+    def _make_room(self, keep: list[Member]) -> None:
+        for others in self.idle.values():
+            while others and others is not keep and self.max_instances and len(self.alive) >= self.max_instances:
+                self._discard([others.pop()])
+
+    def _build(self, role: int) -> Member:
+        env = self._factory()(**{key: value for layer in self.layers[: role + 1] for key, value in layer.items()})
+        if not is_instance(env):
+            raise EnvError(
+                f"`{self.spec['name']}` gave {env!r}, which has no `reset` and `step`; return an environment"
+            )
+        if any(getattr(member.env, "unwrapped", member.env) is getattr(env, "unwrapped", env) for member in self.alive):
+            raise EnvError("the factory returns the same object every time; build a new one, or set --max-envs 1")
+        try:
+            member: Member = VectorInstance(env) if is_vector(env) else Instance(env, self.context)
+        except BaseException:
+            _close(env)
+            raise
+        self.alive.append(member)
+        self.known = self.known or {
+            "step_limit": member.step_limit(),
+            "fixed_instances": int(env.num_envs) if is_vector(env) else None,
+            "file": self.file or loading.file_of(env),
+        }
+        return member
+
+    def _discard(self, members: list[Member]) -> None:
+        for member in members:
+            self.alive.remove(member)
+            _close(member.env)
+
+    def facts(self) -> str:
+        return json.dumps(
+            {**self.known, "info_keys": sorted(self.context.info_keys), "notes": sorted(self.context.notes)}
+        )
+
+    def close(self) -> None:
+        self.idle.clear()
+        self._discard(list(self.alive))

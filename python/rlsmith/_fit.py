@@ -1,0 +1,120 @@
+"""`fit` and `resume`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rlsmith import _native
+from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, to_json
+from rlsmith._bridge.handover import hand_over
+from rlsmith._bridge.host import Host
+from rlsmith._result import Result, result_from
+
+
+def fit(
+    env: Any,
+    budget: Duration | None = None,
+    *,
+    env_steps: Count | None = None,
+    trials: Count | None = None,
+    trial_steps: Count | None = None,
+    target: float | None = None,
+    algo: str | Sequence[str] | None = None,
+    strategy: str = "race",
+    settings: Mapping[str, Any] | None = None,
+    no_tune: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+    validation_args: Mapping[str, Any] | None = None,
+    test_args: Mapping[str, Any] | None = None,
+    metric: str | None = None,
+    max_envs: int | None = None,
+    max_episode_steps: Count | None = None,
+    step_timeout: Duration | None = None,
+    no_native: bool = False,
+    jobs: int | None = None,
+    seed: int = 0,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Result:
+    """Searches for the best policy within the limits, and tests it on unseen seeds.
+
+    The first limit reached ends the run; with none, the budget is five minutes.
+
+    Args:
+        env: A Gymnasium id, `"file.py:Name"`, a class, a factory, or an instance that can be copied or has a spec.
+        budget: Wall time for everything, as seconds or as text such as `"5m"`.
+        env_steps: Steps of the environment in all, evaluation included, such as `"200k"`.
+        trials: The number of trials.
+        trial_steps: Trains every trial for this many steps, in place of lengths that follow the learning curves.
+        target: Stops once a policy validates at this score.
+        algo: The algorithms to choose from. By default, all that suit the spaces.
+        strategy: How to search; see `rlsmith fit --help`.
+        settings: Settings to fix, such as `{"gamma": 0.98}`.
+        no_tune: Leaves every setting at its default or fixed value.
+        env_args: Arguments for the environment's constructor.
+        validation_args: Arguments that differ in validation and test, such as held-out data.
+        test_args: Arguments that differ in the test alone.
+        metric: `"info.KEY"`, to score episodes by the last value of that entry and not by their return.
+        max_envs: The most instances alive at once, over all workers.
+        max_episode_steps: Cuts episodes off at this length.
+        step_timeout: Restarts a worker whose step or reset takes longer. The default is a minute.
+        no_native: Uses Gymnasium's own classic-control task, not the built-in port.
+        jobs: Workers; by default one on each core. 0 runs the environment in this process, for breakpoints.
+        seed: The seed that all others follow from.
+        out: The run's folder, which must be new or empty. By default, a new one under `runs/`.
+        progress: Whether to show progress and warnings on standard error.
+
+    Raises:
+        InputError: An argument cannot be used.
+        EnvError: The environment could not be built, or failed every time.
+    """
+    layers = mapping("env_args", env_args), mapping("validation_args", validation_args), mapping("test_args", test_args)
+    spec, given = hand_over(env, layers)
+    spec |= {
+        "no_native": no_native,
+        "metric": metric,
+        "max_envs": count("max_envs", max_envs),
+        "max_episode_steps": count("max_episode_steps", max_episode_steps),
+        "step_timeout_secs": secs("step_timeout", step_timeout),
+    }
+    search = {
+        "limits": {
+            "secs": secs("budget", budget),
+            "env_steps": count("env_steps", env_steps),
+            "trials": count("trials", trials),
+            "target": target,
+        },
+        "trial_steps": count("trial_steps", trial_steps),
+        "algorithms": [
+            _native.parse_algorithm(name) for name in (algo.split(",") if isinstance(algo, str) else algo or ())
+        ],
+        "strategy": strategy,
+        "no_tune": no_tune,
+        "settings": mapping("settings", settings),
+    }
+    request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
+    return result_from(_native.start(to_json(request), out, Host(given), progress))
+
+
+def resume(
+    run: str | os.PathLike[str],
+    budget: Duration | None = None,
+    *,
+    env: Any = None,
+    force: bool = False,
+    jobs: int | None = None,
+    progress: bool = True,
+) -> Result:
+    """Goes on with an interrupted run, or extends a finished one.
+
+    Args:
+        run: The run's folder.
+        budget: Time for the run from now on. By default, what was left of its limits.
+        env: The environment again, if the run was given an object; objects are never stored.
+        force: Goes on even though the environment's file has changed.
+        jobs: Workers; by default as before.
+        progress: Whether to show progress and warnings on standard error.
+    """
+    resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force}
+    given = None if env is None else hand_over(env, None)[1]
+    return result_from(_native.resume(run, to_json(resumption), Host(given), progress))
