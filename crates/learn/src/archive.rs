@@ -13,7 +13,13 @@ use crate::LearnError;
 const FORMAT: u64 = 1;
 const METADATA_KEY: &str = "rlsmith.checkpoint";
 
-pub(crate) enum Archive<'a> {
+pub(crate) struct Archive<'a> {
+    direction: Direction<'a>,
+    /// Starts every name, so that several learners can share a file.
+    prefix: String,
+}
+
+enum Direction<'a> {
     /// Shows each part's name and bytes to a function. Nothing is copied, so saving takes no memory of note.
     Saving(&'a mut dyn FnMut(&str, &[u8]) -> std::io::Result<()>),
     Loading(SafeTensors<'a>),
@@ -31,24 +37,44 @@ fn checksum(name: &str, bytes: &[u8]) -> u32 {
 }
 
 impl<'a> Archive<'a> {
+    fn of(direction: Direction<'a>) -> Self {
+        Self { direction, prefix: String::new() }
+    }
+
+    fn full_name(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    /// Runs `persist` with `prefix` before its names.
+    pub fn within(
+        &mut self,
+        prefix: &str,
+        persist: impl FnOnce(&mut Self) -> Result<(), LearnError>,
+    ) -> Result<(), LearnError> {
+        self.prefix = prefix.into();
+        let result = persist(self);
+        self.prefix.clear();
+        result
+    }
+
     /// Writes whatever `persist` lists. It is called twice: for the header, then for the data.
     pub fn write(
         out: &mut dyn std::io::Write,
         mut persist: impl FnMut(&mut Archive) -> Result<(), LearnError>,
     ) -> Result<(), LearnError> {
         let (mut header, mut offset, mut sum) = (json!({}), 0, 0u32);
-        persist(&mut Archive::Saving(&mut |name, bytes| {
+        persist(&mut Archive::of(Direction::Saving(&mut |name, bytes| {
             header[name] =
                 json!({"dtype": "U8", "shape": [bytes.len()], "data_offsets": [offset, offset + bytes.len()]});
             offset += bytes.len();
             sum = sum.wrapping_add(checksum(name, bytes));
             Ok(())
-        }))?;
+        })))?;
         header["__metadata__"] = json!({ METADATA_KEY: json!({"format": FORMAT, "checksum": sum}).to_string() });
         let header = header.to_string();
         out.write_all(&(header.len() as u64).to_le_bytes())?;
         out.write_all(header.as_bytes())?;
-        persist(&mut Archive::Saving(&mut |_, bytes| out.write_all(bytes)))
+        persist(&mut Archive::of(Direction::Saving(&mut |_, bytes| out.write_all(bytes))))
     }
 
     pub fn read(bytes: &'a [u8]) -> Result<Self, LearnError> {
@@ -66,7 +92,7 @@ impl<'a> Archive<'a> {
         if header["format"] != FORMAT || header["checksum"] != sum {
             return Err(damaged("it does not match its checksum"));
         }
-        Ok(Self::Loading(tensors))
+        Ok(Self::of(Direction::Loading(tensors)))
     }
 
     fn stored(tensors: &SafeTensors<'a>, name: &str) -> Result<&'a [u8], LearnError> {
@@ -76,9 +102,10 @@ impl<'a> Archive<'a> {
     /// Numbers whose count the settings decide.
     pub fn array<T: Pod>(&mut self, name: &str, values: &mut [T]) -> Result<(), LearnError> {
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(values);
-        match self {
-            Self::Saving(show) => show(name, bytes)?,
-            Self::Loading(tensors) => match Self::stored(tensors, name)? {
+        let name = &self.full_name(name);
+        match &mut self.direction {
+            Direction::Saving(show) => show(name, bytes)?,
+            Direction::Loading(tensors) => match Self::stored(tensors, name)? {
                 stored if stored.len() == bytes.len() => bytes.copy_from_slice(stored),
                 _ => return Err(damaged(format!("`{name}` has another size"))),
             },
@@ -88,32 +115,38 @@ impl<'a> Archive<'a> {
 
     /// Numbers whose count grows.
     pub fn list<T: Pod>(&mut self, name: &str, values: &mut Vec<T>) -> Result<(), LearnError> {
-        if let Self::Loading(tensors) = self {
-            values.resize(Self::stored(tensors, name)?.len() / size_of::<T>(), T::zeroed());
+        if let Direction::Loading(tensors) = &self.direction {
+            values.resize(Self::stored(tensors, &self.full_name(name))?.len() / size_of::<T>(), T::zeroed());
         }
         self.array(name, values)
     }
 
     pub fn flags(&mut self, name: &str, flags: &mut Vec<bool>) -> Result<(), LearnError> {
-        match self {
-            Self::Saving(show) => show(name, bytemuck::cast_slice(flags))?,
-            Self::Loading(tensors) => *flags = Self::stored(tensors, name)?.iter().map(|&byte| byte != 0).collect(),
+        let name = &self.full_name(name);
+        match &mut self.direction {
+            Direction::Saving(show) => show(name, bytemuck::cast_slice(flags))?,
+            Direction::Loading(tensors) => {
+                *flags = Self::stored(tensors, name)?.iter().map(|&byte| byte != 0).collect()
+            }
         }
         Ok(())
     }
 
     /// Anything small, as JSON.
     pub fn value<T: Serialize + DeserializeOwned>(&mut self, name: &str, value: &mut T) -> Result<(), LearnError> {
-        match self {
-            Self::Saving(show) => show(name, &serde_json::to_vec(value).map_err(damaged)?)?,
-            Self::Loading(_) => *value = self.get(name)?,
+        let name = &self.full_name(name);
+        match &mut self.direction {
+            Direction::Saving(show) => show(name, &serde_json::to_vec(value).map_err(damaged)?)?,
+            Direction::Loading(tensors) => {
+                *value = serde_json::from_slice(Self::stored(tensors, name)?).map_err(damaged)?
+            }
         }
         Ok(())
     }
 
     /// A stored [`value`](Self::value), for what must be known before there is anything to load into.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, LearnError> {
-        let Self::Loading(tensors) = self else { return Err(damaged("it is still being written")) };
+        let Direction::Loading(tensors) = &self.direction else { return Err(damaged("it is still being written")) };
         serde_json::from_slice(Self::stored(tensors, name)?).map_err(damaged)
     }
 }

@@ -31,6 +31,7 @@ pub fn flops_per_step(config: &Config, spaces: &Spaces) -> f64 {
     let curiosity = if settings.rnd_coef > 0.0 { 4.0 * forward(&curiosity::shape(actor.inputs)) } else { 0.0 };
     let (actor, critic) = (forward(&actor), forward(&critic));
     let updates = match settings.gradient_steps {
+        _ if settings.population > 1 => 0.5 * settings.population as f64,
         ..0 => 1.0,
         steps => steps as f64 / (settings.train_freq.max(1) as f64 * settings.n_envs as f64),
     };
@@ -62,13 +63,14 @@ pub fn memory_bytes(config: &Config, spaces: &Spaces, steps: u64) -> f64 {
         let units: usize = shape.layers().iter().map(|layer| layer.outputs).sum();
         4.0 * (5.0 * shape.parameter_count() as f64 + 2.0 * (units + shape.inputs) as f64 * (batch + 32.0))
     };
+    // A population holds two generations at once, whose networks grow.
+    let copies = if settings.population > 1 { 8.0 * settings.population as f64 } else { 1.0 };
     let critics = match config.algorithm() {
         Algorithm::Dqn => 0.0,
         Algorithm::Ppo => 1.0,
         Algorithm::Sac | Algorithm::Td3 => 2.0,
     };
-    training(&actor)
-        + critics * training(&critic)
+    copies * (training(&actor) + critics * training(&critic))
         + experience
         + settings.n_envs as f64 * (3.0 * raw + features + extras)
 }

@@ -8,7 +8,7 @@ use rlsmith_policy::internal::{ActionMap, Head, Model};
 use crate::archive::Archive;
 use crate::collector::{Collector, Situation, Transition};
 use crate::normaliser::Normaliser;
-use crate::off_policy::{Dqn, OffPolicy, Sac, Td3};
+use crate::off_policy::{self, Dqn, Sac, Td3};
 use crate::ppo::Ppo;
 use crate::settings::{SETTINGS, Settings};
 use crate::{Algorithm, Config};
@@ -86,7 +86,17 @@ pub(crate) trait Agent: Send {
 
     fn actor(&self) -> (&Network, Head);
 
-    fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError>;
+    /// Whether it has learning to catch up on before it wants another step.
+    fn is_busy(&self) -> bool {
+        false
+    }
+
+    /// The settings that the actor has arrived at, if they evolve.
+    fn evolved(&self) -> Option<&Config> {
+        None
+    }
+
+    fn persist(&mut self, archive: &mut Archive, context: &mut Context) -> Result<(), LearnError>;
 }
 
 pub struct Learner {
@@ -105,17 +115,35 @@ impl Learner {
     pub fn new(config: Config, spaces: Spaces, seed: u64, planned_steps: u64) -> Result<Self, LearnError> {
         config.algorithm().suits(&spaces).map_err(LearnError::Input)?;
         let mut context = Context::new(&config, &spaces, seed, planned_steps);
+        if context.settings.population > 1 && context.settings.n_envs > 1 {
+            return Err(LearnError::Input(
+                "a population takes turns in one instance; set n_envs=1, and use no vector environment".into(),
+            ));
+        }
         let agent: Box<dyn Agent> = match config.algorithm() {
             Algorithm::Ppo => Box::new(Ppo::new(&mut context)),
-            Algorithm::Dqn => Box::new(OffPolicy::new(Dqn::new(&mut context), &mut context)),
-            Algorithm::Sac => Box::new(OffPolicy::new(Sac::new(&mut context), &mut context)),
-            Algorithm::Td3 => Box::new(OffPolicy::new(Td3::new(&mut context), &mut context)),
+            Algorithm::Dqn => off_policy::agent::<Dqn>(&config, &mut context),
+            Algorithm::Sac => off_policy::agent::<Sac>(&config, &mut context),
+            Algorithm::Td3 => off_policy::agent::<Td3>(&config, &mut context),
         };
         Ok(Self { collector: Collector::new(&context), config, spaces, seed, context, agent, interrupted: None })
     }
 
     pub fn config(&self) -> &Config {
         &self.config
+    }
+
+    /// The settings that a population's fittest member has arrived at.
+    pub fn evolved(&self) -> Option<&Config> {
+        self.agent.evolved()
+    }
+
+    /// Changes settings that are declared live. The attached batch's episodes go on.
+    pub fn reconfigure(&mut self, config: &Config) -> Result<(), LearnError> {
+        let mut checkpoint = Vec::new();
+        self.save(None, &mut checkpoint)?;
+        *self = Self::load(&checkpoint, Some(config))?;
+        Ok(())
     }
 
     /// Steps of the environment so far.
@@ -149,7 +177,7 @@ impl Learner {
     /// Steps each instance of the attached batch once, and learns if that is due. Says whether an episode ended.
     #[inline]
     pub fn step(&mut self, episodes: &mut Episodes) -> Result<bool, LearnError> {
-        let ended = self.collector.step(episodes, self.agent.as_mut(), &mut self.context)?;
+        let ended = !self.agent.is_busy() && self.collector.step(episodes, self.agent.as_mut(), &mut self.context)?;
         self.agent.learn(&self.collector, &mut self.context)?;
         Ok(ended)
     }
@@ -212,7 +240,9 @@ impl Learner {
             )));
         }
         let differs = |name| config.values().get(name) != stored.values().get(name);
-        if let Some(setting) = SETTINGS.iter().find(|setting| !setting.live && differs(setting.name)) {
+        if let Some(setting) =
+            SETTINGS.iter().find(|setting| (!setting.live || stored.settings().population > 1) && differs(setting.name))
+        {
             let name = setting.name;
             return Err(LearnError::Input(format!(
                 "`{name}` cannot change once training has begun; start a new training"
@@ -226,9 +256,10 @@ impl Learner {
 
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value("steps", &mut self.context.steps)?;
-        archive.value("rng", &mut self.context.rng)?;
         self.context.normaliser.persist(archive)?;
         self.collector.persist(archive)?;
-        self.agent.persist(archive)
+        self.agent.persist(archive, &mut self.context)?;
+        // Last, since rebuilding a population draws from it.
+        archive.value("rng", &mut self.context.rng)
     }
 }

@@ -197,6 +197,18 @@ fn a_checkpoint_continues_exactly_and_only_the_seed_changes_the_result() {
 }
 
 #[test]
+fn a_population_evolves_its_architecture_and_continues_exactly_from_a_checkpoint() {
+    let config = config(Algorithm::Td3, &json!({"population": 4, "net_arch": [8], "batch_size": 16}));
+    let unbroken = started("Pendulum-v1", &config, 1, 12_000).0;
+    assert!(unbroken.evolved().unwrap().settings().net_arch.iter().sum::<usize>() > 8);
+
+    let (mut first, mut episodes) = started("Pendulum-v1", &config, 1, 8000);
+    first.reconfigure(&config).unwrap();
+    first.advance(&mut episodes, 4000).unwrap();
+    assert!(weights(&first) == weights(&unbroken));
+}
+
+#[test]
 fn only_live_settings_change_at_a_checkpoint_and_damage_is_refused() {
     let (id, original) = variety().remove(3);
     let mut bytes = Vec::new();

@@ -168,6 +168,35 @@ impl Network {
         &mut self.parameters
     }
 
+    /// Takes over the weights of a network that is no wider and no deeper. New units start with no outgoing weight
+    /// and new layers as the identity, so with ReLU and no normalisation the outputs stay as they were.
+    pub fn inherit(&mut self, parent: &Self) {
+        let (last, parent_last) = (self.layers.len() - 1, parent.layers.len() - 1);
+        for (index, layer) in self.layers.iter().enumerate() {
+            let own = &mut self.parameters[layer.parameters.clone()];
+            let (weights, biases) = own.split_at_mut(own.len() - layer.outputs);
+            let old = if index == last { parent.layers.last() } else { parent.layers[..parent_last].get(index) };
+            let Some(old) = old else {
+                if layer.kind == LayerKind::Dense {
+                    weights
+                        .iter_mut()
+                        .enumerate()
+                        .for_each(|(at, weight)| *weight = f32::from(at / layer.inputs == at % layer.inputs));
+                    biases.fill(0.0);
+                }
+                continue;
+            };
+            let (old_weights, old_biases) =
+                parent.parameters[old.parameters.clone()].split_at(old.parameters.len() - old.outputs);
+            let (len, old_len) = (weights.len() / layer.outputs, old_weights.len() / old.outputs);
+            for (row, old_row) in weights.chunks_mut(len).zip(old_weights.chunks(old_len)) {
+                row.fill(0.0);
+                row[..old_len].copy_from_slice(old_row);
+            }
+            biases[..old.outputs].copy_from_slice(old_biases);
+        }
+    }
+
     pub fn forward<'a>(&self, input: &Matrix, pass: &'a mut Pass) -> &'a Matrix {
         for (index, layer) in self.layers.iter().enumerate() {
             let (earlier, rest) = pass.outputs.split_at_mut(index);

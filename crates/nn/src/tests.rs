@@ -201,3 +201,23 @@ fn orthogonal_rows_have_the_gain_as_their_length() {
         assert!((product - expected).abs() < 1e-4);
     }
 }
+
+#[test]
+fn a_grown_network_computes_what_its_parent_did() {
+    let rng = &mut Rng::seed_from_u64(4);
+    let shape = |hidden: &[usize]| Shape {
+        inputs: 3,
+        hidden: hidden.to_vec(),
+        outputs: 2,
+        activation: Activation::Relu,
+        layer_norm: false,
+    };
+    let output =
+        |network: &Network| network.forward_one(&[0.3, -0.8, 0.5], &mut Scratch::new(network.shape())).to_vec();
+    let parent = Network::new(shape(&[8, 6]), Init::Uniform, rng);
+    for hidden in [&[24, 6][..], &[8, 22], &[8, 6, 6]] {
+        let mut child = Network::new(shape(hidden), Init::Uniform, rng);
+        child.inherit(&parent);
+        assert!(output(&child).iter().zip(output(&parent)).all(|(a, b)| (a - b).abs() < 1e-6), "{hidden:?}");
+    }
+}

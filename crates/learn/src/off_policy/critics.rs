@@ -32,6 +32,11 @@ impl Critics {
         }
     }
 
+    pub fn inherit(&mut self, parent: &Self) {
+        self.online.iter_mut().zip(&parent.online).for_each(|(own, parent)| own.network.inherit(&parent.network));
+        self.targets = self.online.each_ref().map(|critic| critic.network.clone());
+    }
+
     fn set_inputs(&mut self, observations: &Matrix, actions: &Matrix) {
         self.inputs.copy_rows(0, observations);
         self.inputs.copy_rows(observations.rows(), actions);

@@ -34,24 +34,6 @@ pub(super) fn keeps_exploring(situation: &Situation, context: &mut Context, deci
 }
 
 impl Dqn {
-    pub fn new(context: &mut Context) -> Self {
-        let (shape, size) = (
-            context.settings.actor_shape(context.input_len(), context.actions.score_len()),
-            context.settings.batch_size,
-        );
-        let scratch = Scratch::new(&shape);
-        let online = Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng);
-        let exploring = vec![false; context.settings.n_envs];
-        Self {
-            target: online.network.clone(),
-            online,
-            exploring,
-            next_actions: vec![0; size],
-            targets: vec![0.0; size],
-            scratch,
-        }
-    }
-
     fn compute_targets(&mut self, sample: &Sample, context: &Context) {
         let chooser = if context.settings.double_q { &self.online.network } else { &self.target };
         let values = chooser.forward(&sample.next_inputs, &mut self.online.pass);
@@ -79,6 +61,29 @@ fn starting_chance(context: &Context) -> f32 {
 }
 
 impl Rule for Dqn {
+    fn new(context: &mut Context) -> Self {
+        let (shape, size) = (
+            context.settings.actor_shape(context.input_len(), context.actions.score_len()),
+            context.settings.batch_size,
+        );
+        let scratch = Scratch::new(&shape);
+        let online = Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng);
+        let exploring = vec![false; context.settings.n_envs];
+        Self {
+            target: online.network.clone(),
+            online,
+            exploring,
+            next_actions: vec![0; size],
+            targets: vec![0.0; size],
+            scratch,
+        }
+    }
+
+    fn inherit(&mut self, parent: &Self) {
+        self.online.network.inherit(&parent.online.network);
+        self.target = self.online.network.clone();
+    }
+
     fn explore(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
         let exploring = &mut self.exploring[situation.instance];
         if *exploring && keeps_exploring(&situation, context, decision) {

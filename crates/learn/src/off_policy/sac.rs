@@ -93,23 +93,6 @@ pub(crate) struct Sac {
 }
 
 impl Sac {
-    pub fn new(context: &mut Context) -> Self {
-        let (settings, reals, size) = (&context.settings, context.actions.reals.len(), context.settings.batch_size);
-        let shape = settings.actor_shape(context.input_len(), if settings.use_sde { reals } else { 2 * reals });
-        Self {
-            log_alpha: [settings.ent_coef.start.max(1e-9).ln()],
-            alpha_descent: Descent::new(1, ADAM_EPSILON),
-            coloured: ColouredNoise::new(context),
-            state_dependent: StateDependentNoise::new(context, shape.latent(), size, ADAM_EPSILON),
-            updates: 0,
-            draws: Draws::new(reals, size),
-            next_values: vec![0.0; size],
-            scratch: Scratch::new(&shape),
-            actor: Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng),
-            critics: Critics::new(context),
-        }
-    }
-
     fn draw_actions(&mut self, inputs: &Matrix, rng: &mut Rng) {
         self.actor.forward(inputs);
         let (outputs, log_std) = (self.actor.pass.output(), &mut self.draws.log_std);
@@ -167,6 +150,29 @@ impl Sac {
 }
 
 impl Rule for Sac {
+    fn new(context: &mut Context) -> Self {
+        let (settings, reals, size) = (&context.settings, context.actions.reals.len(), context.settings.batch_size);
+        let shape = settings.actor_shape(context.input_len(), if settings.use_sde { reals } else { 2 * reals });
+        Self {
+            log_alpha: [settings.ent_coef.start.max(1e-9).ln()],
+            alpha_descent: Descent::new(1, ADAM_EPSILON),
+            coloured: ColouredNoise::new(context),
+            state_dependent: StateDependentNoise::new(context, shape.latent(), size, ADAM_EPSILON),
+            updates: 0,
+            draws: Draws::new(reals, size),
+            next_values: vec![0.0; size],
+            scratch: Scratch::new(&shape),
+            actor: Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng),
+            critics: Critics::new(context),
+        }
+    }
+
+    fn inherit(&mut self, parent: &Self) {
+        self.actor.network.inherit(&parent.actor.network);
+        self.critics.inherit(&parent.critics);
+        self.log_alpha = parent.log_alpha;
+    }
+
     fn explore(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
         let (outputs, latent) = self.actor.network.forward_one_with_latent(situation.features, &mut self.scratch);
         if let Some(noise) = &mut self.state_dependent {

@@ -32,23 +32,6 @@ fn squash(outputs: &Matrix, actions: &mut Matrix) {
 }
 
 impl Td3 {
-    pub fn new(context: &mut Context) -> Self {
-        let (reals, size) = (context.actions.reals.len(), context.settings.batch_size);
-        let shape = context.settings.actor_shape(context.input_len(), reals);
-        let scratch = Scratch::new(&shape);
-        let actor = Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng);
-        Self {
-            target: actor.network.clone(),
-            actor,
-            critics: Critics::new(context),
-            noise: ColouredNoise::new(context),
-            updates: 0,
-            actions: Matrix::zeros(reals, size),
-            next_values: vec![0.0; size],
-            scratch,
-        }
-    }
-
     fn update_critics(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError> {
         squash(self.target.forward(&sample.next_inputs, &mut self.actor.pass), &mut self.actions);
         let (deviation, limit) = (context.settings.target_policy_noise, context.settings.target_noise_clip);
@@ -80,6 +63,29 @@ impl Td3 {
 }
 
 impl Rule for Td3 {
+    fn new(context: &mut Context) -> Self {
+        let (reals, size) = (context.actions.reals.len(), context.settings.batch_size);
+        let shape = context.settings.actor_shape(context.input_len(), reals);
+        let scratch = Scratch::new(&shape);
+        let actor = Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng);
+        Self {
+            target: actor.network.clone(),
+            actor,
+            critics: Critics::new(context),
+            noise: ColouredNoise::new(context),
+            updates: 0,
+            actions: Matrix::zeros(reals, size),
+            next_values: vec![0.0; size],
+            scratch,
+        }
+    }
+
+    fn inherit(&mut self, parent: &Self) {
+        self.actor.network.inherit(&parent.actor.network);
+        self.target = self.actor.network.clone();
+        self.critics.inherit(&parent.critics);
+    }
+
     fn explore(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
         let outputs = self.actor.network.forward_one(situation.features, &mut self.scratch);
         let draws = self.noise.draw(&situation, context.settings.noise_correlation, &mut context.rng);

@@ -241,7 +241,7 @@ impl Agent for Ppo {
         (&self.actor.network, head)
     }
 
-    fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
+    fn persist(&mut self, archive: &mut Archive, _: &mut Context) -> Result<(), LearnError> {
         self.actor.persist("actor", archive)?;
         self.critic.persist("critic", archive)?;
         self.log_std_descent.persist("log_std", &mut self.log_std, archive)?;

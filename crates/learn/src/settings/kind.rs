@@ -12,6 +12,8 @@ pub enum Kind {
     Integer(i64, i64),
     Flag,
     Word(&'static [&'static str]),
+    /// A list of any of these.
+    Words(&'static [&'static str]),
     Widths,
     /// A positive number up to this, or `lin_` and one.
     Scheduled(f64),
@@ -43,6 +45,7 @@ impl Kind {
                 .iter()
                 .find(|word| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(word)))
                 .map(|&word| word.into()),
+            Self::Words(words) => value.as_array()?.iter().map(|word| Self::Word(words).check(word)).collect(),
             Self::Widths => {
                 let widths = value.as_array().filter(|widths| widths.len() <= MAX_LAYERS)?;
                 widths.iter().map(|width| whole(width, 1.0, MAX_WIDTH)).collect()
@@ -72,6 +75,7 @@ impl std::fmt::Display for Kind {
             Self::Integer(low, high) => write!(f, "a whole number from {low} to {high}"),
             Self::Flag => write!(f, "true or false"),
             Self::Word(words) => write!(f, "one of {}", words.join(", ")),
+            Self::Words(words) => write!(f, "a list of any of {}", words.join(", ")),
             Self::Widths => write!(f, "a list of up to {MAX_LAYERS} widths from 1 to {MAX_WIDTH}, such as [64,64]"),
             Self::Scheduled(high) => {
                 write!(f, "a number above 0 and up to {high}, or lin_X to fall linearly from X to 0")

@@ -5,7 +5,7 @@ use rlsmith_nn::Activation;
 use serde::Deserialize;
 
 use super::Algorithm::{Dqn, Ppo, Sac, Td3};
-use super::Kind::{Flag, Integer, Number, Optional, Scheduled, Tunable, Widths, Word};
+use super::Kind::{Flag, Integer, Number, Optional, Scheduled, Tunable, Widths, Word, Words};
 use super::Range::{Fixed, Linear, Log, NearOne, Ordered, Unordered};
 use super::{Entropy, Schedule, Setting, Use};
 
@@ -161,6 +161,11 @@ settings! {
         Dqn => Integer(1, 1000 * MILLION), "500", Ordered("[50, 125, 250, 500, 1000, 2500]");
         Sac => Integer(1, 1000 * MILLION), "1", Fixed;
     }
+
+    /// Above 1, this many agents take turns in one instance, share the replay buffer, and evolve (SEARL).
+    built population: usize { Dqn | Sac | Td3 => Integer(1, 256), "1", Fixed; }
+    /// Which of learning_rate, net_arch, noise_std and tau a population must leave as they are.
+    built frozen: Vec<String> { Dqn | Sac | Td3 => Words(&["learning_rate", "net_arch", "noise_std", "tau"]), "[]", Fixed; }
 
     /// Picks the next action with the trained network and values it with the target (double Q-learning).
     live double_q: bool { Dqn => Flag, "true", Fixed; }
