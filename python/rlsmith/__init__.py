@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from rlsmith._fit import fit, resume
     from rlsmith._policy import Policy, load
     from rlsmith._result import Estimate, Result
+    from rlsmith._trainer import Trainer
 
-__all__ = ["EnvError", "Error", "Estimate", "InputError", "Policy", "Result", "__version__", "fit", "load", "resume"]
+__all__ = ["EnvError", "Error", "Estimate", "InputError", "Policy", "Result", "Trainer", "__version__", "fit", "load", "resume"]
 
 # Imported on first use, so that the command starts without NumPy.
 _HOMES = {
@@ -26,6 +27,7 @@ _HOMES = {
     "load": "_policy",
     "Estimate": "_result",
     "Result": "_result",
+    "Trainer": "_trainer",
 }
 
 if not TYPE_CHECKING:

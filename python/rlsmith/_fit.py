@@ -1,5 +1,6 @@
 """`fit` and `resume`."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -21,7 +22,10 @@ def fit(
     target: float | None = None,
     algo: str | Sequence[str] | None = None,
     strategy: str = "race",
+    population: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    space: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+    from_run: str | os.PathLike[str] | None = None,
     no_tune: bool = False,
     env_args: Mapping[str, Any] | None = None,
     validation_args: Mapping[str, Any] | None = None,
@@ -48,8 +52,11 @@ def fit(
         trial_steps: Trains every trial for this many steps, in place of lengths that follow the learning curves.
         target: Stops once a policy validates at this score.
         algo: The algorithms to choose from. By default, all that suit the spaces.
-        strategy: How to search; see `rlsmith fit --help`.
+        strategy: `"race"`, `"random"`, `"pbt"` or `"searl"`.
+        population: The number of members for the last two; by default 8.
         settings: Settings to fix, such as `{"gamma": 0.98}`.
+        space: Search ranges in place of the usual ones, such as `{"gamma": {"low": 0.9, "high": 0.99}}`, or a file.
+        from_run: An earlier run, whose best settings are tried first.
         no_tune: Leaves every setting at its default or fixed value.
         env_args: Arguments for the environment's constructor.
         validation_args: Arguments that differ in validation and test, such as held-out data.
@@ -90,6 +97,9 @@ def fit(
         ],
         "strategy": strategy,
         "no_tune": no_tune,
+        "population": count("population", population),
+        "space": json.loads(_native.read_table(space)) if isinstance(space, str | os.PathLike) else mapping("space", space),
+        "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
         "settings": mapping("settings", settings),
     }
     request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}

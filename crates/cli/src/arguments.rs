@@ -70,6 +70,15 @@ pub struct Fit {
     /// How to search
     #[arg(long, value_enum, default_value = "race")]
     pub strategy: StrategyName,
+    /// The number of members for pbt and searl [default: 8]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub population: Option<u64>,
+    /// Search ranges in place of the usual ones, as TOML, YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub space: Option<PathBuf>,
+    /// Start from an earlier run's best settings
+    #[arg(long, value_name = "RUN")]
+    pub from: Option<PathBuf>,
     /// Leave every setting at its default or --set value
     #[arg(long)]
     pub no_tune: bool,
@@ -85,6 +94,10 @@ pub enum StrategyName {
     Race,
     /// Settings drawn uniformly
     Random,
+    /// Population-based training, which finds a schedule of settings
+    Pbt,
+    /// An off-policy population that shares its experience, for costly simulators
+    Searl,
 }
 
 impl From<StrategyName> for Strategy {
@@ -92,6 +105,8 @@ impl From<StrategyName> for Strategy {
         match name {
             StrategyName::Race => Self::Race,
             StrategyName::Random => Self::Random,
+            StrategyName::Pbt => Self::Pbt,
+            StrategyName::Searl => Self::Searl,
         }
     }
 }

@@ -67,6 +67,9 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         algorithms: fit.algo,
         strategy: fit.strategy.into(),
         no_tune: fit.no_tune,
+        population: fit.population,
+        space: fit.space.as_deref().map(core::read_table).transpose()?.unwrap_or_default(),
+        starts: fit.from.as_deref().map(core::best_configs).transpose()?.unwrap_or_default(),
         settings: fit.run.set.iter().cloned().collect(),
     };
     start(EnvSpec::named(fit.env), Goal::Fit(search), fit.run, fit.common, python, observer)
@@ -74,16 +77,17 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
 
 fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     let mut env = EnvSpec::named(train.env);
-    let (mut config, mut steps) = (Config::new(train.algo.unwrap_or(Algorithm::Ppo)), train.steps);
+    let (mut config, mut steps, mut schedule) =
+        (Config::new(train.algo.unwrap_or(Algorithm::Ppo)), train.steps, Vec::new());
     if let Some(path) = &train.config {
         let recipe = core::read_config(path, train.algo, &env.name)?;
         recipe.warnings.iter().for_each(|warning| observer.warning(warning));
-        (config, steps, env.args) = (recipe.config, steps.or(recipe.steps), recipe.env_args);
+        (config, steps, schedule, env.args) = (recipe.config, steps.or(recipe.steps), recipe.schedule, recipe.env_args);
     }
     let config = config.with(&train.run.set.iter().cloned().collect()).map_err(Error::Input)?;
     start(
         env,
-        Goal::Train(Training { config, steps: steps.unwrap_or(DEFAULT_STEPS) }),
+        Goal::Train(Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule }),
         train.run,
         train.common,
         python,

@@ -38,6 +38,11 @@ pub fn outcome(outcome: &Outcome) -> String {
             },
         ),
     ];
+    rows.extend((!details.schedule.is_empty()).then(|| {
+        ("schedule", format!("{} along the way, listed in result.json", counted(details.schedule.len(), "change")))
+    }));
+    let evolved: Vec<String> = details.evolved.iter().map(|(name, value)| text::assignment(name, value)).collect();
+    rows.extend((!evolved.is_empty()).then(|| ("evolved to", evolved.join(" "))));
     match details.train_secs {
         Some(secs) => {
             rows.push(("speed", format!("{} steps a second", text::count((outcome.env_steps as f64 / secs) as u64))))

@@ -38,6 +38,10 @@ impl Gymnasium {
             raised: Raised::default(),
         })
     }
+
+    pub fn take_raised(&self) -> Option<PyErr> {
+        self.raised.lock().ok()?.take()
+    }
 }
 
 impl Provider for Gymnasium {

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod policy;
+mod trainer;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -68,7 +69,7 @@ fn watched<T: Send>(
     };
     py.detach(|| work(&mut progress)).map_err(|error| {
         // A signal handler may raise something else than KeyboardInterrupt, such as a time-out.
-        let own = python.raised.lock().ok().and_then(|mut raised| raised.take());
+        let own = python.take_raised();
         own.filter(|own| !own.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py))
             .unwrap_or_else(|| raise(error))
     })
@@ -118,6 +119,23 @@ fn read_trials(run: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
+fn best_configs(run: PathBuf) -> PyResult<String> {
+    to_json(&core::best_configs(&run).map_err(raise)?)
+}
+
+#[pyfunction]
+fn read_table(path: PathBuf) -> PyResult<String> {
+    to_json(&core::read_table(&path).map_err(raise)?)
+}
+
+/// The default strategy's next proposal and its pick so far, so that benchmarks can replay it on recorded curves.
+#[pyfunction]
+fn propose(race: &str, trials: &str, budget: &str) -> PyResult<String> {
+    let (race, trials): (rlsmith_search::Race, Vec<_>) = (from_json(race)?, from_json(trials)?);
+    to_json(&(race.next(&trials, from_json(budget)?), rlsmith_search::best_by_mean(&trials)))
+}
+
+#[pyfunction]
 fn describe(outcome: &str) -> PyResult<String> {
     Ok(rlsmith_cli::summary::outcome(&from_json(outcome)?))
 }
@@ -162,8 +180,8 @@ fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, V
 mod _native {
     #[pymodule_export]
     use super::{
-        bridge::Heartbeat, check_space, describe, main, native_step, parse_algorithm, parse_count, parse_secs,
-        policy::Policy, read_trials, resume, serve, start,
+        best_configs, bridge::Heartbeat, check_space, describe, main, native_step, parse_algorithm, parse_count,
+        parse_secs, policy::Policy, propose, read_table, read_trials, resume, serve, start, trainer::Trainer,
     };
 
     #[pymodule_export]

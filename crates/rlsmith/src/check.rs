@@ -24,7 +24,7 @@ pub(crate) const FEWEST_TEST_EPISODES: usize = 5;
 const PATIENCE_STEPS: u64 = 20_000;
 const ENDLESS_CAP: u64 = 1000;
 /// A good policy may keep an episode going for ever, so there is always some cap.
-const SAFETY_CAP: u64 = 10_000;
+pub(crate) const SAFETY_CAP: u64 = 10_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkup {

@@ -22,6 +22,7 @@ mod score;
 mod source;
 mod store;
 mod text;
+mod trainer;
 mod trial;
 mod work;
 
@@ -37,7 +38,7 @@ pub use rlsmith_search::statistics::Estimate;
 pub mod internal {
     pub use crate::check::{Checkup, check};
     pub use crate::compare::{Comparison, compare};
-    pub use crate::config_file::{Recipe, read_config};
+    pub use crate::config_file::{Recipe, read_config, read_table};
     pub use crate::crew::{Observer, Silent, Status};
     pub use crate::executor::serve;
     pub use crate::outcome::Details;
@@ -45,7 +46,8 @@ pub mod internal {
     pub use crate::run::{Resumption, resume, start};
     pub use crate::score::{Score, Scoring, score};
     pub use crate::source::{Facts, Provider, Source, provider_for};
-    pub use crate::store::{read_request, read_trials};
+    pub use crate::store::{best_configs, read_request, read_trials};
+    pub use crate::trainer::Trainer;
     pub use crate::trial::Trial;
     pub use crate::work::{Activity, Monitor};
 

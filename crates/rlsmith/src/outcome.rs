@@ -45,6 +45,12 @@ pub struct Details {
     /// Collection and updates alone, for one training.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub train_secs: Option<f64>,
+    /// From PBT: `config` holds the first settings, and these took over from them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub schedule: Vec<crate::request::Change>,
+    /// From SEARL: the settings that the policy's member had evolved.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub evolved: Map<String, Value>,
     /// Whether the policy draws its actions.
     pub samples: bool,
     /// The command that trains the winner's settings again, if the environment has a name to give it.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use rlsmith_env::Role;
+use rlsmith_learn::settings::Setting;
 use rlsmith_learn::{Algorithm, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -11,6 +12,7 @@ use crate::Error;
 
 pub const DEFAULT_BUDGET_SECS: f64 = 300.0;
 const DEFAULT_STEP_TIMEOUT_SECS: f64 = 60.0;
+const DEFAULT_POPULATION: u64 = 8;
 const MAX_JOBS: usize = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +80,8 @@ pub enum Strategy {
     #[default]
     Race,
     Random,
+    Pbt,
+    Searl,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -92,12 +96,37 @@ pub struct Search {
     pub no_tune: bool,
     /// Settings that are fixed.
     pub settings: Map<String, Value>,
+    /// Search ranges in place of the declared ones, as a `--space` file has them.
+    pub space: Map<String, Value>,
+    /// An earlier run's best settings, to try first.
+    pub starts: Vec<Config>,
+    pub population: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Training {
     pub config: Config,
     pub steps: u64,
+    #[serde(default)]
+    pub schedule: Vec<Change>,
+}
+
+/// Settings that take over once a learner has trained for `at_steps`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Change {
+    pub at_steps: u64,
+    pub settings: Map<String, Value>,
+}
+
+impl Change {
+    /// `config` with the changes that are due by `steps`.
+    pub(crate) fn apply(schedule: &[Self], config: &Config, steps: u64) -> Result<Config, String> {
+        schedule
+            .iter()
+            .filter(|change| change.at_steps <= steps)
+            .try_fold(config.clone(), |config, change| config.with(&change.settings))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,7 +172,16 @@ impl Request {
             if secs.is_none() && env_steps.is_none() && trials.is_none() {
                 *secs = Some(DEFAULT_BUDGET_SECS);
             }
-            search.bases(&search.allowed()).map_err(Error::Input)?;
+            search.validate().map_err(Error::Input)?;
+        }
+        if let Goal::Train(Training { config, schedule, .. }) = &self.goal {
+            Change::apply(schedule, config, u64::MAX).map_err(Error::Input)?;
+            let mut names = schedule.iter().flat_map(|change| change.settings.keys());
+            if let Some(name) = names.find(|name| Setting::find(name).is_ok_and(|setting| !setting.live)) {
+                return Err(Error::Input(format!(
+                    "`{name}` cannot change once training has begun; take it out of the schedule"
+                )));
+            }
         }
         Ok(self)
     }
@@ -151,10 +189,32 @@ impl Request {
 
 impl Search {
     pub(crate) fn allowed(&self) -> Vec<Algorithm> {
-        Algorithm::ALL
-            .into_iter()
-            .filter(|algorithm| self.algorithms.is_empty() || self.algorithms.contains(algorithm))
-            .collect()
+        let is_allowed = |algorithm: &Algorithm| {
+            (self.algorithms.is_empty() || self.algorithms.contains(algorithm))
+                && (self.strategy, *algorithm) != (Strategy::Searl, Algorithm::Ppo)
+        };
+        Algorithm::ALL.into_iter().filter(is_allowed).collect()
+    }
+
+    pub(crate) fn population(&self) -> u64 {
+        self.population.unwrap_or(DEFAULT_POPULATION)
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let has_population = matches!(self.strategy, Strategy::Pbt | Strategy::Searl);
+        if self.allowed().is_empty() {
+            Err("searl shares a replay buffer, which ppo does not have; choose dqn, sac or td3".into())
+        } else if self.population.is_some() && !has_population {
+            Err("--population is for --strategy pbt or searl; add one, or leave it out".into())
+        } else if !(2..=256).contains(&self.population()) {
+            Err(format!("--population is {}; use from 2 to 256", self.population()))
+        } else if self.no_tune && (has_population || !self.space.is_empty()) {
+            Err("--no-tune searches no settings, so it cannot go with --space, pbt or searl; leave one out".into())
+        } else {
+            crate::config_file::domains(&self.space, Algorithm::Ppo)
+                .map_err(|problem| format!("in the search space, {problem}"))?;
+            self.bases(&self.allowed()).map(drop)
+        }
     }
 
     /// Each algorithm's defaults with the fixed settings that it has. An algorithm that cannot take one of the values

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use rlsmith_learn::Config;
 use rlsmith_policy::internal::{FILE_NAME, PARTIAL_PREFIX, write_atomically};
 use rlsmith_search::Origin;
 use rusqlite::{Connection, OpenFlags, params};
@@ -19,7 +20,7 @@ use crate::request::Request;
 use crate::trial::Trial;
 use crate::{Error, Outcome};
 
-const FORMAT: u64 = 1;
+pub(crate) const FORMAT: u64 = 1;
 const MANIFEST: &str = "run.json";
 const DATABASE: &str = "trials.sqlite";
 const RESULT: &str = "result.json";
@@ -129,6 +130,29 @@ pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
     trials_in(&open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, &path)
 }
 
+/// The settings of a run's best few trials, its winner first.
+pub fn best_configs(folder: &Path) -> Result<Vec<Config>, Error> {
+    let (mut trials, result) = (read_trials(folder)?, folder.join(RESULT));
+    let winner =
+        result.exists().then(|| read_json::<Outcome>(&result)).transpose()?.map(|outcome| outcome.details.best_trial);
+    trials.retain(|trial| trial.best.is_some());
+    let merit = |trial: &Trial| if Some(trial.id) == winner { f64::MAX } else { trial.score().unwrap_or(f64::MIN) };
+    trials.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+    let mut configs: Vec<Config> = Vec::new();
+    for trial in trials {
+        if configs.len() < 3 && !configs.contains(&trial.config) {
+            configs.push(trial.config);
+        }
+    }
+    match configs.is_empty() {
+        true => Err(Error::Input(format!(
+            "{} has no finished trial to start from; resume it, or leave out --from",
+            folder.display()
+        ))),
+        false => Ok(configs),
+    }
+}
+
 /// Looks at the header first, since SQLite may write to a file as it opens it.
 fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     let mut header = [0; 72];
@@ -157,7 +181,7 @@ fn trials_in(database: &Connection, path: &Path) -> Result<Vec<Trial>, Error> {
     };
     let parse = |(id, (record, checksum)): (usize, (String, u32))| {
         let trial: Trial = serde_json::from_str(&record).map_err(|error| damaged(path, error))?;
-        let has_parent = !matches!(trial.origin, Origin::Repeat { of } | Origin::Offspring { of } if of >= id);
+        let has_parent = !matches!(trial.origin, Origin::Repeat { of } | Origin::Offspring { of, .. } if of >= id);
         let is_sound = trial.id == id && has_parent && crc32fast::hash(record.as_bytes()) == checksum;
         if is_sound { Ok(trial) } else { Err(damaged(path, format!("the record of trial {id} does not check out"))) }
     };

@@ -28,12 +28,18 @@ pub struct Trial {
     pub origin: Origin,
     /// The steps over which its schedules run.
     pub planned_steps: u64,
+    /// The steps that its learner had behind it when it was copied from its parent.
+    pub inherited_steps: u64,
+    /// Its ancestors' count too.
+    pub segments: usize,
     pub train_steps: u64,
     pub env_steps: u64,
     pub secs: f64,
     pub train_secs: f64,
     pub curve: Vec<CurvePoint>,
     pub best: Option<Best>,
+    /// For a population, the settings of the member that gave the best policy.
+    pub evolved: Option<Config>,
     /// A file in the run's checkpoints, if the trial can go on.
     pub checkpoint: Option<PathBuf>,
     pub failures: Vec<Failure>,
@@ -48,6 +54,9 @@ impl Trial {
             seed,
             origin,
             planned_steps,
+            inherited_steps: 0,
+            segments: 0,
+            evolved: None,
             train_steps: 0,
             env_steps: 0,
             secs: 0.0,
@@ -82,8 +91,9 @@ impl Trial {
         (self.secs, self.train_secs) = (self.secs + progress.secs, self.train_secs + progress.train_secs);
         let is_better = progress.best.is_some_and(|best| best.score.map(|score| score.mean) >= self.score());
         if is_better {
-            self.best = progress.best;
+            (self.best, self.evolved) = (progress.best, progress.evolved.clone());
         }
+        self.segments += 1;
         is_better
     }
 

@@ -99,3 +99,8 @@ impl Standings<'_> {
         waiting
     }
 }
+
+/// Whether the latter half of a trial's training still brought a large gain over `baseline`.
+pub fn was_still_rising(trial: &Trial, baseline: f64) -> bool {
+    trial.best_by(0.5 * trial.cost).is_some() && Standings { trials: &[], baseline }.is_steep(trial)
+}

@@ -4,12 +4,15 @@
 //! from its record goes on exactly as it would have.
 
 mod lengthening;
+mod population;
 mod race;
 mod space;
 pub mod statistics;
 mod tpe;
 mod trial;
 
+pub use lengthening::was_still_rising;
+pub use population::Population;
 pub use race::{Lengths, Pruning, Race, Sampler, best_by_mean, seeds_of};
 pub use space::{Dimension, Domain, Family, Point};
 pub use trial::{Budget, Origin, Proposal, State, Trial};

@@ -3,6 +3,7 @@
 
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
+use serde::{Deserialize, Serialize};
 
 use crate::lengthening::Standings;
 use crate::trial::ranked;
@@ -18,7 +19,7 @@ const RACE_FROM: f64 = 2.0 / 3.0;
 const LENGTHENING_SHARE: f64 = 0.5;
 const ROUNDING: f64 = 1e-9;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sampler {
     Tpe,
     /// Uniform draws, and no race: the baseline to beat.
@@ -28,13 +29,13 @@ pub enum Sampler {
 }
 
 /// Stops a trial at `at` of its length unless it is among the best `keep` of the trials so far.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pruning {
     pub at: f64,
     pub keep: f64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Lengths {
     /// Every trial has a cost of 1, or is pruned on the way there.
     Fixed(Option<Pruning>),
@@ -42,7 +43,7 @@ pub enum Lengths {
     Adaptive { first: f64, shortest: f64, longest: f64 },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Race {
     pub families: Vec<Family>,
     /// Where to start, the most promising first. It must not be empty.
@@ -52,6 +53,11 @@ pub struct Race {
     /// The score of not learning at all.
     pub baseline: f64,
     pub seed: u64,
+}
+
+/// The seed of the draws that propose trial `number`.
+pub(crate) fn stream(seed: u64, number: usize) -> u64 {
+    seed ^ (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// The trials that ran `trial`'s settings, itself included.
@@ -94,11 +100,6 @@ impl Race {
             }
             Lengths::Adaptive { .. } => self.standings(trials).worth_keeping(self.trial_length(trials), count),
         }
-    }
-
-    /// Whether the latter half of a trial's training still brought a large gain.
-    pub fn was_still_rising(&self, trials: &[Trial], trial: usize) -> bool {
-        trials[trial].curve.len() > 1 && self.standings(trials).is_steep(&trials[trial])
     }
 
     fn standings<'a>(&self, trials: &'a [Trial]) -> Standings<'a> {
@@ -209,7 +210,7 @@ impl Race {
 
     /// Trials are compared by what they had reached at `length`.
     fn start_sampled(&self, trials: &[Trial], length: f64, cost: f64) -> Proposal {
-        let rng = &mut Rng::seed_from_u64(self.seed ^ (trials.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let rng = &mut Rng::seed_from_u64(stream(self.seed, trials.len()));
         let Some(start) = self.portfolio.choose(rng) else { return Proposal::Nothing };
         let score = |trial: &Trial| match self.lengths {
             // A pruned trial ranks below every finished one.

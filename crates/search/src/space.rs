@@ -1,8 +1,9 @@
 //! What can be searched. Samplers work in the unit interval, and a domain maps it to values.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Domain {
     Range {
         low: f64,
@@ -49,6 +50,17 @@ impl Domain {
         }
     }
 
+    /// `value` if the domain holds it, and otherwise the nearest that it does.
+    pub fn nearest(&self, value: &Value) -> Value {
+        let holds = match self {
+            Self::Range { low, high, .. } | Self::NearOne { low, high } => {
+                value.as_f64().is_some_and(|value| (low..=high).contains(&&value))
+            }
+            Self::Ordered(choices) | Self::Unordered(choices) => choices.contains(value),
+        };
+        if holds { value.clone() } else { self.value(self.unit(value).unwrap_or(0.5)) }
+    }
+
     /// The place of `value`, or of the nearest number in the domain.
     pub fn unit(&self, value: &Value) -> Option<f64> {
         let place = |value: f64, low: f64, high: f64| {
@@ -74,20 +86,20 @@ impl Domain {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Dimension {
     pub name: String,
     pub domain: Domain,
 }
 
 /// Dimensions that always occur together, such as one algorithm's settings. Each family is modelled on its own.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Family {
     pub dimensions: Vec<Dimension>,
 }
 
 /// A configuration. It may hold values beside those searched; its offspring inherit them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     pub family: usize,
     pub values: Map<String, Value>,

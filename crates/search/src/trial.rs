@@ -17,13 +17,14 @@ pub enum Origin {
     Repeat {
         of: usize,
     },
-    /// Goes on from the checkpoint of trial `of`.
+    /// Goes on from the checkpoint of trial `of`, and takes the place of another in a population.
     Offspring {
         of: usize,
+        replaces: usize,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum State {
     Running,
     Idle,
@@ -34,7 +35,7 @@ pub enum State {
 }
 
 /// A trial's number is its place in the list.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
     pub point: Point,
     pub origin: Origin,
@@ -47,6 +48,8 @@ pub struct Trial {
     pub curve: Vec<(f64, f64)>,
     /// Whether there is a checkpoint to go on from.
     pub extendable: bool,
+    /// The stretches of training that it has had, its ancestors' included.
+    pub segments: usize,
 }
 
 impl Trial {
@@ -60,7 +63,7 @@ impl Trial {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Budget {
     /// The share of the search that is spent or promised to running trials.
     pub used: f64,
@@ -70,7 +73,7 @@ pub struct Budget {
     pub may_start: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Proposal {
     Start {
         point: Point,

@@ -32,6 +32,7 @@ fn simulate(race: &Race, total: f64, score: impl Fn(f64, usize, f64) -> f64) -> 
                         score: None,
                         curve: vec![],
                         extendable: true,
+                        segments: 0,
                     });
                     (trials.len() - 1, cost)
                 }

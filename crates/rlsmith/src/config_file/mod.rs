@@ -1,5 +1,6 @@
 //! `train --config`: settings from TOML, JSON or YAML, an earlier run's result, or an rl-baselines3-zoo file.
 
+mod space;
 mod zoo;
 
 use std::io::Read;
@@ -8,7 +9,9 @@ use std::path::Path;
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::{Map, Value};
 
+pub(crate) use self::space::domains;
 use crate::Error;
+use crate::request::Change;
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -17,6 +20,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub struct Recipe {
     pub config: Config,
     pub steps: Option<u64>,
+    pub schedule: Vec<Change>,
     pub env_args: Map<String, Value>,
     pub warnings: Vec<String>,
 }
@@ -35,12 +39,20 @@ fn recipe(
     named: Option<Algorithm>,
     env: &str,
 ) -> Result<Recipe, String> {
+    if table.get("format").and_then(Value::as_u64).is_some_and(|format| format > crate::store::FORMAT) {
+        return Err("a later release wrote it; upgrade rlsmith".into());
+    }
     let stated =
         table.shift_remove("algorithm").map(|name| Algorithm::parse(name.as_str().unwrap_or_default())).transpose()?;
     if let Some((given, own)) = given.zip(stated).filter(|(given, own)| given != own) {
         return Err(format!("its settings are for {own}, but --algo is {given}; leave out --algo"));
     }
     let algorithm = given.or(stated).or(named).ok_or("it does not say which algorithm it is for; add --algo")?;
+    let schedule = table
+        .shift_remove("schedule")
+        .map(serde_json::from_value)
+        .transpose()
+        .map_err(|error| format!("in `schedule`, {error}"))?;
     let (values, steps) = match table.shift_remove("config") {
         Some(Value::Object(values)) => (values, table.get("train_steps").and_then(Value::as_u64)),
         _ if zoo::is_entry(&table) => return zoo::recipe(algorithm, table),
@@ -50,7 +62,13 @@ fn recipe(
             (table, steps)
         }
     };
-    Ok(Recipe { config: Config::new(algorithm).with(&values)?, steps, env_args: Map::new(), warnings: Vec::new() })
+    Ok(Recipe {
+        config: Config::new(algorithm).with(&values)?,
+        steps,
+        schedule: schedule.unwrap_or_default(),
+        env_args: Map::new(),
+        warnings: Vec::new(),
+    })
 }
 
 fn count(value: &Value, key: &str) -> Result<u64, String> {
@@ -59,7 +77,7 @@ fn count(value: &Value, key: &str) -> Result<u64, String> {
 }
 
 /// A file of keys and values, in the format that its extension names.
-pub(crate) fn read_table(path: &Path) -> Result<Map<String, Value>, Error> {
+pub fn read_table(path: &Path) -> Result<Map<String, Value>, Error> {
     let refuse = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));

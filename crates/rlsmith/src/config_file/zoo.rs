@@ -62,8 +62,10 @@ struct Translation {
 pub(super) fn recipe(algorithm: Algorithm, mut entry: Map<String, Value>) -> Result<Recipe, String> {
     let mut config = Config::new(algorithm).with(&mapping(&defaults(algorithm))?)?;
     ["norm_obs", "norm_reward"].into_iter().try_for_each(|name| config.set(name, &false.into()))?;
-    let mut translation =
-        Translation { recipe: Recipe { config, steps: None, env_args: Map::new(), warnings: vec![] }, refused: vec![] };
+    let mut translation = Translation {
+        recipe: Recipe { config, steps: None, schedule: vec![], env_args: Map::new(), warnings: vec![] },
+        refused: vec![],
+    };
     if entry.contains_key("noise_std") && !entry.contains_key("noise_type") {
         entry.shift_remove("noise_std");
         translation

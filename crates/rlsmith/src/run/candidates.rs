@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::plan::Plan;
-use crate::request::{Goal, Search};
+use crate::request::{Goal, Search, Strategy};
 use crate::{Error, memory};
 
 /// Starting configurations, best first.
@@ -36,6 +36,8 @@ pub(super) struct Candidates {
     bases: Vec<Config>,
     /// The settings that may not be changed, not even to suit a trial's length.
     fixed: Vec<String>,
+    /// The settings whose range the user gave, each with its family.
+    ranged: Vec<(usize, &'static str)>,
     pub families: Vec<Family>,
     pub portfolio: Vec<Point>,
     pub memory_per_job: u64,
@@ -62,11 +64,13 @@ impl Candidates {
         let mut candidates = Self {
             bases: vec![],
             fixed: every_setting(),
+            ranged: vec![],
             families: vec![],
             portfolio: vec![],
             memory_per_job,
             warnings: vec![],
         };
+        let mut space = Map::new();
         match &plan.request.goal {
             Goal::Train(training) => {
                 training.config.algorithm().suits(spaces).map_err(Error::Input)?;
@@ -88,22 +92,18 @@ impl Candidates {
                     left_out
                         .map(|algorithm| format!("{algorithm} is left out, since it cannot take the fixed settings")),
                 );
+                space = search.space.clone();
                 if !search.no_tune {
                     candidates.fixed = search.settings.keys().cloned().collect();
-                    candidates.add_portfolio(plan, search);
                 }
+                candidates.add_portfolio(plan, search);
             }
         }
-        for (family, base) in candidates.bases.iter().enumerate() {
-            let dimension = |setting: &Setting| {
-                let is_open = !candidates.is_fixed(setting.name) && setting.matters(base.algorithm(), spaces);
-                let domain = default_domain(setting.use_in(base.algorithm()).filter(|_| is_open)?.search)?;
-                Some(Dimension { name: setting.name.into(), domain })
-            };
-            candidates.families.push(Family { dimensions: SETTINGS.iter().filter_map(dimension).collect() });
-            if candidates.portfolio.iter().all(|point| point.family != family) {
-                candidates.portfolio.push(Point { family, values: base.values().clone() });
-            }
+        (0..candidates.bases.len())
+            .try_for_each(|family| candidates.add_family(family, plan, &space))
+            .map_err(Error::Input)?;
+        if let Goal::Fit(search) = &plan.request.goal {
+            candidates.suit_strategy(search);
         }
         let fits = |base| {
             memory::check_fit(
@@ -123,7 +123,30 @@ impl Candidates {
         self.fixed.iter().any(|fixed| fixed == name)
     }
 
-    fn add_portfolio(&mut self, plan: &Plan, _search: &Search) {
+    fn add_family(&mut self, family: usize, plan: &Plan, space: &Map<String, Value>) -> Result<(), String> {
+        let algorithm = self.bases[family].algorithm();
+        let mut given = crate::config_file::domains(space, algorithm)?;
+        given.retain(|(name, _)| !self.is_fixed(name));
+        let dimension = |setting: &Setting| {
+            let is_open = !self.is_fixed(setting.name) && setting.matters(algorithm, &plan.checkup.spaces);
+            let own = given.iter().find(|(name, _)| *name == setting.name).map(|(_, domain)| domain.clone());
+            let domain = own.or_else(|| default_domain(setting.use_in(algorithm).filter(|_| is_open)?.search))?;
+            Some(Dimension { name: setting.name.into(), domain })
+        };
+        self.families.push(Family { dimensions: SETTINGS.iter().filter_map(dimension).collect() });
+        let has_other_starts = matches!(&plan.request.goal, Goal::Fit(search) if search.no_tune && !search.starts.is_empty())
+            && !self.portfolio.is_empty();
+        if self.portfolio.iter().all(|point| point.family != family) && !has_other_starts {
+            self.portfolio.push(Point { family, values: self.bases[family].values().clone() });
+        }
+        for point in self.portfolio.iter_mut().filter(|point| point.family == family) {
+            given.iter().for_each(|(name, domain)| point.values[*name] = domain.nearest(&point.values[*name]));
+        }
+        self.ranged.extend(given.into_iter().map(|(name, _)| (family, name)));
+        Ok(())
+    }
+
+    fn add_portfolio(&mut self, plan: &Plan, search: &Search) {
         let spaces = &plan.checkup.spaces;
         let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).expect("a test reads the portfolio");
         let is_discrete = spaces.action.choice_counts().len() == spaces.action.flat_len();
@@ -133,13 +156,30 @@ impl Candidates {
             let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
             starts.insert(1, Start { algorithm: Algorithm::Ppo, settings });
         }
+        let earlier = search
+            .starts
+            .iter()
+            .map(|config| Start { algorithm: config.algorithm(), settings: config.values().clone() });
+        starts.splice(0..0, earlier);
+        starts.truncate(if search.no_tune { search.starts.len().min(1) } else { usize::MAX });
         for start in starts {
             let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
             let mut values = self.bases[family].values().clone();
-            values.extend(start.settings.into_iter().filter(|(name, _)| !self.is_fixed(name)));
+            values.extend(start.settings.into_iter().filter(|(name, _)| !search.settings.contains_key(name)));
             if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
                 self.portfolio.push(Point { family, values });
             }
+        }
+    }
+
+    fn suit_strategy(&mut self, search: &Search) {
+        if search.strategy != Strategy::Searl {
+            return;
+        }
+        let is_held = |name: &&str| self.is_fixed(name) || self.ranged.iter().any(|ranged| ranged.1 == *name);
+        let frozen: Vec<&str> = ["learning_rate", "net_arch", "noise_std", "tau"].into_iter().filter(is_held).collect();
+        for point in &mut self.portfolio {
+            (point.values["population"], point.values["frozen"]) = (search.population().into(), json!(frozen));
         }
     }
 
@@ -153,8 +193,11 @@ impl Candidates {
     pub fn config(&self, point: &Point, plan: &Plan, cost: f64, is_new: bool) -> Result<Config, String> {
         let mut config = self.bases[point.family].clone().with(&point.values)?;
         let (settings, steps) = (config.settings(), plan.planned_steps(&config, cost));
+        let may_adjust = |name: &str| {
+            is_new && !self.is_fixed(name) && !self.ranged.iter().any(|&ranged| ranged == (point.family, name))
+        };
         let mut n_envs = settings.n_envs;
-        if is_new && !self.is_fixed("n_envs") {
+        if may_adjust("n_envs") {
             // Each instance should see several whole episodes.
             n_envs = n_envs.min((steps as f64 / (4.0 * plan.checkup.mean_episode_steps)) as usize);
         }
@@ -184,7 +227,7 @@ impl Candidates {
                     .push(("target_update_interval", settings.target_update_interval.min((decisions / 30).max(20))));
             }
         }
-        for (name, value) in adjusted.into_iter().filter(|(name, _)| is_new && !self.is_fixed(name)) {
+        for (name, value) in adjusted.into_iter().filter(|(name, _)| may_adjust(name)) {
             config.set(name, &json!(value))?;
         }
         Ok(config)

@@ -3,16 +3,18 @@
 use std::time::{Duration, Instant};
 
 use rlsmith_env::{Role, Seeds, mix};
+use rlsmith_learn::Config;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::Model;
-use rlsmith_search::seeds_of;
 use rlsmith_search::statistics::mean;
-use serde_json::json;
+use rlsmith_search::{Origin, seeds_of, was_still_rising};
+use serde_json::{Map, Value, json};
 
 use super::driver::Driver;
 use super::plan::{CHOOSING_SHARE, MOST_TEST_EPISODES};
 use crate::check::{FEWEST_TEST_EPISODES, TEST_SHARE};
 use crate::outcome::Details;
+use crate::request::{Change, Goal};
 use crate::store::PolicyKey;
 use crate::trial::Trial;
 use crate::work::{Evaluation, Played};
@@ -30,6 +32,10 @@ struct Finalist {
     scores: Vec<f64>,
 }
 
+fn differences(before: &Config, after: &Config) -> Map<String, Value> {
+    after.values().clone().into_iter().filter(|(name, value)| before.values().get(name) != Some(value)).collect()
+}
+
 impl Driver<'_> {
     pub fn close(mut self, round: u64) -> Result<Outcome, Error> {
         let Finalist { trial, policy, .. } = self.choose()?;
@@ -37,18 +43,18 @@ impl Driver<'_> {
         let [test, random] = self.test(trial, &policy, round)?;
         let (test, random) = (test.estimate()?, random.estimate().unwrap_or(self.plan.checkup.random));
         let (history, winner) = (self.history(), self.trials[trial].clone());
-        let is_training = self.plan.is_training();
+        let (is_training, (first_config, schedule)) = (self.plan.is_training(), self.lineage(&winner));
         let mut outcome = Outcome {
             run: self.store.folder.clone(),
             algorithm: winner.config.algorithm().to_string(),
-            config: winner.config.values().clone(),
+            config: first_config.values().clone(),
             trials: self.trials.len(),
             env_steps: if is_training { winner.train_steps } else { self.env_steps() },
             wall_secs: 0.0,
             test,
             random,
             learned: test.clearly_above(&random),
-            still_rising: self.race.was_still_rising(&history, trial),
+            still_rising: was_still_rising(&history[trial], self.plan.checkup.random.mean),
             seed_scores: seeds_of(&history, trial).into_iter().filter_map(|seed| history[seed].score).collect(),
             warnings: self.warnings.clone(),
             details: Details {
@@ -59,7 +65,9 @@ impl Driver<'_> {
                 train_steps: winner.best.map_or(0, |best| best.train_steps),
                 train_secs: is_training.then_some(winner.train_secs),
                 samples: policy.samples(),
-                retrain: self.retrain_command(&winner),
+                retrain: self.retrain_command(&winner, !schedule.is_empty()),
+                evolved: winner.evolved.as_ref().map_or(Map::new(), |evolved| differences(&winner.config, evolved)),
+                schedule,
             },
         };
         let Driver { store, trials, crew, clock, .. } = self;
@@ -192,7 +200,26 @@ impl Driver<'_> {
         Ok([test, random])
     }
 
-    fn retrain_command(&self, winner: &Trial) -> Option<String> {
+    /// The settings that a trial's line of descent started with, and how they changed on the way to it.
+    fn lineage(&self, trial: &Trial) -> (Config, Vec<Change>) {
+        if let Goal::Train(training) = &self.plan.request.goal {
+            return (trial.config.clone(), training.schedule.clone());
+        }
+        let (mut trial, mut schedule) = (trial, Vec::new());
+        while let Origin::Offspring { of, .. } = trial.origin {
+            schedule.insert(
+                0,
+                Change {
+                    at_steps: trial.inherited_steps,
+                    settings: differences(&self.trials[of].config, &trial.config),
+                },
+            );
+            trial = &self.trials[of];
+        }
+        (trial.config.clone(), schedule)
+    }
+
+    fn retrain_command(&self, winner: &Trial, has_schedule: bool) -> Option<String> {
         let (env, steps) = (&self.plan.request.env, winner.best?.train_steps.max(1));
         let mut config = winner.config.clone();
         if let Some(fraction) = config.values().get("exploration_fraction").and_then(|value| value.as_f64()) {
@@ -202,8 +229,13 @@ impl Driver<'_> {
         }
         let mut words = vec!["rlsmith".to_owned(), "train".into(), env.name.clone()];
         let mut option = |flag: &str, value: String| words.extend([format!("--{flag}"), value]);
-        option("algo", config.algorithm().to_string());
-        option("steps", steps.to_string());
+        if has_schedule {
+            option("config", self.store.folder.to_string_lossy().into());
+            config = Config::new(config.algorithm());
+        } else {
+            option("algo", config.algorithm().to_string());
+            option("steps", steps.to_string());
+        }
         let assignments = [
             ("set", &config.changes()),
             ("env-arg", &env.args),

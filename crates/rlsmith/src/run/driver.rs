@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use rlsmith_env::{Role, Seeds, mix};
-use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, Race, Sampler, State};
+use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, State};
 
 use super::Clock;
 use super::candidates::Candidates;
 use super::plan::Plan;
+use super::strategy::Strategist;
 use crate::crew::{Crew, POLL, STOPPING_SECS};
 use crate::error::{Cause, Failure};
 use crate::executor::Event;
-use crate::request::{Goal, Strategy};
+use crate::request::Goal;
 use crate::store::{PolicyKey, Store, Tally};
 use crate::trial::{Stint, Trial};
 use crate::work::{Job, Output, Progress, Report, Segment};
@@ -30,7 +31,7 @@ const MAX_MISHAPS: usize = 3;
 
 pub(super) struct Driver<'a> {
     pub plan: Plan,
-    pub race: Race,
+    strategist: Strategist,
     pub store: &'a mut Store,
     pub trials: &'a mut Vec<Trial>,
     pub crew: Crew<'a>,
@@ -56,24 +57,12 @@ impl<'a> Driver<'a> {
         clock: Clock,
     ) -> Result<Self, Error> {
         let candidates = Candidates::new(&plan)?;
-        let sampler = match &plan.request.goal {
-            Goal::Fit(search) if !search.no_tune && search.strategy == Strategy::Random => Sampler::Random,
-            Goal::Fit(search) if !search.no_tune => Sampler::Tpe,
-            _ => Sampler::None,
-        };
-        let race = Race {
-            families: candidates.families.clone(),
-            portfolio: candidates.portfolio.clone(),
-            sampler,
-            lengths: plan.lengths,
-            baseline: plan.checkup.random.mean,
-            seed: mix(plan.request.seed, u64::MAX),
-        };
+        let strategist = Strategist::new(&plan, &candidates);
         let (lanes, warnings) = (vec![None; plan.workers], plan.checkup.problems.clone());
         let (changed, obsolete, failures_in_a_row) = Default::default();
         let mut driver = Self {
             plan,
-            race,
+            strategist,
             store,
             trials,
             crew,
@@ -133,6 +122,7 @@ impl<'a> Driver<'a> {
                 .filter_map(|at| Some((self.plan.cost(trial, at.train_steps, at.env_steps, at.secs), at.validation?)))
                 .collect(),
             extendable: trial.checkpoint.is_some(),
+            segments: trial.segments,
         };
         self.trials.iter().map(view).collect()
     }
@@ -314,19 +304,22 @@ impl<'a> Driver<'a> {
 
     /// Asks the strategy for work, and returns the trial that is to do it.
     fn propose(&mut self) -> Result<Option<usize>, Error> {
-        let (id, cost) = match self.race.next(&self.history(), self.budget()) {
+        let (id, cost) = match self.strategist.next(&self.history(), self.budget()) {
             Proposal::Nothing => return Ok(None),
             Proposal::Extend { trial, cost } => (trial, cost),
             Proposal::Start { point, origin, cost } => {
-                let is_new = !matches!(origin, Origin::Repeat { .. });
+                let is_new = !matches!(origin, Origin::Repeat { .. } | Origin::Offspring { .. });
                 let config = self.candidates.config(&point, &self.plan, cost, is_new).map_err(Error::Input)?;
                 let (id, run_seed) = (self.trials.len(), self.plan.request.seed);
                 let seed = if self.plan.is_training() { run_seed } else { mix(run_seed, id as u64) >> 33 };
                 let planned_steps = match origin {
-                    Origin::Repeat { of } => self.trials[of].planned_steps,
+                    Origin::Repeat { of } | Origin::Offspring { of, .. } => self.trials[of].planned_steps,
                     _ => self.plan.planned_steps(&config, cost),
                 };
                 self.trials.push(Trial::new(id, config, seed, origin, planned_steps));
+                if let Origin::Offspring { of, .. } = origin {
+                    self.inherit(id, of)?;
+                }
                 (id, cost)
             }
         };
@@ -338,6 +331,20 @@ impl<'a> Driver<'a> {
         self.trials[id].stint = Some(Stint { allowance, validation, may_go_on, progress: Progress::default() });
         self.changed.insert(id);
         Ok(Some(id))
+    }
+
+    /// Gives a trial its own link to its parent's checkpoint, which the parent is about to replace.
+    fn inherit(&mut self, id: usize, parent: usize) -> Result<(), Error> {
+        let (parent, name) = (&self.trials[parent], PathBuf::from(format!("trial-{id}-inherited.safetensors")));
+        let (from, to) =
+            (self.checkpoint_path(parent.checkpoint.as_deref().unwrap_or(&name)), self.checkpoint_path(&name));
+        std::fs::hard_link(&from, &to)
+            .or_else(|_| std::fs::copy(&from, &to).map(drop))
+            .map_err(|error| Error::unwritable(&to, error))?;
+        let (steps, segments) = (parent.inherited_steps + parent.train_steps, parent.segments);
+        let trial = &mut self.trials[id];
+        (trial.checkpoint, trial.inherited_steps, trial.segments) = (Some(name), steps, segments);
+        Ok(())
     }
 
     /// Only a bare name is taken from a record, so that none can point outside the run.
@@ -367,6 +374,12 @@ impl<'a> Driver<'a> {
         }
         Some(Segment {
             config: trial.config.clone(),
+            schedule: if let Goal::Train(training) = &plan.request.goal {
+                training.schedule.clone()
+            } else {
+                Vec::new()
+            },
+            branches: matches!(trial.origin, Origin::Offspring { .. }) && trial.train_steps == 0,
             spaces: plan.checkup.spaces.clone(),
             seed: trial.seed,
             planned_steps: trial.planned_steps,
@@ -474,7 +487,7 @@ impl<'a> Driver<'a> {
             .iter()
             .skip(KEPT_POLICIES)
             .for_each(|&trial| self.store.set_policy(PolicyKey { trial, under_way: false }, None));
-        let kept = self.race.worth_keeping(&self.history(), KEPT_CHECKPOINTS.max(self.plan.workers));
+        let kept = self.strategist.worth_keeping(&self.history(), KEPT_CHECKPOINTS.max(self.plan.workers));
         for trial in self
             .trials
             .iter_mut()

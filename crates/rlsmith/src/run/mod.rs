@@ -4,6 +4,7 @@ mod candidates;
 mod closing;
 mod driver;
 mod plan;
+mod strategy;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -8,7 +8,7 @@ use rlsmith_search::{Lengths, Pruning};
 
 use crate::check::{Checkup, FEWEST_TEST_EPISODES, TEST_SHARE};
 use crate::executor::Pool;
-use crate::request::{Goal, Limits, Request};
+use crate::request::{Goal, Limits, Request, Strategy};
 use crate::trial::Trial;
 use crate::work::{Allowance, Best, Validation};
 
@@ -29,6 +29,9 @@ const FOREIGN_STEP_SECS: f64 = 3e-5;
 const SLOW_STEP_SECS: f64 = 4e-4;
 /// The nominal time of a trial when only their number is limited.
 const COUNTED_TRIAL_SECS: f64 = 3.0;
+/// How many turns each member of a population gets, of a budget and of a fixed length.
+const TURNS: f64 = 16.0;
+pub(super) const TURNS_OF_FIXED_LENGTH: usize = 10;
 /// Chosen on recorded learning curves; see docs/search.md.
 const PRUNING: Option<Pruning> = None;
 
@@ -77,8 +80,23 @@ impl Plan {
         let serial = if self.limits.secs.is_some() { 1.0 / self.workers as f64 } else { 0.5 };
         let useful_steps = (20.0 * self.checkup.mean_episode_steps).clamp(2000.0, 10_000.0);
         let floor = (useful_steps * step).max(self.share(0.0, 0.25)).min(0.4 * serial);
+        if let Some(members) = self.members() {
+            // SEARL is one trial, whose turn has room for a generation of its own members.
+            let sharing = if members > 1 { members as f64 } else { 6.0 };
+            let turn = (0.85 / (TURNS * sharing)).min(serial / TURNS).max(floor / 2.0);
+            return Lengths::Adaptive { first: turn, shortest: turn, longest: turn };
+        }
         let first = (serial / FIRST_TRIALS_IN_A_ROW).min(2e6 * step).max(floor);
         Lengths::Adaptive { first, shortest: floor.max(first / 3.0), longest: first.max(serial / 6.0) }
+    }
+
+    /// For a strategy that trains a population in turns, how many trials are alive at once.
+    pub fn members(&self) -> Option<usize> {
+        match &self.request.goal {
+            Goal::Fit(search) if search.strategy == Strategy::Pbt => Some(search.population() as usize),
+            Goal::Fit(search) if search.strategy == Strategy::Searl => Some(1),
+            _ => None,
+        }
     }
 
     pub fn is_training(&self) -> bool {
@@ -88,7 +106,10 @@ impl Plan {
     /// Whether the environment's steps, more than the learner's arithmetic, are what runs out.
     pub fn steps_are_scarce(&self) -> bool {
         let by_steps = self.limits.env_steps.is_some() && self.share(1.0, 0.0) > self.share(0.0, SLOW_STEP_SECS);
-        by_steps || self.step_secs > SLOW_STEP_SECS || self.fixed_steps.is_some_and(|steps| steps <= 30_000)
+        by_steps
+            || self.members() == Some(1)
+            || self.step_secs > SLOW_STEP_SECS
+            || self.fixed_steps.is_some_and(|steps| steps <= 30_000)
     }
 
     /// The share of the limits that this much work takes.
@@ -107,9 +128,10 @@ impl Plan {
     /// The steps that a new trial of this cost is expected to train for.
     pub fn planned_steps(&self, config: &Config, cost: f64) -> u64 {
         let secs = self.step_secs + flops_per_step(config, &self.checkup.spaces) / FLOPS_PER_SEC;
+        let turns = if self.members().is_some() { TURNS / 2.0 } else { 1.0 };
         let steps = match self.lengths {
             Lengths::Fixed(_) => COUNTED_TRIAL_SECS / secs,
-            Lengths::Adaptive { .. } => (1.0 - VALIDATION_SHARE) * cost / self.share(1.0, secs),
+            Lengths::Adaptive { .. } => (1.0 - VALIDATION_SHARE) * turns * cost / self.share(1.0, secs),
         };
         self.fixed_steps.unwrap_or((steps as u64).max(1))
     }
@@ -127,7 +149,7 @@ impl Plan {
                 }
             }
             Lengths::Adaptive { .. } => Allowance {
-                train_steps: has_schedule(&trial.config).then_some(trial.planned_steps),
+                train_steps: (self.members().is_none() && has_schedule(&trial.config)).then_some(trial.planned_steps),
                 env_steps: self.limits.env_steps.map(|limit| (cost * limit as f64) as u64),
                 secs: self.limits.secs.map(|limit| cost * limit * self.workers as f64),
             },
@@ -137,6 +159,7 @@ impl Plan {
     /// Whether a trial can be trained further after a segment of this cost.
     pub fn may_go_on(&self, trial: &Trial, cost: f64) -> bool {
         match self.lengths {
+            _ if self.members().is_some() => true,
             Lengths::Fixed(_) => self.cost(trial, trial.train_steps, 0, 0.0) + cost < 0.99,
             Lengths::Adaptive { .. } => !has_schedule(&trial.config),
         }
@@ -163,6 +186,11 @@ impl Plan {
         let affordable = 1 << (steps / episode_steps).clamp(4.0, 8192.0).log2().round() as usize;
         let (episodes, confirming_episodes) =
             if affordable < 16 { (3, 0) } else { ((affordable / 16).max(2), affordable / 2) };
+        if self.members().is_some() {
+            // Members are compared by their latest policies, so one good look at the end of a turn serves best.
+            let episodes = ((affordable as f64 * (cost / first).min(1.0)) as usize).max(3);
+            return Validation { points: 1, episodes, confirming_episodes: 0, episode_steps: episode_steps as u64 };
+        }
         let points = ((affordable - confirming_episodes) / episodes) as f64 * cost / first;
         Validation {
             points: (points as usize).clamp(2, 16),

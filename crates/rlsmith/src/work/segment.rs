@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Evaluation, Monitor, Played, play};
 use crate::error::{Cause, Failure};
+use crate::request::Change;
 use crate::source::Source;
 
 /// Snapshots are at least this far apart, and further if writing them would take over a fiftieth of the time.
@@ -42,11 +43,14 @@ pub struct Validation {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub config: Config,
+    pub schedule: Vec<Change>,
     pub spaces: Spaces,
     pub seed: u64,
     pub planned_steps: u64,
     /// The checkpoint to go on from.
     pub start_from: Option<PathBuf>,
+    /// Whether that checkpoint is another trial's, from which this one must part ways.
+    pub branches: bool,
     /// Checkpoints are written at this path, followed by their step count.
     pub checkpoint_stem: PathBuf,
     /// Whether to leave a checkpoint at the end.
@@ -93,6 +97,7 @@ pub struct Progress {
     pub train_secs: f64,
     pub curve: Vec<CurvePoint>,
     pub best: Option<Best>,
+    pub evolved: Option<Config>,
     /// The steps and seconds that the latest validation episode took, on average.
     pub episode_cost: Option<(f64, f64)>,
     pub checkpoint: Option<PathBuf>,
@@ -116,9 +121,27 @@ struct Runner<'a> {
     report: Report,
     started: Instant,
     next_snapshot_secs: f64,
+    /// The learner's steps at which the schedule is next looked at.
+    next_change: u64,
 }
 
 impl Segment {
+    /// Applies the changes that are due, and returns when the next one is.
+    fn follow_schedule(&self, learner: &mut Learner) -> Result<u64, Failure> {
+        let due = Change::apply(&self.schedule, &self.config, learner.steps())
+            .map_err(|problem| Failure::new(Cause::Settings, problem))?;
+        if due != *learner.config() {
+            learner.reconfigure(&due)?;
+        }
+        Ok(self
+            .schedule
+            .iter()
+            .map(|change| change.at_steps)
+            .filter(|&steps| steps > learner.steps())
+            .min()
+            .unwrap_or(u64::MAX))
+    }
+
     pub(super) fn run(
         self,
         source: &mut dyn Source,
@@ -132,13 +155,26 @@ impl Segment {
                 let bytes = std::fs::read(path).map_err(|error| {
                     Failure::new(Cause::Settings, format!("cannot read {}: {error}", path.display()))
                 })?;
-                Learner::load(&bytes, Some(&self.config))?
+                let mut learner = Learner::load(&bytes, Some(&self.config))?;
+                if self.branches && self.so_far.progress.checkpoint.is_none() {
+                    learner.reseed(self.seed);
+                }
+                learner
             }
             None => Learner::new(self.config.clone(), self.spaces.clone(), self.seed, self.planned_steps)?,
         };
         let (report, next_snapshot_secs) = (self.so_far.clone(), self.so_far.progress.secs + SNAPSHOT_SECS);
-        let mut runner =
-            Runner { plan: &self, source, monitor, learner, training: None, report, started, next_snapshot_secs };
+        let mut runner = Runner {
+            plan: &self,
+            source,
+            monitor,
+            learner,
+            training: None,
+            report,
+            started,
+            next_snapshot_secs,
+            next_change: 0,
+        };
         match runner.work(snapshot) {
             Ok(()) => runner.report.progress.finished = true,
             Err(Failure { cause: Cause::Stopped, .. }) => {}
@@ -234,6 +270,9 @@ impl Runner<'_> {
                 patience -= 1;
             }
             let before = self.learner.steps();
+            if before >= self.next_change {
+                self.next_change = self.plan.follow_schedule(&mut self.learner)?;
+            }
             mid_episode = !self.learner.step(&mut episodes)?;
             let taken = self.learner.steps() - before;
             (progress.train_steps, progress.env_steps) = (progress.train_steps + taken, progress.env_steps + taken);
@@ -303,6 +342,7 @@ impl Runner<'_> {
         // Of equals the later wins: it has seen more.
         if score(candidate) >= progress.best.and_then(score) {
             (progress.best, self.report.policy) = (Some(candidate), Policy::from_model(model).to_bytes());
+            progress.evolved = self.learner.evolved().cloned();
         }
     }
 

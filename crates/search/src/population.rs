@@ -1,0 +1,137 @@
+//! Population-based training (Jaderberg et al., 2017). Members train in turns; one that falls into the worst quarter
+//! gives way to a copy of one from the best quarter, with perturbed settings.
+//!
+//! A copy is a new trial that starts from its parent's checkpoint, so a population may exceed the number of workers.
+
+use rand::SeedableRng;
+use rand::seq::IndexedRandom;
+
+use crate::trial::ranked;
+use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
+
+#[derive(Clone, Debug)]
+pub struct Population {
+    pub size: usize,
+    pub families: Vec<Family>,
+    /// The dimensions of each family that may change while a member trains.
+    pub live: Vec<Family>,
+    /// The first members. The rest are drawn near them.
+    pub portfolio: Vec<Point>,
+    /// The cost of a turn.
+    pub turn: f64,
+    /// How many turns a line of descent gets, if that is limited.
+    pub turns: Option<usize>,
+    pub seed: u64,
+}
+
+impl Population {
+    /// The trials that have not been replaced.
+    pub fn members(trials: &[Trial]) -> Vec<usize> {
+        let replaced: std::collections::HashSet<usize> = trials
+            .iter()
+            .filter_map(
+                |trial| if let Origin::Offspring { replaces, .. } = trial.origin { Some(replaces) } else { None },
+            )
+            .collect();
+        (0..trials.len()).filter(|index| !replaced.contains(index)).collect()
+    }
+
+    pub fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
+        if budget.reach < 0.5 * self.turn && !trials.is_empty() {
+            return Proposal::Nothing;
+        }
+        let rng = &mut Rng::seed_from_u64(crate::race::stream(self.seed, trials.len()));
+        let (members, cost) = (Self::members(trials), self.turn.min(budget.reach));
+        let is_alive = |&index: &usize| trials[index].extendable || trials[index].state == State::Running;
+        if budget.may_start && (members.len() < self.size || !members.iter().any(is_alive) && self.turns.is_none()) {
+            let (index, start) = (members.len(), &self.portfolio[members.len() % self.portfolio.len()]);
+            let changes = self.families[start.family].dimensions.len() as f64 / 3.0;
+            return match index < self.portfolio.len() {
+                true => Proposal::Start { point: start.clone(), origin: Origin::Portfolio { index }, cost },
+                false => Proposal::Start {
+                    point: tpe::neighbour(&self.families, start, changes, 0.2, rng),
+                    origin: Origin::Sampled,
+                    cost,
+                },
+            };
+        }
+
+        // By the latest score, not the best, since it is the latest weights that get copied.
+        let latest =
+            |&index: &usize| trials[index].curve.last().map(|point| point.1).filter(|_| trials[index].extendable);
+        let standing: Vec<usize> = ranked(members.iter().map(latest)).into_iter().map(|place| members[place]).collect();
+        let quarter = self.size.div_ceil(4).min(standing.len());
+        let has_turns_left = |index: usize| self.turns.is_none_or(|turns| trials[index].segments < turns);
+        let mut waiting: Vec<usize> = members
+            .iter()
+            .copied()
+            .filter(|&index| trials[index].state != State::Running && has_turns_left(index))
+            .collect();
+        waiting.sort_by_key(|&index| trials[index].segments);
+        for member in waiting {
+            let is_behind = !standing.contains(&member)
+                || standing.len() >= 2 * quarter && standing[standing.len() - quarter..].contains(&member);
+            let parent = standing[..quarter]
+                .choose(rng)
+                .filter(|&&of| is_behind && budget.may_start && has_turns_left(of) && latest(&of) > latest(&member));
+            if let Some(&of) = parent {
+                let changes = self.live[trials[of].point.family].dimensions.len() as f64 / 2.0;
+                let point = tpe::neighbour(&self.live, &trials[of].point, changes, 0.1, rng);
+                return Proposal::Start { point, origin: Origin::Offspring { of, replaces: member }, cost };
+            }
+            if trials[member].extendable {
+                return Proposal::Extend { trial: member, cost };
+            }
+        }
+        Proposal::Nothing
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Dimension, Domain};
+
+    #[test]
+    fn it_follows_a_moving_optimum_that_no_fixed_setting_could() {
+        let domain = Domain::Range { low: 0.0, high: 1.0, log: false, integer: false };
+        let families = vec![Family { dimensions: vec![Dimension { name: "x".into(), domain }] }];
+        let portfolio = vec![Point { family: 0, values: [("x".to_owned(), 0.1.into())].into_iter().collect() }];
+        let population =
+            Population { size: 8, live: families.clone(), families, portfolio, turn: 1.0, turns: Some(40), seed: 0 };
+        let mut trials: Vec<Trial> = Vec::new();
+        loop {
+            let index = match population.next(&trials, Budget { used: 0.0, reach: 9.0, may_start: true }) {
+                Proposal::Nothing => break,
+                Proposal::Extend { trial, .. } => trial,
+                Proposal::Start { point, origin, .. } => {
+                    let (curve, segments) = if let Origin::Offspring { of, .. } = origin {
+                        (trials[of].curve.clone(), trials[of].segments)
+                    } else {
+                        (vec![], 0)
+                    };
+                    trials.push(Trial {
+                        point,
+                        origin,
+                        state: State::Idle,
+                        cost: 0.0,
+                        score: None,
+                        curve,
+                        extendable: true,
+                        segments,
+                    });
+                    trials.len() - 1
+                }
+            };
+            // A turn loses its distance from an optimum that crosses the range. The best fixed x loses 10 in all.
+            let trial = &mut trials[index];
+            let miss = (trial.point.values["x"].as_f64().unwrap() - trial.segments as f64 / 40.0).abs();
+            trial.curve.push((0.0, trial.curve.last().map_or(0.0, |point| point.1) - miss));
+            trial.segments += 1;
+        }
+        let members = Population::members(&trials);
+        assert_eq!(members.iter().map(|&index| trials[index].segments).collect::<Vec<_>>(), [40; 8]);
+        let best = members.iter().map(|&index| trials[index].curve[39].1).fold(f64::MIN, f64::max);
+        assert!(best > -6.0, "{best}");
+    }
+}
