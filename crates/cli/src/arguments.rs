@@ -22,6 +22,8 @@ pub enum Command {
     Eval(Eval),
     /// Go on with an interrupted run, or extend a finished one
     Resume(Resume),
+    /// Write a policy as an ONNX model or a C header, which need no rlsmith
+    Export(Export),
     /// List the settings, with their defaults and search ranges
     Settings {
         /// Only this algorithm's
@@ -174,6 +176,27 @@ pub struct Resume {
     /// Print the result as one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// A run's folder, or a policy file
+    pub run: PathBuf,
+    /// onnx for a model, or c for one C99 header
+    #[arg(long, value_enum)]
+    pub format: FormatName,
+    /// The file to write. Only an earlier export is ever replaced
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FormatName {
+    Onnx,
+    C,
 }
 
 /// For commands that write a run.

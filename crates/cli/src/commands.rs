@@ -10,7 +10,7 @@ use rlsmith::{Error, Outcome, Policy};
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::json;
 
-use crate::arguments::{Check, Command, Common, Eval, Fit, Run, Train};
+use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Run, Train};
 use crate::summary;
 
 const DEFAULT_STEPS: u64 = 100_000;
@@ -38,6 +38,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
             let resumption = Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force };
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
+        Command::Export(export) => self::export(export),
         Command::Settings { algo } => Ok(summary::settings(algo).into()),
     }
 }
@@ -162,6 +163,20 @@ fn eval(
     let text = match common.json {
         true => json!({"run": run.to_string_lossy(), "env": scoring.env.name, "metric": metric, "env_steps": score.env_steps, "test": score.test}).to_string(),
         false => format!("Mean {metric} on {}: {}", scoring.env.name, summary::estimate(&score.test)),
+    };
+    Ok(text.into())
+}
+
+fn export(Export { run, format, out, json }: Export) -> Result<Answer, Error> {
+    let format = match format {
+        FormatName::Onnx => core::Format::Onnx,
+        FormatName::C => core::Format::C,
+    };
+    let policy = Policy::load(run)?;
+    let usage = core::export(&policy, format, &out)?;
+    let text = match json {
+        true => json!({"file": out.to_string_lossy(), "samples": policy.samples(), "usage": usage}).to_string(),
+        false => format!("Wrote {}\n{}", out.display(), usage.trim_end()),
     };
     Ok(text.into())
 }

@@ -77,6 +77,7 @@ pub fn outcome(outcome: &Outcome) -> String {
         ),
     };
     let mut next = vec![("use it", format!("policy = rlsmith.load({})", serde_json::json!(outcome.run)))];
+    next.push(("export it", format!("rlsmith export {run} --format onnx --out policy.onnx")));
     if let Some(command) = &details.retrain {
         next.push(("score it again", format!("rlsmith eval {run} --episodes 1000")));
         next.extend(details.train_secs.is_none().then(|| ("retrain it", command.clone())));

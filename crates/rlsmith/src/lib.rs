@@ -13,6 +13,7 @@ mod config_file;
 mod crew;
 mod error;
 mod executor;
+mod export;
 mod literal;
 mod memory;
 mod outcome;
@@ -41,6 +42,7 @@ pub mod internal {
     pub use crate::config_file::{Recipe, read_config, read_table};
     pub use crate::crew::{Observer, Silent, Status};
     pub use crate::executor::serve;
+    pub use crate::export::{Format, export};
     pub use crate::outcome::Details;
     pub use crate::request::{EnvSpec, Goal, Limits, Request, Search, Strategy, Training};
     pub use crate::run::{Resumption, resume, start};

@@ -1,0 +1,106 @@
+//! A policy as a file that needs no rlsmith: an ONNX model, or one C99 header.
+//!
+//! Both take flat raw observations in batches and hold the whole inference path. A policy with memory takes and
+//! returns its state, laid out as [`Model::read_state`] has it. One that samples takes its random numbers as an input,
+//! and is greedy without them.
+
+mod c_header;
+mod graph;
+mod onnx;
+
+use std::path::Path;
+
+use rlsmith_env::Space;
+use rlsmith_policy::Policy;
+use rlsmith_policy::internal::{Input, Model, write_atomically};
+
+use crate::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Format {
+    Onnx,
+    C,
+}
+
+/// Writes the file, and returns a description of how to call it.
+pub fn export(policy: &Policy, format: Format, out: &Path) -> Result<String, Error> {
+    let model = policy.model();
+    let (bytes, usage) = match format {
+        Format::Onnx => onnx::write(model),
+        Format::C => c_header::write(model, &out.file_stem().unwrap_or_default().to_string_lossy()),
+    };
+    // A slip such as `--out run/policy.safetensors` must not cost the policy.
+    if let Ok(existing) = std::fs::File::open(out).map(|file| {
+        std::io::Read::bytes(std::io::BufReader::new(file)).take(4096).map_while(Result::ok).collect::<Vec<_>>()
+    }) && !existing.is_empty()
+        && !existing.windows(MARK.len()).any(|window| window == MARK.as_bytes())
+    {
+        return Err(Error::Input(format!(
+            "{} exists and is not an earlier export; choose another name with --out",
+            out.display()
+        )));
+    }
+    write_atomically(out, &bytes).map_err(|error| {
+        Error::Input(format!("cannot write {}: {error}; choose another place with --out", out.display()))
+    })?;
+    Ok(usage)
+}
+
+/// Near the start of every export.
+const MARK: &str = "rlsmith export, format 1";
+
+/// How one of the network's inputs follows from the stack of raw observations.
+struct Feature {
+    source: usize,
+    /// For a one-hot input, the value that lights it. Otherwise it is `clamp((value - centre) * scale, ±clip)`.
+    lit_by: Option<f64>,
+    centre: f64,
+    scale: f64,
+    clip: f64,
+}
+
+fn features(model: &Model) -> Vec<Feature> {
+    let (encoder, mut features) = (&model.encoder, Vec::new());
+    for source in 0..encoder.raw_len() {
+        let index = source % encoder.inputs().len();
+        let plain = |lit_by| Feature { source, lit_by, centre: 0.0, scale: 1.0, clip: f32::MAX.into() };
+        match encoder.inputs()[index] {
+            Input::Number => features.push(Feature {
+                centre: encoder.centre[index],
+                scale: encoder.scale[index],
+                clip: encoder.clip,
+                ..plain(None)
+            }),
+            Input::Flag => features.push(plain(None)),
+            Input::OneHot { start, count } => {
+                features.extend((0..count).map(|offset| plain(Some(start + offset as f64))))
+            }
+        }
+    }
+    features
+}
+
+/// Where each part of a space lies in its flat row, a line each.
+fn layout(space: &Space, root: &str) -> String {
+    let (mut start, mut lines) = (0, String::new());
+    for (path, leaf) in space.leaves(root).into_iter().filter(|(_, leaf)| leaf.flat_len() > 0) {
+        let end = start + leaf.flat_len() - 1;
+        let columns = if start == end { format!("column {start}") } else { format!("columns {start} to {end}") };
+        lines += &format!("    {columns}: {path}, {leaf}\n");
+        start = end + 1;
+    }
+    lines
+}
+
+const STATE_HELP: &str = "zeros at an episode's start, and after that what the last step left";
+const MASK_HELP: &str = "true for each legal value of each discrete part, in order";
+
+fn noise_help(model: &Model) -> String {
+    let (reals, scores) = (model.actions.reals.len(), model.actions.score_len());
+    let kinds = [(reals, "standard normal draws"), (scores, "Gumbel draws, -log(-log(u)) for u uniform in (0, 1)")];
+    let draws: Vec<_> = kinds.iter().filter(|kind| kind.0 > 0).map(|(count, kind)| format!("{count} {kind}")).collect();
+    format!(
+        "This policy was tested sampling its actions. To sample, give `noise` fresh values on every step: {}. Without it the policy is greedy, and may score less.\n",
+        draws.join(", then ")
+    )
+}
