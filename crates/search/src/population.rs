@@ -24,6 +24,11 @@ pub struct Population {
     pub seed: u64,
 }
 
+/// A trial's score at the end of its line's turn number `age`, if that turn was its own. Each turn adds one point.
+fn score_at(trial: &Trial, age: usize) -> Option<f64> {
+    trial.curve.iter().rev().nth(trial.segments.checked_sub(age)?).map(|point| point.1)
+}
+
 impl Population {
     /// The trials that have not been replaced.
     pub fn members(trials: &[Trial]) -> Vec<usize> {
@@ -56,11 +61,6 @@ impl Population {
             };
         }
 
-        // By the latest score, not the best, since it is the latest weights that get copied.
-        let latest =
-            |&index: &usize| trials[index].curve.last().map(|point| point.1).filter(|_| trials[index].extendable);
-        let standing: Vec<usize> = ranked(members.iter().map(latest)).into_iter().map(|place| members[place]).collect();
-        let quarter = self.size.div_ceil(4).min(standing.len());
         let has_turns_left = |index: usize| self.turns.is_none_or(|turns| trials[index].segments < turns);
         let mut waiting: Vec<usize> = members
             .iter()
@@ -69,11 +69,23 @@ impl Population {
             .collect();
         waiting.sort_by_key(|&index| trials[index].segments);
         for member in waiting {
-            let is_behind = !standing.contains(&member)
-                || standing.len() >= 2 * quarter && standing[standing.len() - quarter..].contains(&member);
-            let parent = standing[..quarter]
-                .choose(rng)
-                .filter(|&&of| is_behind && budget.may_start && has_turns_left(of) && latest(&of) > latest(&member));
+            // Members are compared at one age, or the last to take its turn would always look the worst.
+            let age = trials[member].segments;
+            let score = |index: usize| score_at(&trials[index], age);
+            let peers: Vec<f64> = (0..trials.len()).filter_map(score).collect();
+            let worse = peers.iter().filter(|&&peer| Some(peer) <= score(member)).count();
+            let is_behind = !trials[member].extendable || worse <= peers.len().div_ceil(4);
+            let may_breed = |index: usize| trials[index].extendable && has_turns_left(index) && budget.may_start;
+            let merit = |&index: &usize| match trials[member].extendable {
+                true => score(index).filter(|&merit| may_breed(index) && Some(merit) > score(member)),
+                false => trials[index].curve.last().map(|point| point.1).filter(|_| may_breed(index)),
+            };
+            let best: Vec<usize> = ranked(members.iter().map(merit))
+                .into_iter()
+                .take(self.size.div_ceil(4))
+                .map(|place| members[place])
+                .collect();
+            let parent = best.choose(rng).filter(|_| is_behind);
             if let Some(&of) = parent {
                 let changes = self.live[trials[of].point.family].dimensions.len() as f64 / 2.0;
                 let point = tpe::neighbour(&self.live, &trials[of].point, changes, 0.1, rng);
@@ -105,18 +117,18 @@ mod tests {
                 Proposal::Nothing => break,
                 Proposal::Extend { trial, .. } => trial,
                 Proposal::Start { point, origin, .. } => {
-                    let (curve, segments) = if let Origin::Offspring { of, .. } = origin {
-                        (trials[of].curve.clone(), trials[of].segments)
+                    let (score, segments) = if let Origin::Offspring { of, .. } = origin {
+                        (trials[of].score, trials[of].segments)
                     } else {
-                        (vec![], 0)
+                        (None, 0)
                     };
                     trials.push(Trial {
                         point,
                         origin,
                         state: State::Idle,
                         cost: 0.0,
-                        score: None,
-                        curve,
+                        score,
+                        curve: vec![],
                         extendable: true,
                         segments,
                     });
@@ -126,12 +138,13 @@ mod tests {
             // A turn loses its distance from an optimum that crosses the range. The best fixed x loses 10 in all.
             let trial = &mut trials[index];
             let miss = (trial.point.values["x"].as_f64().unwrap() - trial.segments as f64 / 40.0).abs();
-            trial.curve.push((0.0, trial.curve.last().map_or(0.0, |point| point.1) - miss));
+            trial.score = Some(trial.score.unwrap_or(0.0) - miss);
+            trial.curve.extend(trial.score.map(|score| (0.0, score)));
             trial.segments += 1;
         }
         let members = Population::members(&trials);
         assert_eq!(members.iter().map(|&index| trials[index].segments).collect::<Vec<_>>(), [40; 8]);
-        let best = members.iter().map(|&index| trials[index].curve[39].1).fold(f64::MIN, f64::max);
+        let best = members.iter().filter_map(|&index| trials[index].score).fold(f64::MIN, f64::max);
         assert!(best > -6.0, "{best}");
     }
 }
