@@ -13,9 +13,8 @@ from typing import Any
 
 import gymnasium
 import numpy as np
-from common import HERE, print_table
-
 import rlsmith
+from common import HERE, print_table
 
 Candidate = tuple[str, dict[str, Any]]
 CHECKS = 5
@@ -73,8 +72,15 @@ def without_speeds(name: str, positions: list[int]) -> "gymnasium.Env[Any, Any]"
 
 BLIND = {"blind CartPole": ("CartPole-v1", [0, 2]), "blind Pendulum": ("Pendulum-v1", [0, 1])}
 # Each task with the seconds that a candidate gets where time is scarce.
-TASKS = {
-    "discrete": {"CartPole-v1": 0.2, "Acrobot-v1": 1, "MountainCar-v0": 1.5, "LunarLander-v3": 4, "Taxi-v4": 2, "blind CartPole": 2},
+TASKS: dict[str, dict[str, float]] = {
+    "discrete": {
+        "CartPole-v1": 0.2,
+        "Acrobot-v1": 1,
+        "MountainCar-v0": 1.5,
+        "LunarLander-v3": 4,
+        "Taxi-v4": 2,
+        "blind CartPole": 2,
+    },
     "continuous": {
         "Pendulum-v1": 1,
         "MountainCarContinuous-v0": 1,

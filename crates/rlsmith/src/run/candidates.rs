@@ -152,6 +152,11 @@ impl Candidates {
         let is_discrete = spaces.action.choice_counts().len() == spaces.action.flat_len();
         let own = if is_discrete { all.discrete } else { all.continuous };
         let mut starts = if plan.steps_are_scarce() { own.steps_are_scarce } else { own.time_is_scarce };
+        // The one start that suits every space, and that changes nothing of what the agent sees or when it acts.
+        starts.insert(
+            if plan.steps_are_scarce() { starts.len() } else { 0 },
+            Start { algorithm: Algorithm::Ppo, settings: Map::new() },
+        );
         if Setting::find("scale_wide_actions").is_ok_and(|setting| setting.matters(Algorithm::Ppo, spaces)) {
             let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
             starts.insert(1, Start { algorithm: Algorithm::Ppo, settings });
@@ -193,9 +198,7 @@ impl Candidates {
     pub fn config(&self, point: &Point, plan: &Plan, cost: f64, is_new: bool) -> Result<Config, String> {
         let mut config = self.bases[point.family].clone().with(&point.values)?;
         let (settings, steps) = (config.settings(), plan.planned_steps(&config, cost));
-        let may_adjust = |name: &str| {
-            is_new && !self.is_fixed(name) && !self.ranged.iter().any(|&ranged| ranged == (point.family, name))
-        };
+        let may_adjust = |name: &str| is_new && !self.is_fixed(name) && !self.ranged.contains(&(point.family, name));
         let mut n_envs = settings.n_envs;
         if may_adjust("n_envs") {
             // Each instance should see several whole episodes.
@@ -244,7 +247,7 @@ mod tests {
         for starts in
             [all.discrete, all.continuous].into_iter().flat_map(|own| [own.time_is_scarce, own.steps_are_scarce])
         {
-            assert!(starts.iter().any(|start| start.algorithm == Algorithm::Ppo), "ppo alone takes every space");
+            assert!(starts.len() >= 4);
             starts.iter().for_each(|start| _ = Config::new(start.algorithm).with(&start.settings).unwrap());
         }
     }
