@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 HERE = Path(__file__).parent
 RLSMITH = os.environ.get("RLSMITH", "rlsmith")
@@ -38,3 +40,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     print("|", " | ".join(header), "|\n|" + "---|" * len(header), flush=True)
     for row in rows:
         print("|", " | ".join(map(str, row)), "|", flush=True)
+
+
+def bootstrap(scores: Any, statistic: Callable[[Any], Any], replicates: int = 10_000) -> str:
+    """The statistic of a tasks-by-runs matrix, with a 95% interval from resampling the runs within each task."""
+    picks = np.random.default_rng(0).integers(scores.shape[1], size=(replicates, *scores.shape))
+    low, high = np.percentile([statistic(np.take_along_axis(scores, pick, axis=1)) for pick in picks], [2.5, 97.5])
+    return f"{statistic(scores):.3f} ({low:.3f} to {high:.3f})"

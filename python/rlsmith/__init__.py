@@ -17,7 +17,19 @@ if TYPE_CHECKING:
     from rlsmith._result import Estimate, Result
     from rlsmith._trainer import Trainer
 
-__all__ = ["EnvError", "Error", "Estimate", "InputError", "Policy", "Result", "Trainer", "__version__", "fit", "load", "resume"]
+__all__ = [
+    "EnvError",
+    "Error",
+    "Estimate",
+    "InputError",
+    "Policy",
+    "Result",
+    "Trainer",
+    "__version__",
+    "fit",
+    "load",
+    "resume",
+]
 
 # Imported on first use, so that the command starts without NumPy.
 _HOMES = {

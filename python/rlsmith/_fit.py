@@ -98,7 +98,9 @@ def fit(
         "strategy": strategy,
         "no_tune": no_tune,
         "population": count("population", population),
-        "space": json.loads(_native.read_table(space)) if isinstance(space, str | os.PathLike) else mapping("space", space),
+        "space": json.loads(_native.read_table(space))
+        if isinstance(space, str | os.PathLike)
+        else mapping("space", space),
         "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
         "settings": mapping("settings", settings),
     }

@@ -32,7 +32,7 @@ impl Moments {
     /// `None` while the values have differed by no more than rounding.
     #[inline]
     fn inverse_deviation(&self, count: f64) -> Option<f64> {
-        (self.squares > count * (1e-28 * self.mean * self.mean + 1e-60)).then(|| (count / self.squares).sqrt())
+        (self.squares > count * (1e-30 * self.mean * self.mean + 1e-60)).then(|| (count / self.squares).sqrt())
     }
 }
 
@@ -140,6 +140,14 @@ mod tests {
         let mut features = [0.0; 3];
         normaliser.encoder.encode(&[1e9 + 5.0, 0.0, 7.0], &mut features);
         assert_eq!(features, [1.5, -1.5, 0.0]);
+    }
+
+    #[test]
+    fn differences_in_the_fourteenth_digit_still_count() {
+        let mut normaliser = normaliser();
+        [0.0, 1.0 / 128.0].iter().for_each(|offset| normaliser.add_observation(&[1e12 + offset; 3]));
+        normaliser.refresh();
+        assert_eq!(normaliser.encoder.scale, [256.0; 3]);
     }
 
     #[test]

@@ -15,6 +15,8 @@ pub(crate) const STOPPING_SECS: f64 = 0.7;
 /// Crashes or freezes in a row, after which an environment is taken to fail every time.
 const MAX_MISHAPS: usize = 4;
 
+type JobResult = Result<Output, Failure>;
+
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub phase: &'static str,
@@ -72,7 +74,7 @@ impl<'a> Crew<'a> {
     }
 
     /// Waits for a job to end. Past `deadline` jobs are stopped, and then killed; `None` if even that does not help.
-    fn next_result(&mut self, deadline: Option<Instant>) -> Result<Option<(usize, Result<Output, Failure>)>, Error> {
+    fn next_result(&mut self, deadline: Option<Instant>) -> Result<Option<(usize, JobResult)>, Error> {
         loop {
             let event = self.pool.next_event(POLL);
             if self.report() {

@@ -95,7 +95,9 @@ def find(name: str, folder: Path) -> tuple[Callable[..., Any], str | None]:
         module = _import(place, folder)
     finally:
         sys.argv = arguments
-    thing = functools.reduce(lambda owner, part: getattr(owner, part, None), own_name.split("."), module)
+    thing: Any = module
+    for part in own_name.split("."):
+        thing = getattr(thing, part, None)
     factory = factory_of_instance(thing) if is_instance(thing) else thing if callable(thing) else _by_id(own_name)
     if factory is None:
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]

@@ -91,8 +91,8 @@ class VectorBatch(Batch):
                 self.outcomes[:, column] = np.ravel(values)
             np.logical_or(self.outcomes[:, TERMINATED], self.outcomes[:, TRUNCATED], out=self.ended)
             is_same_step = self.instance.mode is AutoresetMode.SAME_STEP
-            for index in np.flatnonzero(self.ended) if is_same_step else ():
-                self._take_final(int(index), info)
+            for index in np.flatnonzero(self.ended).tolist() if is_same_step else ():
+                self._take_final(index, info)
             for index in range(self.size) if self.context.metric else ():
                 own = _entry(info, index)
                 own = own.get("final_info", own) if is_same_step and self.ended[index] else own

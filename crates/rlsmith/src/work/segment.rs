@@ -177,7 +177,7 @@ impl Segment {
         };
         match runner.work(snapshot) {
             Ok(()) => runner.report.progress.finished = true,
-            Err(Failure { cause: Cause::Stopped, .. }) => {}
+            Err(Failure { cause: Cause::Stopped, .. }) => runner.keep_any_policy()?,
             Err(failure) => return Err(failure),
         }
         if self.may_go_on || !runner.report.progress.finished {
@@ -344,6 +344,15 @@ impl Runner<'_> {
             (progress.best, self.report.policy) = (Some(candidate), Policy::from_model(model).to_bytes());
             progress.evolved = self.learner.evolved().cloned();
         }
+    }
+
+    /// A segment that is stopped before its first validation still leaves something to use.
+    fn keep_any_policy(&mut self) -> Result<(), Failure> {
+        if self.report.policy.is_empty() {
+            self.report.policy = Policy::from_model(self.learner.policy()?).to_bytes();
+            self.report.progress.best = Some(Best::of(self.learner.steps(), &Played::default()));
+        }
+        Ok(())
     }
 
     fn save(&mut self) -> Result<(), Failure> {

@@ -1,0 +1,105 @@
+//! The binary as a user meets it.
+
+mod common;
+
+use common::{json, policy, refusal, rlsmith};
+
+#[test]
+fn one_seed_gives_one_policy_and_eval_scores_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let train =
+        |seed, out| json(folder.path(), &format!("train CartPole-v1 --algo ppo --steps 16k --seed {seed} --out {out}"));
+    let (first, _, _) = (train(1, "a"), train(1, "b"), train(2, "c"));
+    assert!(
+        policy(folder.path(), "a") == policy(folder.path(), "b")
+            && policy(folder.path(), "a") != policy(folder.path(), "c")
+    );
+    assert!(
+        first["env_steps"] == 16_000
+            && first["train_secs"].as_f64() < first["wall_secs"].as_f64()
+            && first["learned"] == true
+    );
+
+    let score = json(folder.path(), "eval a --episodes 50");
+    assert!(score["test"]["episodes"] == 50 && score["test"]["mean"].as_f64() > first["random"]["ci_high"].as_f64());
+    assert!(refusal(folder.path(), "eval a --env Acrobot-v1").contains("does not fit this environment"));
+}
+
+#[test]
+fn the_summary_gives_a_command_that_trains_the_winner_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = rlsmith(folder.path(), "fit CartPole-v1 --trials 3 --trial-steps 5k").output().unwrap();
+    let (summary, progress) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
+    assert!(
+        summary.contains("95% interval")
+            && summary.contains("random play")
+            && summary.contains("Saved in runs/CartPole-v1\n")
+    );
+    assert!(progress.contains("best so far") && !progress.contains(['\r', '\x1b']));
+
+    let again = json(
+        folder.path(),
+        summary
+            .split("rlsmith train")
+            .last()
+            .map(|rest| format!("train{}", rest.trim_end().replace('\'', "")))
+            .unwrap()
+            .as_str(),
+    );
+    assert_eq!(again["run"], "runs/CartPole-v1-2");
+    assert_eq!(again["config"]["gamma"], json(folder.path(), "resume runs/CartPole-v1")["config"]["gamma"]);
+}
+
+#[test]
+fn mistakes_get_one_message_and_leave_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("file"), "kept").unwrap();
+    let cases = [
+        ("fit Cartpole-v2", "did you mean `CartPole-v1`"),
+        ("fit LunarLander-v3", "install the Python package"),
+        ("fit CartPole-v1 --set gamma=1.5", "`gamma` is 1.5; use a number from 0 to 1"),
+        ("fit CartPole-v1 --set gama=1", "did you mean `gamma`"),
+        ("fit CartPole-v1 --budget 0s", "above zero"),
+        ("fit CartPole-v1 --algo pop", "did you mean `ppo`"),
+        ("fit CartPole-v1 --out file/run", "cannot write in file/run"),
+        ("fit CartPole-v1 --out .", "never overwritten"),
+        ("fit Pendulum-v1 --env-steps 5k --out run", "minimum is --env-steps 13334"),
+        ("fit Pendulum-v1 --strategy searl --algo ppo", "replay buffer"),
+        ("train Pendulum-v1 --algo dqn --out run", "needs a single discrete action"),
+        ("train CartPole-v1 --set n_steps=1000000 --set n_envs=65536 --out run", "GB of memory"),
+        ("eval file", "not an intact rlsmith policy"),
+        ("resume .", "is not a run"),
+    ];
+    for (line, words) in cases {
+        let message = refusal(folder.path(), line);
+        assert!(message.contains(words) && message.matches("error:").count() == 1, "{line}: {message}");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_trial_that_diverges_is_recorded_and_the_search_goes_on() {
+    let folder = tempfile::tempdir().unwrap();
+    let space =
+        "[sac]\nlearning_rate = 1\ntau = 1\ngamma = 1\nlayer_norm = false\nnet_arch = [32, 32, 32, 32, 32, 32, 32, 32]";
+    std::fs::write(folder.path().join("space.toml"), space).unwrap();
+    let result = json(
+        folder.path(),
+        "fit Pendulum-v1 --algo sac,ppo --space space.toml --trials 12 --trial-steps 3k --jobs 1 --out run",
+    );
+    assert!(result["trials"] == 12 && result["failed_trials"].as_u64() > Some(0));
+    let trials = rlsmith::internal::read_trials(&folder.path().join("run")).unwrap();
+    assert!(
+        trials
+            .iter()
+            .any(|trial| trial.to_json()["status"] == "failed" && trial.failures[0].message.contains("diverged"))
+    );
+}
+
+#[test]
+fn a_limit_on_steps_holds_and_a_target_ends_the_search() {
+    let folder = tempfile::tempdir().unwrap();
+    let steps = json(folder.path(), "fit CartPole-v1 --env-steps 60k --algo ppo")["env_steps"].as_u64().unwrap();
+    assert!((45_000..=60_000).contains(&steps), "{steps}");
+    assert_eq!(json(folder.path(), "fit CartPole-v1 --trials 50 --trial-steps 20k --target 50 --jobs 1")["trials"], 1);
+}
