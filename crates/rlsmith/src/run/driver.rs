@@ -1,11 +1,11 @@
 //! The outer loop: asks the strategy what to do, keeps the workers busy with it, and records what comes back.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use rlsmith_env::{Role, Seeds, mix};
-use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, State};
+use rlsmith_search::{self as search, Origin, Proposal, State};
 
 use super::Clock;
 use super::candidates::Candidates;
@@ -15,37 +15,32 @@ use crate::crew::{Crew, POLL, STOPPING_SECS};
 use crate::error::{Cause, Failure};
 use crate::executor::Event;
 use crate::request::Goal;
-use crate::store::{PolicyKey, Store, Tally};
+use crate::store::{PolicyKey, Store};
 use crate::trial::{Stint, Trial};
 use crate::work::{Job, Output, Progress, Report, Segment};
 use crate::{Error, memory};
 
-/// These bound a run's size on disk, however many trials it has.
-pub(super) const KEPT_POLICIES: usize = 8;
-const KEPT_CHECKPOINTS: usize = 6;
 /// Failures in a row after which the environment, or else the fixed settings, are taken never to work.
 const HOPELESS_ENVIRONMENT: usize = 5;
 const HOPELESS_SETTINGS: usize = 30;
-/// Mishaps after which a segment is given up.
-const MAX_MISHAPS: usize = 3;
 
 pub(super) struct Driver<'a> {
     pub plan: Plan,
-    strategist: Strategist,
+    pub strategist: Strategist,
     pub store: &'a mut Store,
     pub trials: &'a mut Vec<Trial>,
     pub crew: Crew<'a>,
     pub clock: Clock,
     pub warnings: Vec<String>,
-    candidates: Candidates,
+    pub candidates: Candidates,
     /// The trial in each lane.
-    lanes: Vec<Option<usize>>,
+    pub lanes: Vec<Option<usize>>,
     /// Trials that have changed since the last commit, and checkpoints to remove after it.
-    changed: BTreeSet<usize>,
-    obsolete: Vec<PathBuf>,
-    failures_in_a_row: Vec<Failure>,
+    pub changed: BTreeSet<usize>,
+    pub obsolete: Vec<PathBuf>,
+    pub failures_in_a_row: Vec<Failure>,
     /// The policy in the run's policy file.
-    published: Option<(PolicyKey, u64)>,
+    pub published: Option<(PolicyKey, u64)>,
 }
 
 impl<'a> Driver<'a> {
@@ -86,23 +81,6 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// Trials with a policy in the store, best first.
-    pub fn ranking(&self) -> Vec<usize> {
-        let kept = self.store.policies.keys().filter(|key| !key.under_way).map(|key| key.trial);
-        let mut ranking: Vec<usize> = kept.filter(|&trial| trial < self.trials.len()).collect();
-        let score = |trial: usize| self.trials[trial].score().unwrap_or(f64::MIN);
-        ranking.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
-        ranking
-    }
-
-    fn leader(&self) -> Option<&Trial> {
-        self.ranking().first().map(|&trial| &self.trials[trial])
-    }
-
-    pub fn env_steps(&self) -> u64 {
-        self.crew.env_steps + self.trials.iter().map(|trial| trial.env_steps).sum::<u64>()
-    }
-
     /// The trials as the strategy sees them.
     pub fn history(&self) -> Vec<search::Trial> {
         let view = |trial: &Trial| search::Trial {
@@ -125,65 +103,6 @@ impl<'a> Driver<'a> {
             segments: trial.segments,
         };
         self.trials.iter().map(view).collect()
-    }
-
-    /// The share of the limits that the search may use.
-    fn search_share(&self) -> f64 {
-        1.0 - self.plan.closing_share(self.leader().and_then(|trial| trial.best))
-    }
-
-    /// When the search must end, on the run's clock. The margin is for closing environments and files.
-    fn end_secs(&self) -> Option<f64> {
-        self.plan.limits.secs.map(|limit| limit * self.search_share() - (0.02 * limit).min(1.0))
-    }
-
-    /// The steps that are neither spent nor promised to a segment.
-    fn steps_left(&self) -> Option<u64> {
-        let promised: u64 = self.trials.iter().filter_map(|trial| trial.stint.as_ref()?.allowance.env_steps).sum();
-        self.plan
-            .limits
-            .env_steps
-            .map(|limit| ((limit as f64 * self.search_share()) as u64).saturating_sub(self.env_steps() + promised))
-    }
-
-    fn has_reached_target(&self) -> bool {
-        self.plan.limits.target.is_some_and(|target| self.leader().and_then(Trial::score) >= Some(target))
-    }
-
-    fn budget(&self) -> Budget {
-        let (limits, plan) = (&self.plan.limits, &self.plan);
-        let (secs_left, steps_left) =
-            (self.end_secs().map(|end| (end - self.clock.secs()).max(0.0)), self.steps_left());
-        let used = [
-            secs_left.map(|left| 1.0 - left / (left + self.clock.secs())),
-            steps_left
-                .zip(limits.env_steps)
-                .map(|(left, limit)| 1.0 - left as f64 / (limit as f64 * self.search_share())),
-            limits.trials.map(|limit| self.trials.len() as f64 / limit as f64),
-        ];
-        let reach = match plan.lengths {
-            Lengths::Adaptive { .. } => {
-                [secs_left.map(|left| plan.share(0.0, left)), steps_left.map(|left| plan.share(left as f64, 0.0))]
-            }
-            // A trial is started if one like the cheapest so far could finish.
-            Lengths::Fixed(_) => {
-                let whole = || self.trials.iter().filter(|trial| trial.train_steps >= trial.planned_steps);
-                let (secs, steps) = (
-                    whole().map(|trial| trial.secs).min_by(f64::total_cmp),
-                    whole().map(|trial| trial.env_steps).min(),
-                );
-                let steps = steps.or(self.trials.first().map(|trial| trial.planned_steps));
-                [
-                    secs_left.filter(|_| !self.trials.is_empty()).map(|left| left / secs.unwrap_or(0.0).max(0.05)),
-                    steps_left.zip(steps).map(|(left, steps)| left as f64 / steps.max(1) as f64),
-                ]
-            }
-        };
-        Budget {
-            used: used.into_iter().flatten().fold(0.0, f64::max),
-            reach: reach.into_iter().flatten().fold(f64::INFINITY, f64::min),
-            may_start: limits.trials.is_none_or(|limit| (self.trials.len() as u64) < limit),
-        }
     }
 
     pub fn search(&mut self) -> Result<(), Error> {
@@ -239,23 +158,6 @@ impl<'a> Driver<'a> {
             }
             _ => Ok(()),
         }
-    }
-
-    /// Better now than halfway through the run, and before anything in the folder has been changed.
-    fn refuse_damaged_checkpoints(&self) -> Result<(), Error> {
-        let under_way = self
-            .trials
-            .iter()
-            .filter_map(|trial| trial.stint.as_ref()?.progress.checkpoint.as_ref().or(trial.checkpoint.as_ref()));
-        for path in under_way.map(|name| self.checkpoint_path(name)).filter(|path| path.is_file()) {
-            let bytes = std::fs::read(&path).map_err(|error| error.to_string());
-            let verdict =
-                bytes.and_then(|bytes| rlsmith_learn::Learner::verify(&bytes).map_err(|error| error.to_string()));
-            verdict.map_err(|error| {
-                Error::Input(format!("{}: {error}. Without that file, its trial starts again", path.display()))
-            })?;
-        }
-        Ok(())
     }
 
     fn is_hopeless(&self) -> bool {
@@ -331,25 +233,6 @@ impl<'a> Driver<'a> {
         self.trials[id].stint = Some(Stint { allowance, validation, may_go_on, progress: Progress::default() });
         self.changed.insert(id);
         Ok(Some(id))
-    }
-
-    /// Gives a trial its own link to its parent's checkpoint, which the parent is about to replace.
-    fn inherit(&mut self, id: usize, parent: usize) -> Result<(), Error> {
-        let (parent, name) = (&self.trials[parent], PathBuf::from(format!("trial-{id}-inherited.safetensors")));
-        let (from, to) =
-            (self.checkpoint_path(parent.checkpoint.as_deref().unwrap_or(&name)), self.checkpoint_path(&name));
-        std::fs::hard_link(&from, &to)
-            .or_else(|_| std::fs::copy(&from, &to).map(drop))
-            .map_err(|error| Error::unwritable(&to, error))?;
-        let (steps, segments) = (parent.inherited_steps + parent.train_steps, parent.segments);
-        let trial = &mut self.trials[id];
-        (trial.checkpoint, trial.inherited_steps, trial.segments) = (Some(name), steps, segments);
-        Ok(())
-    }
-
-    /// Only a bare name is taken from a record, so that none can point outside the run.
-    fn checkpoint_path(&self, name: &Path) -> PathBuf {
-        self.store.checkpoints().join(name.file_name().unwrap_or_default())
     }
 
     /// The job for a trial's stint. If it would not fit in memory, the trial fails instead.
@@ -428,117 +311,5 @@ impl<'a> Driver<'a> {
             }
         }
         Ok(())
-    }
-
-    fn note_progress(&mut self, id: usize, Report { mut progress, policy }: Report) {
-        progress.checkpoint = progress.checkpoint.and_then(|path| path.file_name().map(PathBuf::from));
-        let trial = &mut self.trials[id];
-        if let Some(stint) = &mut trial.stint {
-            let earlier = std::mem::replace(&mut stint.progress, progress).checkpoint;
-            self.obsolete.extend(
-                earlier.filter(|name| ![&stint.progress.checkpoint, &trial.checkpoint].contains(&&Some(name.clone()))),
-            );
-        }
-        self.store.set_policy(PolicyKey { trial: id, under_way: true }, Some(policy).filter(|file| !file.is_empty()));
-        self.changed.insert(id);
-    }
-
-    /// After a mishap the segment is tried again from its last snapshot. Any other failure ends the trial, which keeps
-    /// what it had reached.
-    fn fail(&mut self, id: usize, failure: Failure, steps_taken: u64) {
-        let trial = &mut self.trials[id];
-        trial.failures.push(failure.clone());
-        self.changed.insert(id);
-        let Some(stint) = &mut trial.stint else { return };
-        // Steps since the last snapshot are lost, but they were taken.
-        let lost = steps_taken.saturating_sub(stint.progress.env_steps);
-        trial.env_steps += lost;
-        stint.allowance.env_steps = stint.allowance.env_steps.map(|steps| steps.saturating_sub(lost));
-        if failure.is_mishap() && trial.failures.len() < MAX_MISHAPS {
-            self.warn(format!("trial {id} goes on in a new worker, because {}", failure.message));
-        } else {
-            self.obsolete.extend(stint.progress.checkpoint.take());
-            self.end_stint(id);
-        }
-        if failure.cause != Cause::Stopped {
-            self.failures_in_a_row.push(failure);
-        }
-    }
-
-    /// Adds what a trial's stint has done to its record, and lets go of policies and checkpoints that are outclassed.
-    fn end_stint(&mut self, id: usize) {
-        let trial = &mut self.trials[id];
-        let Some(Stint { progress, may_go_on, .. }) = trial.stint.take() else { return };
-        let policy = self.store.policies.get(&PolicyKey { trial: id, under_way: true }).cloned();
-        if trial.absorb(&progress) {
-            self.store.set_policy(PolicyKey { trial: id, under_way: false }, policy);
-        } else if trial.has_failed() && trial.failures.is_empty() {
-            trial.failures.push(Failure::new(Cause::Stopped, "the search ended before it had a policy"));
-        }
-        self.store.set_policy(PolicyKey { trial: id, under_way: true }, None);
-        let earlier = std::mem::replace(&mut trial.checkpoint, progress.checkpoint.clone().filter(|_| may_go_on));
-        self.obsolete.extend(
-            [earlier, progress.checkpoint].into_iter().flatten().filter(|name| Some(name) != trial.checkpoint.as_ref()),
-        );
-        self.changed.insert(id);
-
-        let ranking = self.ranking();
-        ranking
-            .iter()
-            .skip(KEPT_POLICIES)
-            .for_each(|&trial| self.store.set_policy(PolicyKey { trial, under_way: false }, None));
-        let kept = self.strategist.worth_keeping(&self.history(), KEPT_CHECKPOINTS.max(self.plan.workers));
-        for trial in self
-            .trials
-            .iter_mut()
-            .filter(|trial| trial.stint.is_none() && trial.checkpoint.is_some() && !kept.contains(&trial.id))
-        {
-            self.obsolete.extend(trial.checkpoint.take());
-            self.changed.insert(trial.id);
-        }
-        self.crew.observer.trial(&self.trials[id], ranking.first() == Some(&id));
-    }
-
-    pub fn commit(&mut self) -> Result<(), Error> {
-        let tally = Tally { wall_secs: self.clock.secs(), env_steps: self.crew.env_steps };
-        self.store.commit(std::mem::take(&mut self.changed).into_iter().map(|id| &self.trials[id]), tally)?;
-        std::mem::take(&mut self.obsolete).iter().for_each(|name| _ = std::fs::remove_file(self.checkpoint_path(name)));
-        self.publish_best()
-    }
-
-    /// Keeps the best policy so far in the run's policy file, so that it is usable whenever the run stops.
-    fn publish_best(&mut self) -> Result<(), Error> {
-        let best_of = |&key: &PolicyKey| {
-            let trial = self.trials.get(key.trial)?;
-            Some((key, if key.under_way { trial.stint.as_ref()?.progress.best? } else { trial.best? }))
-        };
-        let score = |best: &crate::work::Best| best.score.map_or(f64::MIN, |score| score.mean);
-        let best =
-            self.store.policies.keys().rev().filter_map(best_of).max_by(|a, b| score(&a.1).total_cmp(&score(&b.1)));
-        if let Some((key, best)) = best.filter(|(key, best)| self.published != Some((*key, best.train_steps))) {
-            self.store.write_policy(&self.store.policies[&key])?;
-            self.published = Some((key, best.train_steps));
-        }
-        Ok(())
-    }
-
-    fn update_status(&mut self, has_news: bool) {
-        if has_news {
-            self.crew.status.trials =
-                self.trials.iter().filter(|trial| trial.stint.is_none() || trial.best.is_some()).count();
-            self.crew.status.best =
-                self.leader().and_then(|trial| Some((trial.score()?, trial.config.algorithm().name())));
-        }
-        let running =
-            (0..self.lanes.len()).filter(|&lane| self.lanes[lane].is_some()).map(|lane| self.crew.pool.env_steps(lane));
-        let (steps, limits) = ((self.env_steps() + running.sum::<u64>()) as f64, &self.plan.limits);
-        let step_limit =
-            if let Goal::Train(training) = &self.plan.request.goal { Some(training.steps) } else { limits.env_steps };
-        let shares = [
-            limits.secs.map(|limit| self.clock.secs() / limit),
-            step_limit.map(|limit| steps / limit as f64),
-            limits.trials.map(|limit| self.crew.status.trials as f64 / limit as f64),
-        ];
-        self.crew.status.done = shares.into_iter().flatten().fold(0.0, f64::max).min(1.0);
     }
 }

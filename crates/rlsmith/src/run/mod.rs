@@ -4,6 +4,8 @@ mod candidates;
 mod closing;
 mod driver;
 mod plan;
+mod records;
+mod spending;
 mod strategy;
 
 use std::path::{Path, PathBuf};
