@@ -137,3 +137,23 @@ class StingyPort(Lamps):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         return observation, 0.5 * reward, *rest
+
+
+class SlowToBuild(Lamps):
+    def __init__(self):
+        time.sleep(1)
+
+
+class FailsLate(Lamps):
+    """Its worker is replaced for leaking files, which takes a snapshot. In the second worker it raises."""
+
+    def __init__(self):
+        self.is_first = mark("first")
+        self.kept = []
+
+    def step(self, action):
+        if not self.is_first:
+            raise RuntimeError("the pump is dry")
+        time.sleep(0.001)
+        self.kept.append(os.open(os.devnull, os.O_RDONLY))
+        return super().step(action)

@@ -104,3 +104,12 @@ def test_a_port_is_held_against_its_original(command):
     assert verdicts("lamps.py:Graded", "--against", "lamps.py:Lamps") == (0, [True] * 4)
     assert verdicts("faulty.py:StingyPort", "--against", "lamps.py:Lamps") == (2, [True, False, False, False])
     assert verdicts("lamps.py:Bits", "--against", "lamps.py:Lamps") == (2, [False])
+
+
+def test_a_training_that_fails_after_a_snapshot_does_not_pass_for_finished(command):
+    message = command.refusal("train", "faulty.py:FailsLate", "--steps", 3000, "--set", "n_envs=1", "--out", "run")
+    assert "the pump is dry" in message and Path("run/policy.safetensors").exists()
+
+
+def test_instances_that_are_slow_to_build_are_kept_few(command):
+    assert command.json("fit", "faulty.py:SlowToBuild", "--budget", "6s", "--algo", "ppo")["config"]["n_envs"] == 1

@@ -3,6 +3,8 @@
 import lamps
 import numpy as np
 import pytest
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.wrappers import TimeLimit
 import rlsmith
 
 QUICK = {"gamma": 0.0, "n_steps": 16, "batch_size": 64, "learning_rate": 0.003, "n_envs": 4}
@@ -91,3 +93,16 @@ def test_validation_and_test_have_their_own_arguments_and_metric():
     assert (result.trials[0]["score"], result.test.mean) == (20, 300)
     with pytest.raises(rlsmith.EnvError, match=r"did you mean `info\.report`"):
         train(lamps.Graded, metric="info.reprot")
+
+
+def test_a_wide_vector_environment_is_validated_and_tested_within_its_steps():
+    result = rlsmith.fit(lambda: SyncVectorEnv([lamps.Endless] * 16), env_steps="60k", max_episode_steps=100, jobs=4)
+    assert all(trial["score"] is not None for trial in result.trials)
+    assert result.test.episodes % 16 == 0 and result.env_steps <= 60_000 and result.learned
+
+
+def test_held_out_episodes_keep_their_own_time_limit():
+    def limited(steps=5):
+        return TimeLimit(lamps.Endless(), steps)
+
+    assert train(limited, validation_args={"steps": 30}).test.mean == 30

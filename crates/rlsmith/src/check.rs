@@ -31,6 +31,9 @@ pub struct Checkup {
     pub spaces: Spaces,
     pub facts: Facts,
     pub step_secs: f64,
+    /// The time to build one instance.
+    #[serde(default)]
+    pub build_secs: f64,
     pub repeatable: bool,
     /// Of random play.
     pub mean_episode_steps: f64,
@@ -112,6 +115,7 @@ pub(crate) fn examine(crew: &mut Crew, env: &EnvSpec, limits: &Limits, probe: Pr
     };
     let checkup = Checkup {
         step_secs,
+        build_secs: probed.build_secs,
         repeatable: probed.repeatable,
         mean_episode_steps: if lengths.is_empty() { episode_cap as f64 } else { mean(&lengths) },
         episode_steps: (probed.lengths.iter().copied().min().unwrap_or(longest), longest),

@@ -55,11 +55,13 @@ pub(crate) struct Crew<'a> {
     pub ends: Option<Instant>,
     /// Steps taken outside trials.
     pub env_steps: u64,
+    /// How many episodes the environment plays at once, whether or not all are wanted.
+    pub batch: usize,
 }
 
 impl<'a> Crew<'a> {
     pub fn new(pool: Pool, observer: &'a mut dyn Observer) -> Self {
-        Self { pool, observer, status: Status::default(), ends: None, env_steps: 0 }
+        Self { pool, observer, status: Status::default(), ends: None, env_steps: 0, batch: 1 }
     }
 
     pub fn secs_left(&self) -> Option<f64> {
@@ -147,7 +149,7 @@ impl<'a> Crew<'a> {
         };
         let mut queue = VecDeque::new();
         for (index, evaluation) in evaluations.iter().enumerate() {
-            let size = evaluation.episodes.div_ceil(self.pool.len()).max(1);
+            let size = evaluation.episodes.div_ceil(self.pool.len()).max(1).next_multiple_of(self.batch);
             queue.extend(
                 (0..evaluation.episodes)
                     .step_by(size)

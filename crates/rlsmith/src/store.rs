@@ -40,6 +40,9 @@ pub(crate) struct Manifest {
     pub env_checksum: Option<u32>,
     /// How often the run has been extended after finishing. Each round is tested on seeds of its own.
     pub round: u64,
+    /// The run's wall time when its present budget was given.
+    #[serde(default)]
+    pub budget_from_secs: f64,
 }
 
 /// What has been spent outside the trials' own records.

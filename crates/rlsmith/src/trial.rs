@@ -17,6 +17,9 @@ pub struct Stint {
     pub validation: Validation,
     pub may_go_on: bool,
     pub progress: Progress,
+    /// Crashes and freezes since its last snapshot.
+    #[serde(default)]
+    pub mishaps: usize,
 }
 
 /// Totals cover the segments that have ended.

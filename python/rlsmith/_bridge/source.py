@@ -111,6 +111,9 @@ class Source:
             "fixed_instances": int(env.num_envs) if is_vector(env) else None,
             "file": self.file or loading.file_of(env),
         }
+        # Held-out arguments may set another limit, and none of them must be cut short.
+        limits = [self.known["step_limit"], member.step_limit()]
+        self.known["step_limit"] = None if None in limits else max(limits)
         return member
 
     def _discard(self, members: list[Member]) -> None:

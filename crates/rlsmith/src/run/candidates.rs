@@ -11,6 +11,9 @@ use super::plan::Plan;
 use crate::request::{Goal, Search, Strategy};
 use crate::{Error, memory};
 
+/// The most of a time budget that a worker should spend building instances.
+const BUILDING_SHARE: f64 = 0.15;
+
 /// Starting configurations, best first.
 #[derive(Deserialize)]
 struct Portfolio {
@@ -203,6 +206,9 @@ impl Candidates {
         if may_adjust("n_envs") {
             // Each instance should see several whole episodes.
             n_envs = n_envs.min((steps as f64 / (4.0 * plan.checkup.mean_episode_steps)) as usize);
+            let buildable =
+                plan.limits.secs.map_or(f64::MAX, |secs| BUILDING_SHARE * secs / plan.checkup.build_secs.max(1e-9));
+            n_envs = n_envs.min(buildable as usize);
         }
         // One instance is kept for validation, unless there is only one or nothing is validated.
         let most = plan.max_instances.map_or(usize::MAX, |most| most - usize::from(!plan.is_training()));

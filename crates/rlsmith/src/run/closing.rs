@@ -74,7 +74,7 @@ impl Driver<'_> {
         let env_steps = crew.env_steps;
         drop(crew);
         store.sweep(trials);
-        outcome.wall_secs = clock.secs();
+        outcome.wall_secs = clock.total_secs();
         store.commit([], crate::store::Tally { wall_secs: outcome.wall_secs, env_steps })?;
         store.write_result(&outcome)?;
         Ok(outcome)
@@ -95,14 +95,15 @@ impl Driver<'_> {
             return Err(Error::Input("the budget ran out before any trial had a policy; give a larger one".into()));
         };
         let mut affordable = self.plan.episodes_in(CHOOSING_SHARE, self.plan.episode_cost(leader), self.env_steps());
-        if self.plan.is_training() || affordable < 2.0 * FEWEST_CHOOSING_EPISODES {
+        let fewest = FEWEST_CHOOSING_EPISODES.max(self.plan.batch() as f64);
+        if self.plan.is_training() || affordable < 2.0 * fewest {
             return Ok(finalists.swap_remove(0));
         }
         self.crew.status.phase = "choosing a policy";
         // The best two come first, then their twins, so that a small allowance is spent on those.
         finalists.splice(finalists.len().min(2)..finalists.len().min(2), twins);
         let confirmed_on = leader.and_then(|best| best.score).map_or(0, |score| score.episodes) as f64;
-        finalists.truncate(((affordable / FEWEST_CHOOSING_EPISODES.max(confirmed_on)) as usize).max(2));
+        finalists.truncate(((affordable / fewest.max(confirmed_on)) as usize).max(2));
         let deadline =
             self.plan.limits.secs.map(|limit| Instant::now() + Duration::from_secs_f64(1.1 * CHOOSING_SHARE * limit));
         let hard_steps =
@@ -110,7 +111,7 @@ impl Driver<'_> {
         let mut played_before = 0;
         while finalists.len() > 1 {
             let round = if finalists.len() > 3 { affordable / 2.0 } else { affordable };
-            let episodes = (round / finalists.len() as f64).min(MOST_CHOOSING_EPISODES) as usize;
+            let episodes = self.plan.in_batches((round / finalists.len() as f64).min(MOST_CHOOSING_EPISODES) as usize);
             let seeds = Seeds::new(Role::Validation, self.plan.request.seed).skip(CHOOSING_FROM + played_before);
             let steps_each = hard_steps.map(|most| most.saturating_sub(self.env_steps()) / finalists.len() as u64);
             let evaluation = |finalist: &Finalist| Evaluation {
@@ -159,7 +160,7 @@ impl Driver<'_> {
         ];
         let share = shares_left.into_iter().flatten().fold(TEST_SHARE, f64::min);
         let count = |share: f64, cost, most: usize| {
-            (plan.episodes_in(share, cost, spent) as usize).min(most).max(FEWEST_TEST_EPISODES)
+            plan.in_batches(plan.episodes_in(share, cost, spent) as usize).min(most).max(FEWEST_TEST_EPISODES)
         };
         let (own_cost, random_cost) = (plan.episode_cost(best), plan.episode_cost(None));
         let random_count = count(share / 6.0, random_cost, MOST_TEST_EPISODES);

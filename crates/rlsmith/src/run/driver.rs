@@ -23,6 +23,8 @@ use crate::{Error, memory};
 /// Failures in a row after which the environment, or else the fixed settings, are taken never to work.
 const HOPELESS_ENVIRONMENT: usize = 5;
 const HOPELESS_SETTINGS: usize = 30;
+/// The trials' records keep the failures beyond these.
+const MAX_WARNINGS: usize = 30;
 
 pub(super) struct Driver<'a> {
     pub plan: Plan,
@@ -51,7 +53,7 @@ impl<'a> Driver<'a> {
         crew: Crew<'a>,
         clock: Clock,
     ) -> Result<Self, Error> {
-        let candidates = Candidates::new(&plan)?;
+        let (candidates, crew) = (Candidates::new(&plan)?, Crew { batch: plan.batch(), ..crew });
         let strategist = Strategist::new(&plan, &candidates);
         let (lanes, warnings) = (vec![None; plan.workers], plan.checkup.problems.clone());
         let (changed, obsolete, failures_in_a_row) = Default::default();
@@ -75,7 +77,7 @@ impl<'a> Driver<'a> {
     }
 
     pub fn warn(&mut self, warning: String) {
-        if !self.warnings.contains(&warning) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.crew.observer.warning(&warning);
             self.warnings.push(warning);
         }
@@ -142,7 +144,7 @@ impl<'a> Driver<'a> {
         }
         self.commit()?;
         match self.failures_in_a_row.pop() {
-            Some(failure) if self.leader().is_none() => Err(match self.trials.len() {
+            Some(failure) if self.leader().is_none() || self.plan.is_training() => Err(match self.trials.len() {
                 1 => failure.into(),
                 trials => Failure {
                     message: format!("none of {trials} trials succeeded. In the last, {}", failure.message),
@@ -230,7 +232,8 @@ impl<'a> Driver<'a> {
         let (trial, secs_left) = (&self.trials[id], self.end_secs().map(|end| (end - self.clock.secs()).max(0.0)));
         let allowance = self.plan.allowance(trial, cost, self.steps_left(), secs_left);
         let may_go_on = self.plan.may_go_on(trial, cost);
-        self.trials[id].stint = Some(Stint { allowance, validation, may_go_on, progress: Progress::default() });
+        self.trials[id].stint =
+            Some(Stint { allowance, validation, may_go_on, progress: Progress::default(), mishaps: 0 });
         self.changed.insert(id);
         Ok(Some(id))
     }
@@ -238,7 +241,7 @@ impl<'a> Driver<'a> {
     /// The job for a trial's stint. If it would not fit in memory, the trial fails instead.
     fn segment(&mut self, id: usize) -> Option<Segment> {
         let (trial, plan) = (&self.trials[id], &self.plan);
-        let Stint { mut allowance, validation, may_go_on, mut progress } = trial.stint.clone()?;
+        let Stint { mut allowance, validation, may_go_on, mut progress, .. } = trial.stint.clone()?;
         let steps = trial.train_steps + allowance.train_steps.unwrap_or(trial.train_steps.max(trial.planned_steps));
         if let Err(message) =
             memory::check_fit(&trial.config, &plan.checkup.spaces, steps, self.candidates.memory_per_job)
@@ -266,7 +269,7 @@ impl<'a> Driver<'a> {
             spaces: plan.checkup.spaces.clone(),
             seed: trial.seed,
             planned_steps: trial.planned_steps,
-            start_from: trial.checkpoint.as_ref().map(|name| self.checkpoint_path(name)),
+            start_from: trial.checkpoint.as_ref().map(|name| self.checkpoint_path(name)).filter(|path| path.exists()),
             checkpoint_stem: self.store.checkpoints().join(format!("trial-{id}")),
             may_go_on,
             allowance,
@@ -282,7 +285,10 @@ impl<'a> Driver<'a> {
     fn handle(&mut self, lane: usize, event: Event) -> Result<(), Error> {
         let Some(id) = self.lanes[lane] else { return Ok(()) };
         match event {
-            Event::Snapshot(report) => self.note_progress(id, *report),
+            Event::Snapshot(report) => {
+                self.failures_in_a_row.clear();
+                self.note_progress(id, *report);
+            }
             Event::Done(Ok(Output::Trained(report))) => {
                 self.lanes[lane] = None;
                 let before = self.trials[id].stint.as_ref().map(|stint| stint.progress.env_steps);

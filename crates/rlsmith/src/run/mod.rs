@@ -28,7 +28,8 @@ pub fn start(
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
     let started = Instant::now();
-    let manifest = Manifest { request: request.validated()?, checkup: None, env_checksum: None, round: 0 };
+    let manifest =
+        Manifest { request: request.validated()?, checkup: None, env_checksum: None, round: 0, budget_from_secs: 0.0 };
     let is_new_folder = out.as_ref().is_none_or(|out| !out.exists());
     let mut store = Store::create(out, &manifest)?;
     let mut trials = Vec::new();
@@ -94,7 +95,14 @@ pub fn resume(
             search.limits = Limits::default();
             manifest.round += 1;
         }
-        search.limits.secs = Some(tally.wall_secs + secs);
+        (search.limits.secs, manifest.budget_from_secs) = (Some(secs), tally.wall_secs);
+    }
+    if manifest.request.env.max_envs.is_some()
+        && resumption.jobs.is_some_and(|jobs| Some(jobs) != manifest.request.jobs)
+    {
+        return Err(Error::Input(
+            "this run's trials were sized to share --max-envs among its jobs; leave out --jobs".into(),
+        ));
     }
     manifest.request.jobs = resumption.jobs.or(manifest.request.jobs);
     manifest.request = manifest.request.validated()?;
@@ -109,16 +117,22 @@ fn checksum_of(file: &Path) -> Option<u32> {
     file.is_file().then(|| std::fs::read(file).ok()).flatten().map(|bytes| crc32fast::hash(&bytes))
 }
 
-/// Wall time over all the sittings of a run.
+/// Wall time since the budget was given, over all the sittings that have used it.
 #[derive(Clone, Copy)]
 struct Clock {
     started: Instant,
     earlier_secs: f64,
+    /// What the run had spent by then.
+    budget_from_secs: f64,
 }
 
 impl Clock {
     fn secs(self) -> f64 {
         self.earlier_secs + self.started.elapsed().as_secs_f64()
+    }
+
+    fn total_secs(self) -> f64 {
+        self.budget_from_secs + self.secs()
     }
 
     /// The moment at which it will read `secs`.
@@ -145,9 +159,13 @@ impl Sitting<'_> {
 
     fn work(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
         let Self { store, mut manifest, trials, tally, started } = self;
+        let budget_from_secs = manifest.budget_from_secs.clamp(0.0, tally.wall_secs);
         store.begin()?;
         store.sweep(trials);
-        let (request, clock) = (manifest.request.clone(), Clock { started, earlier_secs: tally.wall_secs });
+        let (request, clock) = (
+            manifest.request.clone(),
+            Clock { started, earlier_secs: tally.wall_secs - budget_from_secs, budget_from_secs },
+        );
         let (env, limits) = (&request.env, request.limits());
         let jobs =
             if let Goal::Train(_) = request.goal { Some(request.jobs.unwrap_or(1).min(1)) } else { request.jobs };
@@ -161,7 +179,7 @@ impl Sitting<'_> {
                 checkup.problems.iter().for_each(|problem| crew.observer.warning(problem));
                 manifest.env_checksum = checkup.facts.file.as_deref().and_then(checksum_of);
                 manifest.checkup = Some(checkup.clone());
-                store.commit([], Tally { wall_secs: clock.secs(), env_steps: crew.env_steps })?;
+                store.commit([], Tally { wall_secs: clock.total_secs(), env_steps: crew.env_steps })?;
                 store.write_manifest(&manifest)?;
                 checkup
             }

@@ -78,7 +78,9 @@ impl Plan {
         let step = self.share(1.0, self.step_secs + LEARNING_SECS);
         // The most that one worker can be given. Steps can all go to one, but are better split.
         let serial = if self.limits.secs.is_some() { 1.0 / self.workers as f64 } else { 0.5 };
-        let useful_steps = (20.0 * self.checkup.mean_episode_steps).clamp(2000.0, 10_000.0);
+        let useful_steps = (20.0 * self.checkup.mean_episode_steps)
+            .clamp(2000.0, 10_000.0)
+            .max(5.0 * self.batch() as f64 * self.checkup.mean_episode_steps);
         let floor = (useful_steps * step).max(self.share(0.0, 0.25)).min(0.4 * serial);
         if let Some(members) = self.members() {
             // SEARL is one trial, whose turn has room for a generation of its own members.
@@ -97,6 +99,16 @@ impl Plan {
             Goal::Fit(search) if search.strategy == Strategy::Searl => Some(1),
             _ => None,
         }
+    }
+
+    /// A vector environment plays this many episodes at once, so fewer cost no less.
+    pub fn batch(&self) -> usize {
+        self.checkup.facts.fixed_instances.unwrap_or(1).max(1)
+    }
+
+    /// `episodes` rounded down to whole batches, and at least one.
+    pub fn in_batches(&self, episodes: usize) -> usize {
+        (episodes / self.batch()).max(1) * self.batch()
     }
 
     pub fn is_training(&self) -> bool {
@@ -186,9 +198,11 @@ impl Plan {
         let affordable = 1 << (steps / episode_steps).clamp(4.0, 8192.0).log2().round() as usize;
         let (episodes, confirming_episodes) =
             if affordable < 16 { (3, 0) } else { ((affordable / 16).max(2), affordable / 2) };
+        let (episodes, confirming_episodes) =
+            (self.in_batches(episodes), confirming_episodes / self.batch() * self.batch());
         if self.members().is_some() {
             // Members are compared by their latest policies, so one good look at the end of a turn serves best.
-            let episodes = ((affordable as f64 * (cost / first).min(1.0)) as usize).max(3);
+            let episodes = self.in_batches(((affordable as f64 * (cost / first).min(1.0)) as usize).max(3));
             return Validation { points: 1, episodes, confirming_episodes: 0, episode_steps: episode_steps as u64 };
         }
         let points = ((affordable - confirming_episodes) / episodes) as f64 * cost / first;
@@ -220,7 +234,7 @@ impl Plan {
     pub fn closing_share(&self, leader: Option<Best>) -> f64 {
         let ((steps, secs), (random_steps, random_secs)) = (self.episode_cost(leader), self.episode_cost(None));
         let pair = self.share(steps + random_steps, secs + random_secs);
-        let fewest = FEWEST_TEST_EPISODES.max(self.workers) as f64 * pair;
+        let fewest = FEWEST_TEST_EPISODES.max(self.workers).next_multiple_of(self.batch()) as f64 * pair;
         let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(TEST_SHARE).max(fewest);
         let choosing = Some(CHOOSING_SHARE).filter(|share| share / self.share(steps, secs) >= 12.0).unwrap_or(0.0);
         (test + choosing.min(2e5 * self.share(steps, secs))).min(0.5)

@@ -12,7 +12,8 @@ use crate::work::Report;
 /// These bound a run's size on disk, however many trials it has.
 const KEPT_POLICIES: usize = 8;
 const KEPT_CHECKPOINTS: usize = 6;
-/// Mishaps after which a segment is given up.
+const KEPT_FAILURES: usize = 10;
+/// Mishaps with no snapshot between them, after which a segment is given up.
 const MAX_MISHAPS: usize = 3;
 
 impl Driver<'_> {
@@ -69,6 +70,7 @@ impl Driver<'_> {
         progress.checkpoint = progress.checkpoint.and_then(|path| path.file_name().map(PathBuf::from));
         let trial = &mut self.trials[id];
         if let Some(stint) = &mut trial.stint {
+            stint.mishaps = 0;
             let earlier = std::mem::replace(&mut stint.progress, progress).checkpoint;
             self.obsolete.extend(
                 earlier.filter(|name| ![&stint.progress.checkpoint, &trial.checkpoint].contains(&&Some(name.clone()))),
@@ -82,6 +84,7 @@ impl Driver<'_> {
     /// what it had reached.
     pub fn fail(&mut self, id: usize, failure: Failure, steps_taken: u64) {
         let trial = &mut self.trials[id];
+        trial.failures.drain(..trial.failures.len().saturating_sub(KEPT_FAILURES - 1));
         trial.failures.push(failure.clone());
         self.changed.insert(id);
         let Some(stint) = &mut trial.stint else { return };
@@ -89,11 +92,16 @@ impl Driver<'_> {
         let lost = steps_taken.saturating_sub(stint.progress.env_steps);
         trial.env_steps += lost;
         stint.allowance.env_steps = stint.allowance.env_steps.map(|steps| steps.saturating_sub(lost));
-        if failure.is_mishap() && trial.failures.len() < MAX_MISHAPS {
+        stint.mishaps += 1;
+        if failure.is_mishap() && stint.mishaps < MAX_MISHAPS {
             self.warn(format!("trial {id} goes on in a new worker, because {}", failure.message));
         } else {
             self.obsolete.extend(stint.progress.checkpoint.take());
             self.end_stint(id);
+            // A trial with nothing to show is reported as failed. This one would otherwise pass for finished.
+            if self.trials[id].best.is_some() && !failure.is_stop() && !self.plan.is_training() {
+                self.warn(format!("trial {id} ended early and keeps its best policy, because {}", failure.message));
+            }
         }
         if failure.cause != Cause::Stopped {
             self.failures_in_a_row.push(failure);
@@ -135,7 +143,7 @@ impl Driver<'_> {
     }
 
     pub fn commit(&mut self) -> Result<(), Error> {
-        let tally = Tally { wall_secs: self.clock.secs(), env_steps: self.crew.env_steps };
+        let tally = Tally { wall_secs: self.clock.total_secs(), env_steps: self.crew.env_steps };
         self.store.commit(std::mem::take(&mut self.changed).into_iter().map(|id| &self.trials[id]), tally)?;
         std::mem::take(&mut self.obsolete).iter().for_each(|name| _ = std::fs::remove_file(self.checkpoint_path(name)));
         self.publish_best()

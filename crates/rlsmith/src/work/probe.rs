@@ -34,6 +34,7 @@ pub struct Probed {
     pub steps: u64,
     /// With resets, and without building the environment.
     pub secs: f64,
+    pub build_secs: f64,
     /// Of the episodes that ended.
     pub lengths: Vec<u64>,
     pub returns: Vec<f64>,
@@ -49,7 +50,9 @@ pub struct Probed {
 
 impl Probe {
     pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Probed, Failure> {
+        let opened = Instant::now();
         let mut episodes = Episodes::new(source.open(Role::Training, 1)?, self.episode_cap.unwrap_or(u64::MAX));
+        let build_secs = opened.elapsed().as_secs_f64();
         let (spaces, instances) = (episodes.spaces().clone(), episodes.instances());
         let (slots, mut player) = (spaces.observation.slots(), Player::new(None, &episodes));
         episodes.start(self.seeds)?;
@@ -60,6 +63,7 @@ impl Probe {
             facts: source.facts(),
             steps: 0,
             secs: 0.0,
+            build_secs,
             lengths: vec![],
             returns: vec![],
             metrics: vec![],
@@ -116,14 +120,13 @@ impl Probe {
         monitor.set_env_steps(probed.steps);
         probed.secs = secs * probed.steps as f64 / steps.max(1) as f64;
         drop(episodes);
-        probed.facts = source.facts();
         for role in self.other_roles {
             if let Some(mismatch) = probed.spaces.mismatch(source.open(role, 1)?.spaces()) {
                 let message = format!("the held-out arguments give an environment that does not fit: {mismatch}");
                 return Err(Failure::new(Cause::Environment, message));
             }
         }
-        Ok(probed)
+        Ok(Probed { facts: source.facts(), ..probed })
     }
 }
 
