@@ -3,9 +3,9 @@
 import lamps
 import numpy as np
 import pytest
+import rlsmith
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
-import rlsmith
 
 QUICK = {"gamma": 0.0, "n_steps": 16, "batch_size": 64, "learning_rate": 0.003, "n_envs": 4}
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's own DQN with the zoo's MountainCar settings, for comparison. Usage: sb3_mountain_car.py SEED..."""
+"""Stable-Baselines3's DQN with the zoo's MountainCar settings. Usage: sb3_mountain_car.py SEED..."""
 
 import sys
 

@@ -13,6 +13,8 @@ use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
 const PORTFOLIO_SHARE: f64 = 0.4;
 /// Trials before the model is trusted.
 const WARM_UP: usize = 10;
+/// The trials that are looked at to see whether sampling has begun to repeat itself.
+const RECENT: usize = 30;
 /// The share of the budget after which finalists are raced.
 const RACE_FROM: f64 = 2.0 / 3.0;
 /// The most of what is spent that may go to lengthening, unless the trial in question is rising steeply.
@@ -227,14 +229,21 @@ impl Race {
         let has_signal =
             scores().any(|score| score > self.baseline) && scores().any(|score| Some(score) != scores().next());
         let dimensions = self.families[start.family].dimensions.len() as f64;
+        // Where few configurations can be told apart, short moves land on ones that were tried already.
+        let is_wasted = |&index: &usize| {
+            trials[index].origin == Origin::Sampled
+                && trials[..index].iter().any(|earlier| earlier.point == trials[index].point)
+        };
+        let boldness =
+            1.0 + (trials.len().saturating_sub(RECENT)..trials.len()).filter(is_wasted).count().min(3) as f64;
         let point = match self.sampler {
             Sampler::None => start.clone(),
             Sampler::Random => tpe::uniform(&self.families, start, rng),
             // Where only one start is known, the warm-up is what first surveys the space.
             Sampler::Tpe if seen.len() < WARM_UP && self.portfolio.len() == 1 || !has_signal => {
-                tpe::neighbour(&self.families, start, dimensions / 2.0, 0.35, rng)
+                tpe::neighbour(&self.families, start, boldness * dimensions / 2.0, boldness * 0.35, rng)
             }
-            Sampler::Tpe => tpe::propose(&self.families, &seen, rng).unwrap_or_else(|| start.clone()),
+            Sampler::Tpe => tpe::propose(&self.families, &seen, boldness, rng).unwrap_or_else(|| start.clone()),
         };
         Proposal::Start { point, origin: Origin::Sampled, cost }
     }

@@ -58,8 +58,13 @@ fn reflect(unit: f64) -> f64 {
     1.0 - (1.0 - unit.rem_euclid(2.0)).abs()
 }
 
-/// `None` until some trial has a score.
-pub(crate) fn propose(families: &[Family], observations: &[Observation], rng: &mut Rng) -> Option<Point> {
+/// `None` until some trial has a score. `boldness`, from 1, widens the moves.
+pub(crate) fn propose(
+    families: &[Family],
+    observations: &[Observation],
+    boldness: f64,
+    rng: &mut Rng,
+) -> Option<Point> {
     let order = crate::trial::ranked(observations.iter().map(|observation| observation.1));
     let good_count = |scored: usize| ((GOOD_SHARE * scored as f64).ceil() as usize).min(MOST_GOOD);
     // Families are drawn as they occur among the good trials, and now and then regardless, to let one catch up.
@@ -77,7 +82,7 @@ pub(crate) fn propose(families: &[Family], observations: &[Observation], rng: &m
     let changes = (families[family].dimensions.len() as f64 / 3.0).max(2.0);
     let candidates = (0..CANDIDATES).map(|_| {
         let parent = observations[good[rng.random_range(0..good.len())]].0;
-        let point = neighbour(families, parent, changes, BANDWIDTH, rng);
+        let point = neighbour(families, parent, boldness * changes, boldness * BANDWIDTH, rng);
         let place = families[family].units(&point);
         let merit =
             density(&families[family], &good_units, &place).ln() - density(&families[family], &bad, &place).ln();
@@ -123,7 +128,7 @@ mod tests {
             for trial in 0..60 {
                 let seen: Vec<_> = points.iter().map(|point| (point, Some(-miss(point)))).collect();
                 let next = if modelled && trial >= 10 {
-                    propose(&families, &seen, rng).unwrap()
+                    propose(&families, &seen, 1.0, rng).unwrap()
                 } else {
                     uniform(&families, &base, rng)
                 };
