@@ -2,9 +2,11 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,9 @@ def run(*arguments: object, episodes: int = 0) -> Any:
     """`fit` or `train` in a folder that is thrown away. With `episodes`, `eval` then replaces its test score."""
     with tempfile.TemporaryDirectory() as folder:
         result = rlsmith(*arguments, "--out", folder)
+        with closing(sqlite3.connect(Path(folder, "trials.sqlite"))) as database:
+            records = database.execute("SELECT record FROM trials")
+            result["search_steps"] = sum(json.loads(record)["env_steps"] for (record,) in records)
         if episodes:
             result["test"] = rlsmith("eval", folder, "--episodes", episodes)["test"]
         return result

@@ -46,13 +46,15 @@ def main() -> None:
                     np.mean([each["random"]["mean"] for each in own]),
                 )
                 scaled.append((np.array(scores) - random) / (BEST[task] - random))
-                steps, algorithms = (", ".join(str(each[key]) for each in own) for key in ("env_steps", "algorithm"))
+                steps, algorithms = (", ".join(str(each[key]) for each in own) for key in ("search_steps", "algorithm"))
                 yield [strategy, task, ", ".join(f"{score:.1f}" for score in scores), steps, algorithms]
             summary.append([strategy, bootstrap(np.array(scaled), interquartile_mean)])
 
     cells = [(strategy, task, seed) for strategy in args.strategies for task in args.tasks for seed in args.seeds]
     with ThreadPoolExecutor(args.at_once) as pool:
-        print_table(["Strategy", "Task", "Score by seed", "Steps by seed", "Winner"], rows(pool.map(search, cells)))
+        print_table(
+            ["Strategy", "Task", "Score by seed", "Steps before the test", "Winner"], rows(pool.map(search, cells))
+        )
     print_table(["Strategy", "Interquartile mean"], summary)
 
 

@@ -62,7 +62,7 @@ fn mistakes_get_one_message_and_leave_nothing_behind() {
         ("fit CartPole-v1 --budget 0s", "above zero"),
         ("fit CartPole-v1 --algo pop", "did you mean `ppo`"),
         ("fit CartPole-v1 --out file/run", "cannot write in file/run"),
-        ("fit CartPole-v1 --out .", "never overwritten"),
+        ("fit CartPole-v1 --out .", "is not empty"),
         ("fit Pendulum-v1 --env-steps 5k --out run", "minimum is --env-steps 13334"),
         ("fit Pendulum-v1 --strategy searl --algo ppo", "replay buffer"),
         ("train Pendulum-v1 --algo dqn --out run", "needs a single discrete action"),
@@ -102,4 +102,14 @@ fn a_limit_on_steps_holds_and_a_target_ends_the_search() {
     let steps = json(folder.path(), "fit CartPole-v1 --env-steps 60k --algo ppo")["env_steps"].as_u64().unwrap();
     assert!((45_000..=60_000).contains(&steps), "{steps}");
     assert_eq!(json(folder.path(), "fit CartPole-v1 --trials 50 --trial-steps 20k --target 50 --jobs 1")["trials"], 1);
+}
+
+#[test]
+fn trials_of_a_fixed_length_are_pruned_where_that_buys_more_of_them() {
+    let folder = tempfile::tempdir().unwrap();
+    json(folder.path(), "fit CartPole-v1 --algo ppo --trial-steps 4k --env-steps 200k --jobs 1 --out run");
+    let trials = rlsmith::internal::read_trials(&folder.path().join("run")).unwrap();
+    let sampled = trials.iter().filter(|trial| serde_json::json!(trial.origin)["kind"] == "sampled");
+    let lengths: Vec<u64> = sampled.map(|trial| trial.train_steps / 100).collect();
+    assert!(lengths.contains(&12) && lengths.contains(&40), "{lengths:?}");
 }

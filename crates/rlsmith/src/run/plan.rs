@@ -33,7 +33,7 @@ const COUNTED_TRIAL_SECS: f64 = 3.0;
 const TURNS: f64 = 16.0;
 pub(super) const TURNS_OF_FIXED_LENGTH: usize = 10;
 /// Chosen on recorded learning curves; see docs/search.md.
-const PRUNING: Option<Pruning> = None;
+const PRUNING: Pruning = Pruning { at: 0.3, keep: 0.5 };
 
 pub(super) struct Plan {
     pub request: Request,
@@ -54,7 +54,11 @@ impl Plan {
         let limits = request.limits();
         let nominal = if is_native { NATIVE_STEP_SECS } else { FOREIGN_STEP_SECS };
         let (fixed_steps, pruning) = match &request.goal {
-            Goal::Fit(search) => (search.trial_steps, PRUNING.filter(|_| limits.trials.is_none())),
+            // Where trials are what is counted, stopping one early would buy nothing.
+            Goal::Fit(search) => (
+                search.trial_steps,
+                Some(PRUNING).filter(|_| limits.trials.is_none() && search.strategy == Strategy::Race),
+            ),
             Goal::Train(training) => (Some(training.steps), None),
         };
         let mut plan = Self {
