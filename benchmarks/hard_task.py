@@ -4,9 +4,8 @@ import argparse
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-from common import print_table, run
-
 import rlsmith
+from common import print_table, run
 
 EPISODES = 30
 
