@@ -112,7 +112,7 @@ class Source:
             "file": self.file or loading.file_of(env),
         }
         # Held-out arguments may set another limit, and none of them must be cut short.
-        limits = [self.known["step_limit"], member.step_limit()]
+        limits: list[Any] = [self.known["step_limit"], member.step_limit()]
         self.known["step_limit"] = None if None in limits else max(limits)
         return member
 
