@@ -4,6 +4,7 @@ use rlsmith_env::Spaces;
 use rlsmith_nn::Shape;
 use rlsmith_policy::internal::{ActionMap, Encoder};
 
+use crate::off_policy::UPDATES_PER_TRANSITION;
 use crate::{Algorithm, Config, curiosity};
 
 struct Networks {
@@ -31,7 +32,7 @@ pub fn flops_per_step(config: &Config, spaces: &Spaces) -> f64 {
     let curiosity = if settings.rnd_coef > 0.0 { 4.0 * forward(&curiosity::shape(actor.inputs)) } else { 0.0 };
     let (actor, critic) = (forward(&actor), forward(&critic));
     let updates = match settings.gradient_steps {
-        _ if settings.population > 1 => 0.5 * settings.population as f64,
+        _ if settings.population > 1 => UPDATES_PER_TRANSITION * settings.population as f64,
         ..0 => 1.0,
         steps => steps as f64 / (settings.train_freq.max(1) as f64 * settings.n_envs as f64),
     };

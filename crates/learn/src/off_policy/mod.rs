@@ -11,6 +11,7 @@ use rlsmith_nn::Network;
 use rlsmith_policy::internal::Head;
 
 pub(crate) use self::dqn::Dqn;
+pub(crate) use self::population::UPDATES_PER_TRANSITION;
 use self::replay::{Replay, Sample};
 pub(crate) use self::sac::Sac;
 pub(crate) use self::td3::Td3;

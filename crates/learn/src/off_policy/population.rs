@@ -4,7 +4,8 @@
 //! Tournaments then pick the next generation, which is mutated and trained.
 //!
 //! Departures: the fittest member is kept unmutated; a grown network computes what it did before; optimisers and
-//! targets carry over unless the architecture changes; and there is no mutation of weights or activations.
+//! targets carry over unless the architecture changes; there is no mutation of weights or activations;
+//! and members make twice as many updates, since it is meant for simulators that cost more than arithmetic does.
 
 use rand::RngExt;
 use rand::seq::IndexedRandom;
@@ -23,7 +24,7 @@ use crate::{Config, LearnError};
 /// A member's turn ends with the first episode to end after this many decisions.
 const TURN_DECISIONS: u64 = 200;
 /// Each member's updates, for each transition that the whole population has just collected.
-const UPDATES_PER_TRANSITION: f64 = 0.5;
+pub(crate) const UPDATES_PER_TRANSITION: f64 = 1.0;
 /// Training is done in slices, so that the caller can stop between them.
 const UPDATES_PER_SLICE: u64 = 16;
 const TOURNAMENT: usize = 3;
