@@ -157,3 +157,12 @@ class FailsLate(Lamps):
         time.sleep(0.001)
         self.kept.append(os.open(os.devnull, os.O_RDONLY))
         return super().step(action)
+
+
+class Brittle(Lamps):
+    """Raises in about one episode in 700, so that some trials get through and others do not."""
+
+    def step(self, action):
+        if self.np_random.random() < 3e-4:
+            raise RuntimeError("</script><img src=//localhost/x> the solver diverged")
+        return super().step(action)

@@ -198,3 +198,19 @@ class Fork(gym.Env):
         if self.state == 1:
             return 0, -3.0, True, False, {}
         return 1, 0.5 * action, action == 0, action == 1, {}
+
+
+class Drawn(Lamps):
+    metadata = {"render_modes": ["human", "rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def step(self, action):
+        if self.render_mode == "human":
+            with open("window", "a") as window:
+                window.write(str(self.lit))
+        return super().step(action)
+
+    def render(self):
+        return np.tile(255 * np.eye(3, dtype=np.uint8)[self.lit], (24, 32, 1))

@@ -93,6 +93,7 @@ def pendulum():
         (Counts, "ppo", {}),
         (pendulum, "sac", MEMORY),
         (pendulum, "td3", {"norm_obs": False}),
+        (pendulum, "sac", {"policy": "experts", "frame_stack": 2}),
     ],
 )
 def test_an_export_acts_as_the_policy_does(command, export, make, algo, settings):

@@ -3,6 +3,7 @@
 import datetime
 import json
 import operator
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,11 @@ def mapping(name: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise InputError(f"{name} is {value!r}; give a dictionary from names to values")
     return dict(value or {})
+
+
+def table(name: str, value: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
+    """A dictionary, or the one that a TOML, YAML or JSON file holds."""
+    return mapping(name, json.loads(_native.read_table(value)) if isinstance(value, str | os.PathLike) else value)
 
 
 def to_json(value: Any) -> str:

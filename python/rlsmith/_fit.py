@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlsmith import _native
-from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, to_json
+from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, table, to_json
 from rlsmith._bridge.handover import hand_over
 from rlsmith._bridge.host import Host
 from rlsmith._result import Result, result_from
@@ -38,6 +38,8 @@ def fit(
     jobs: int | None = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
+    tensorboard: bool = False,
+    about: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> Result:
     """Searches for the best policy within the limits, and tests it on unseen seeds.
@@ -69,6 +71,8 @@ def fit(
         jobs: Workers; by default one on each core. 0 runs the environment in this process, for breakpoints.
         seed: The seed that all others follow from.
         out: The run's folder, which must be new or empty. By default, a new one under `runs/`.
+        tensorboard: Writes TensorBoard logs into the run's folder as it goes.
+        about: The owner's own fields for the Reward Report, such as `{"owner": "Controls team"}`, or a file.
         progress: Whether to show progress and warnings on standard error.
 
     Raises:
@@ -98,13 +102,12 @@ def fit(
         "strategy": strategy,
         "no_tune": no_tune,
         "population": count("population", population),
-        "space": json.loads(_native.read_table(space))
-        if isinstance(space, str | os.PathLike)
-        else mapping("space", space),
+        "space": table("space", space),
         "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
         "settings": mapping("settings", settings),
     }
     request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
+    request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
     return result_from(_native.start(to_json(request), out, Host(given), progress))
 
 

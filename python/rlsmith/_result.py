@@ -1,5 +1,6 @@
 """What a run found."""
 
+import html
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,21 @@ class Estimate:
     def __getitem__(self, name: str) -> Any:
         """The fields also answer to their names, as in the command's JSON."""
         return vars(self)[name]
+
+
+def described(estimate: Estimate, unit: str) -> str:
+    interval = f"95% interval {estimate.ci_low:.5g} to {estimate.ci_high:.5g}"
+    return f"{estimate.mean:.5g} ({interval}, {estimate.episodes} {unit})"
+
+
+def as_html(heading: str, rows: dict[str, str], details: str) -> str:
+    """For notebooks. The class keeps MathJax from reading dollar signs in a name."""
+    cell = '<{0} style="text-align:left">{1}</{0}>'.format
+    lines = "".join(f"<tr>{cell('th', html.escape(k))}{cell('td', html.escape(v))}</tr>" for k, v in rows.items())
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{html.escape(heading)}</b></p><table>{lines}</table>'
+        f"<details><summary>Details</summary><pre>{html.escape(details)}</pre></details></div>"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +63,29 @@ class Result:
     env_steps: int
     wall_secs: float
     warnings: list[str] = field(repr=False)
+    rules: str | None = field(default=None, repr=False)
+    """For `policy=experts`, the whole policy as a Python function that needs only `tanh`."""
     _summary: str = field(repr=False)
+
+    @property
+    def report(self) -> Path:
+        """The run's report, one HTML file that works offline."""
+        return self.run / "report.html"
+
+    def records(self) -> list[dict[str, Any]]:
+        """The trials as flat rows for `pandas.DataFrame`, with a `config.NAME` column for each setting."""
+        return list(json.loads(_native.records(self.run)))
+
+    def _repr_html_(self) -> str:
+        verdict = "The policy clearly beats random play" if self.learned else "Nothing was learned"
+        rows = {
+            "Test score": described(self.test, "episodes"),
+            "Random play": described(self.random, "episodes"),
+            "Algorithm": self.algorithm,
+            "Search": f"{len(self.trials)} trials, {self.env_steps:,} steps, {self.wall_secs:.0f} s",
+            "Report": str(self.report),
+        }
+        return as_html(verdict + (", and was still improving" if self.still_rising else ""), rows, self._summary)
 
     def __str__(self) -> str:
         return self._summary
@@ -71,6 +109,7 @@ def result_from(outcome_json: str) -> Result:
         test=Estimate(**outcome["test"]),
         random=Estimate(**outcome["random"]),
         trials=json.loads(_native.read_trials(outcome["run"])),
+        rules=outcome.get("rules"),
         _summary=_native.describe(outcome_json),
         **{name: outcome[name] for name in as_they_are},
     )

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
 use rlsmith::internal::text::{parse_assignment, parse_count, parse_secs};
-use rlsmith::internal::{EnvSpec, Strategy};
+use rlsmith::internal::{EnvSpec, Extras, Strategy, read_table};
 use rlsmith_learn::Algorithm;
 use serde_json::Value;
 
@@ -22,6 +22,8 @@ pub enum Command {
     Eval(Eval),
     /// Go on with an interrupted run, or extend a finished one
     Resume(Resume),
+    /// Write a run's report and its trials as CSV, also while it is going on
+    Report(Report),
     /// Write a policy as an ONNX model or a C header, which need no rlsmith
     Export(Export),
     /// List the settings, with their defaults and search ranges
@@ -153,9 +155,21 @@ pub struct Eval {
     /// The environment to play in [default: the run's own, with its test arguments]
     #[arg(long)]
     pub env: Option<String>,
-    /// How many episodes to play
-    #[arg(long, value_name = "N", value_parser = parse_count, default_value = "100")]
-    pub episodes: u64,
+    /// How many episodes to play [default: 100, or 3 if they are shown]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub episodes: Option<u64>,
+    /// Show the episodes live, if the environment can render
+    #[arg(long, conflicts_with = "video")]
+    pub render: bool,
+    /// Record the episodes as .mp4, .webm or .gif; this needs the package's `video` extra
+    #[arg(long, value_name = "FILE")]
+    pub video: Option<PathBuf>,
+    /// Add noise to each number that the policy sees, as a share of that number's usual spread, such as 0.1
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, allow_negative_numbers = true)]
+    pub observation_noise: f64,
+    /// Make every action arrive this many steps late
+    #[arg(long, value_name = "STEPS", default_value_t = 0)]
+    pub action_delay: usize,
     #[command(flatten)]
     pub common: Common,
 }
@@ -176,6 +190,37 @@ pub struct Resume {
     /// Print the result as one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// The run's folder
+    pub run: PathBuf,
+    /// Where to write the page, with the CSV beside it [default: report.html and trials.csv in the run's folder]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub extras: ExtraOptions,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct ExtraOptions {
+    /// Write TensorBoard logs into the run's folder
+    #[arg(long)]
+    tensorboard: bool,
+    /// The owner's own fields for the Reward Report, as TOML, YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    about: Option<PathBuf>,
+}
+
+impl ExtraOptions {
+    pub fn read(&self) -> Result<Extras, rlsmith::Error> {
+        let about = self.about.as_deref().map(read_table).transpose()?.unwrap_or_default();
+        Ok(Extras { tensorboard: self.tensorboard, about })
+    }
 }
 
 #[derive(Args)]
@@ -208,6 +253,8 @@ pub struct Run {
     /// The run's folder, which must be new or empty [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub extras: ExtraOptions,
 }
 
 #[derive(Args)]

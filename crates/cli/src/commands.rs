@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rlsmith::internal::{
-    self as core, EnvSpec, Goal, Limits, Observer, Provider, Request, Resumption, Scoring, Search, Training,
-    provider_for,
+    self as core, EnvSpec, Extras, Goal, Limits, Observer, Provider, Reporting, Request, Resumption, Scoring, Search,
+    Showing, Training, provider_for,
 };
 use rlsmith::{Error, Outcome, Policy};
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::json;
 
-use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Run, Train};
+use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Report, Run, Train};
 use crate::summary;
 
 const DEFAULT_STEPS: u64 = 100_000;
@@ -38,6 +38,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
             let resumption = Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force };
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
+        Command::Report(report) => self::report(report),
         Command::Export(export) => self::export(export),
         Command::Settings { algo } => Ok(summary::settings(algo).into()),
     }
@@ -57,7 +58,7 @@ fn start(
 ) -> Result<Answer, Error> {
     let env = common.env_options.over(env);
     let provider = provider_for(&env, python)?;
-    let request = Request { env, goal, seed: common.seed, jobs: common.jobs };
+    let request = Request { env, goal, seed: common.seed, jobs: common.jobs, extras: run.extras.read()? };
     Ok(shown(&core::start(request, run.out, provider, observer)?, common.json))
 }
 
@@ -138,7 +139,7 @@ fn check(
 }
 
 fn eval(
-    Eval { run, env, episodes, common }: Eval,
+    Eval { run, env, episodes, render, video, observation_noise, action_delay, common }: Eval,
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
@@ -156,15 +157,40 @@ fn eval(
             env.name
         )));
     }
-    let scoring =
-        Scoring { env: common.env_options.over_test(env), episodes, seed: common.seed, jobs: common.jobs, episode_cap };
-    let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
-    let metric = scoring.env.metric.as_deref().unwrap_or("return");
-    let text = match common.json {
-        true => json!({"run": run.to_string_lossy(), "env": scoring.env.name, "metric": metric, "env_steps": score.env_steps, "test": score.test}).to_string(),
-        false => format!("Mean {metric} on {}: {}", scoring.env.name, summary::estimate(&score.test)),
+    let showing = match &video {
+        Some(file) => Some(Showing::Video(std::path::absolute(file).unwrap_or(file.clone()))),
+        None => render.then_some(Showing::Live),
     };
-    Ok(text.into())
+    let mut env = common.env_options.over_test(env);
+    // The native ports draw nothing.
+    env.no_native |= showing.is_some();
+    let (episodes, seed, jobs) =
+        (episodes.unwrap_or(if showing.is_some() { 3 } else { 100 }), common.seed, common.jobs);
+    let scoring = Scoring { env, episodes, seed, jobs, episode_cap, observation_noise, action_delay, showing };
+    let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
+    let (name, metric) = (&scoring.env.name, scoring.env.metric.as_deref().unwrap_or("return"));
+    if common.json {
+        let mut result = json!({"run": run.to_string_lossy(), "env": name, "metric": metric, "env_steps": score.env_steps, "test": score.test});
+        score.undisturbed.iter().for_each(|estimate| result["undisturbed"] = json!(estimate));
+        return Ok(result.to_string().into());
+    }
+    let lines = [
+        Some(format!("Mean {metric} on {name}: {}", summary::estimate(&score.test))),
+        score.undisturbed.map(|estimate| format!("Without noise or delay: {}", summary::estimate(&estimate))),
+        video.map(|file| format!("Recorded in {}", file.display())),
+    ];
+    Ok(lines.into_iter().flatten().collect::<Vec<_>>().join("\n").into())
+}
+
+fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {
+    let Extras { tensorboard, about } = extras.read()?;
+    let reported = core::report(&run, &Reporting { out, tensorboard, about })?;
+    if json {
+        return Ok(serde_json::to_string(&reported).map_err(|error| Error::Input(error.to_string()))?.into());
+    }
+    let files = [Some(&reported.report), Some(&reported.csv), reported.tensorboard.as_ref()];
+    let files = files.into_iter().flatten().map(|file| format!("\nWrote {}", file.display()));
+    Ok(format!("{}.{}", reported.verdict, files.collect::<String>()).into())
 }
 
 fn export(Export { run, format, out, json }: Export) -> Result<Answer, Error> {

@@ -1,5 +1,6 @@
 //! Results in words.
 
+use rlsmith::internal::text::counted;
 use rlsmith::internal::{Checkup, Comparison, text};
 use rlsmith::{Estimate, Outcome};
 use rlsmith_learn::settings::{Range, SETTINGS};
@@ -7,10 +8,6 @@ use rlsmith_learn::{Algorithm, Config};
 
 fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
     rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 pub fn estimate(estimate: &Estimate) -> String {
@@ -76,14 +73,21 @@ pub fn outcome(outcome: &Outcome) -> String {
              the task needs and that the reward marks progress, or search for longer: {extend}\n"
         ),
     };
-    let mut next = vec![("use it", format!("policy = rlsmith.load({})", serde_json::json!(outcome.run)))];
+    let mut next = vec![
+        ("read the report", text::quoted(&outcome.run.join("report.html").to_string_lossy())),
+        ("use it", format!("policy = rlsmith.load({})", serde_json::json!(outcome.run))),
+    ];
     next.push(("export it", format!("rlsmith export {run} --format onnx --out policy.onnx")));
     if let Some(command) = &details.retrain {
         next.push(("score it again", format!("rlsmith eval {run} --episodes 1000")));
         next.extend(details.train_secs.is_none().then(|| ("retrain it", command.clone())));
     }
     let heading = format!("Mean {} on unseen seeds of {}", details.metric, details.env);
-    format!("{heading}\n{}{verdict}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
+    let rules = details
+        .rules
+        .as_ref()
+        .map_or(String::new(), |rules| format!("\nThe test score is that of these rules:\n\n{rules}\n"));
+    format!("{heading}\n{}{rules}{verdict}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
 }
 
 pub fn checkup(name: &str, checkup: &Checkup, comparisons: &[Comparison]) -> String {

@@ -86,6 +86,11 @@ pub(crate) trait Agent: Send {
 
     fn actor(&self) -> (&Network, Head);
 
+    /// What is deployed in place of the actor, if that differs.
+    fn distilled(&self, _context: &Context) -> Option<(Network, Head)> {
+        None
+    }
+
     /// Whether it has learning to catch up on before it wants another step.
     fn is_busy(&self) -> bool {
         false
@@ -118,6 +123,11 @@ impl Learner {
         if context.settings.population > 1 && context.settings.n_envs > 1 {
             return Err(LearnError::Input(
                 "a population takes turns in one instance; set n_envs=1, and use no vector environment".into(),
+            ));
+        }
+        if context.settings.has_experts() && (context.settings.use_sde || context.settings.population > 1) {
+            return Err(LearnError::Input(
+                "policy=experts cannot go with use_sde or a population; leave one out".into(),
             ));
         }
         let agent: Box<dyn Agent> = match config.algorithm() {
@@ -198,10 +208,11 @@ impl Learner {
         if !slice::squared_norm(network.parameters()).is_finite() {
             return Err(LearnError::Diverged("weights"));
         }
+        let (network, head) = self.agent.distilled(&self.context).unwrap_or_else(|| (network.clone(), head));
         Ok(Model {
             spaces: self.spaces.clone(),
             encoder: self.context.normaliser.encoder.clone(),
-            network: network.clone(),
+            network,
             head,
             scale_wide_actions: scales_wide_actions(&self.config),
             actions: self.context.actions.clone(),

@@ -126,7 +126,12 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
     let consistent = [encoder.centre.len(), encoder.scale.len()] == [encoder.inputs().len(); 2]
         && (scores == 0 || !head.is_squashed())
         && !matches!(&head, Head::Gaussian { log_std } if log_std.len() != reals);
-    let outputs = if head == Head::SquashedGaussian { 2 * reals } else { reals + scores };
+    let outputs = match &head {
+        Head::SquashedGaussian => 2 * reals,
+        Head::Rules { tree } if tree.is_sound(encoder.width()) => tree.experts * reals,
+        Head::Rules { .. } => return Err(damaged("its rules lead nowhere")),
+        _ => reals + scores,
+    };
     let shape = Shape {
         inputs: encoder.width(),
         hidden,

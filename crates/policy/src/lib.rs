@@ -14,6 +14,7 @@ mod encoder;
 mod file;
 mod model;
 mod policy;
+mod tree;
 
 pub use policy::{Policy, PolicyError};
 pub use rlsmith_env::{Key, Space};
@@ -25,4 +26,5 @@ pub mod internal {
     pub use crate::encoder::{Encoder, FrameStack, Input};
     pub use crate::file::{FILE_NAME, PARTIAL_PREFIX, stream_atomically, write_atomically};
     pub use crate::model::{Head, LOG_STD_RANGE, Memory, Model, Workspace};
+    pub use crate::tree::{MAX_TREE_DEPTH, Split, Tree};
 }

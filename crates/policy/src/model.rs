@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::actions::{ActionMap, greedy_choice, sampled_choice};
 use crate::encoder::{Encoder, FrameStack};
+use crate::tree::Tree;
 
 /// The limits on a log deviation that a network puts out.
 pub const LOG_STD_RANGE: (f32, f32) = (-20.0, 2.0);
@@ -24,6 +25,8 @@ pub enum Head {
     Greedy,
     /// Values that pass through tanh.
     SquashedGreedy,
+    /// Each expert's values in turn, of which those that the tree picks pass through tanh.
+    Rules { tree: Tree },
 }
 
 impl Head {
@@ -32,7 +35,7 @@ impl Head {
     }
 
     pub fn is_squashed(&self) -> bool {
-        matches!(self, Self::SquashedGaussian | Self::SquashedGreedy)
+        matches!(self, Self::SquashedGaussian | Self::SquashedGreedy | Self::Rules { .. })
     }
 }
 
@@ -132,7 +135,10 @@ impl Model {
             }
             (memory.started, memory.holds) = (true, self.action_repeat - 1);
             self.encoder.encode(&memory.stack, &mut workspace.features);
-            let outputs = self.network.forward_one(&workspace.features, &mut workspace.scratch);
+            let mut outputs = self.network.forward_one(&workspace.features, &mut workspace.scratch);
+            if let Head::Rules { tree } = &self.head {
+                outputs = &outputs[tree.expert(&workspace.features) * self.actions.reals.len()..];
+            }
             let rng = (sample && self.head.can_sample()).then_some(&mut workspace.rng);
             self.decide(outputs, mask, rng, &mut memory.decision);
         }

@@ -119,6 +119,11 @@ fn read_trials(run: PathBuf) -> PyResult<String> {
 }
 
 #[pyfunction]
+fn records(run: PathBuf) -> PyResult<String> {
+    to_json(&core::records(&run).map_err(raise)?)
+}
+
+#[pyfunction]
 fn best_configs(run: PathBuf) -> PyResult<String> {
     to_json(&core::best_configs(&run).map_err(raise)?)
 }
@@ -181,7 +186,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         best_configs, bridge::Heartbeat, check_space, describe, main, native_step, parse_algorithm, parse_count,
-        parse_secs, policy::Policy, propose, read_table, read_trials, resume, serve, start, trainer::Trainer,
+        parse_secs, policy::Policy, propose, read_table, read_trials, records, resume, serve, start, trainer::Trainer,
     };
 
     #[pymodule_export]

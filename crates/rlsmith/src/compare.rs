@@ -89,7 +89,7 @@ pub fn compare(
         tempfile::tempdir().map_err(|error| Error::Failed(format!("cannot make a temporary folder: {error}")))?;
     let goal = Goal::Fit(Search { limits: Limits { secs: Some(secs), ..Limits::default() }, ..Search::default() });
     let outcome = crate::run::start(
-        Request { env: env.clone(), goal, seed, jobs },
+        Request { env: env.clone(), goal, seed, jobs, extras: Default::default() },
         Some(folder.path().join("run")),
         provider.clone(),
         observer,
@@ -106,6 +106,7 @@ pub fn compare(
             seed,
             jobs,
             episode_cap: Some(episode_cap),
+            ..Scoring::default()
         };
         scores.push(score(&policy, &scoring, provider, observer)?.test);
     }

@@ -55,4 +55,7 @@ pub struct Details {
     pub samples: bool,
     /// The command that trains the winner's settings again, if the environment has a name to give it.
     pub retrain: Option<String>,
+    /// For a policy of experts, the whole of it as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<String>,
 }

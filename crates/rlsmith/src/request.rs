@@ -35,6 +35,16 @@ pub struct EnvSpec {
     pub max_episode_steps: Option<u64>,
     pub max_envs: Option<usize>,
     pub step_timeout_secs: Option<f64>,
+    /// Only ever set for an evaluation, and never stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub showing: Option<Showing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Showing {
+    Live,
+    Video(PathBuf),
 }
 
 impl EnvSpec {
@@ -143,6 +153,17 @@ pub struct Request {
     pub seed: u64,
     /// `None` for every core, and 0 for the caller's own process.
     pub jobs: Option<usize>,
+    #[serde(default)]
+    pub extras: Extras,
+}
+
+/// What a run writes down beside its results.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Extras {
+    pub tensorboard: bool,
+    /// The owner's own fields of the Reward Report.
+    pub about: Map<String, Value>,
 }
 
 impl Request {
@@ -156,6 +177,7 @@ impl Request {
     /// Checks all that can be checked without the environment, and fills in the default budget.
     pub fn validated(mut self) -> Result<Self, Error> {
         self.env.validate()?;
+        crate::report::check_about(&self.extras.about).map_err(Error::Input)?;
         if let Some(jobs) = self.jobs.filter(|&jobs| jobs > MAX_JOBS) {
             return Err(Error::Input(format!("--jobs is {jobs}; use at most {MAX_JOBS}")));
         }
@@ -192,8 +214,13 @@ impl Search {
         let is_allowed = |algorithm: &Algorithm| {
             (self.algorithms.is_empty() || self.algorithms.contains(algorithm))
                 && (self.strategy, *algorithm) != (Strategy::Searl, Algorithm::Ppo)
+                && (!self.wants_experts() || *algorithm == Algorithm::Sac)
         };
         Algorithm::ALL.into_iter().filter(is_allowed).collect()
+    }
+
+    pub(crate) fn wants_experts(&self) -> bool {
+        self.settings.get("policy").and_then(Value::as_str).is_some_and(|policy| policy.eq_ignore_ascii_case("experts"))
     }
 
     pub(crate) fn population(&self) -> u64 {
@@ -202,7 +229,9 @@ impl Search {
 
     fn validate(&self) -> Result<(), String> {
         let has_population = matches!(self.strategy, Strategy::Pbt | Strategy::Searl);
-        if self.allowed().is_empty() {
+        if self.wants_experts() && (self.allowed().is_empty() || self.strategy == Strategy::Searl) {
+            Err("policy=experts is a form of sac with one learner; leave out --algo and --strategy searl".into())
+        } else if self.allowed().is_empty() {
             Err("searl shares a replay buffer, which ppo does not have; choose dqn, sac or td3".into())
         } else if self.population.is_some() && !has_population {
             Err("--population is for --strategy pbt or searl; add one, or leave it out".into())

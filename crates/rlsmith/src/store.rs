@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 
 use crate::check::Checkup;
 use crate::request::Request;
-use crate::trial::Trial;
+use crate::trial::{Trial, Tried};
 use crate::{Error, Outcome};
 
 pub(crate) const FORMAT: u64 = 1;
@@ -43,6 +43,12 @@ pub(crate) struct Manifest {
     /// The run's wall time when its present budget was given.
     #[serde(default)]
     pub budget_from_secs: f64,
+}
+
+impl Manifest {
+    pub fn new(request: Request) -> Self {
+        Self { request, checkup: None, env_checksum: None, round: 0, budget_from_secs: 0.0 }
+    }
 }
 
 /// What has been spent outside the trials' own records.
@@ -128,6 +134,16 @@ pub fn read_request(folder: &Path) -> Result<(Request, Option<u64>), Error> {
 
 /// The trials of a run, which may still be going on.
 pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
+    read_trials_as(folder)
+}
+
+/// `None` unless the run has finished.
+pub(crate) fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>, Error> {
+    let path = folder.join(RESULT);
+    path.exists().then(|| read_json(&path)).transpose()
+}
+
+pub(crate) fn read_trials_as<C: Tried>(folder: &Path) -> Result<Vec<Trial<C>>, Error> {
     read_manifest(folder)?;
     let path = folder.join(DATABASE);
     trials_in(&open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, &path)
@@ -135,9 +151,8 @@ pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
 
 /// The settings of a run's best few trials, its winner first.
 pub fn best_configs(folder: &Path) -> Result<Vec<Config>, Error> {
-    let (mut trials, result) = (read_trials(folder)?, folder.join(RESULT));
-    let winner =
-        result.exists().then(|| read_json::<Outcome>(&result)).transpose()?.map(|outcome| outcome.details.best_trial);
+    let mut trials = read_trials(folder)?;
+    let winner = read_result::<Outcome>(folder)?.map(|outcome| outcome.details.best_trial);
     trials.retain(|trial| trial.best.is_some());
     let merit = |trial: &Trial| if Some(trial.id) == winner { f64::MAX } else { trial.score().unwrap_or(f64::MIN) };
     trials.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
@@ -175,7 +190,7 @@ fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
     }
 }
 
-fn trials_in(database: &Connection, path: &Path) -> Result<Vec<Trial>, Error> {
+fn trials_in<C: Tried>(database: &Connection, path: &Path) -> Result<Vec<Trial<C>>, Error> {
     let rows = || -> rusqlite::Result<Vec<(String, u32)>> {
         database
             .prepare("SELECT record, checksum FROM trials ORDER BY id")?
@@ -183,7 +198,7 @@ fn trials_in(database: &Connection, path: &Path) -> Result<Vec<Trial>, Error> {
             .collect()
     };
     let parse = |(id, (record, checksum)): (usize, (String, u32))| {
-        let trial: Trial = serde_json::from_str(&record).map_err(|error| damaged(path, error))?;
+        let trial: Trial<C> = serde_json::from_str(&record).map_err(|error| damaged(path, error))?;
         let has_parent = !matches!(trial.origin, Origin::Repeat { of } | Origin::Offspring { of, .. } if of >= id);
         let is_sound = trial.id == id && has_parent && crc32fast::hash(record.as_bytes()) == checksum;
         if is_sound { Ok(trial) } else { Err(damaged(path, format!("the record of trial {id} does not check out"))) }
@@ -293,7 +308,7 @@ impl Store {
         Ok(Self { folder, absolute, database, policies, unsaved: Vec::new(), _lock: lock })
     }
 
-    pub fn load(&self) -> Result<(Vec<Trial>, Tally), Error> {
+    pub fn load<C: Tried>(&self) -> Result<(Vec<Trial<C>>, Tally), Error> {
         let path = self.folder.join(DATABASE);
         let tally = |row: &rusqlite::Row| {
             Ok(Tally {
@@ -338,14 +353,18 @@ impl Store {
     }
 
     /// Stores these trials, the changed policies and the tally, all or nothing.
-    pub fn commit<'a>(&mut self, trials: impl IntoIterator<Item = &'a Trial>, tally: Tally) -> Result<(), Error> {
+    pub fn commit<'a, C: Tried + 'a>(
+        &mut self,
+        trials: impl IntoIterator<Item = &'a Trial<C>>,
+        tally: Tally,
+    ) -> Result<(), Error> {
         let write = || -> Result<(), Box<dyn std::error::Error>> {
             let transaction = self.database.transaction()?;
             for trial in trials {
                 let record = serde_json::to_string(trial)?;
                 let row = params![
                     trial.id as i64,
-                    trial.config.algorithm().name(),
+                    trial.config.algorithm_name(),
                     trial.score(),
                     record,
                     crc32fast::hash(record.as_bytes())
@@ -373,6 +392,10 @@ impl Store {
         write().map_err(|error| Error::unwritable(&self.folder.join(DATABASE), error))
     }
 
+    pub fn commit_tally(&mut self, tally: Tally) -> Result<(), Error> {
+        self.commit::<Config>([], tally)
+    }
+
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {
         write_json(&self.absolute.join(MANIFEST), manifest)
             .map_err(|error| Error::unwritable(&self.folder.join(MANIFEST), error))
@@ -392,8 +415,7 @@ impl Store {
 
     /// `None` unless the run has finished.
     pub fn result(&self) -> Result<Option<Outcome>, Error> {
-        let path = self.folder.join(RESULT);
-        let outcome = path.exists().then(|| read_json::<Outcome>(&path)).transpose()?;
+        let outcome = read_result::<Outcome>(&self.folder)?;
         Ok(outcome.map(|outcome| Outcome { run: self.folder.clone(), ..outcome }))
     }
 

@@ -74,6 +74,16 @@ pub fn count(value: u64) -> String {
     }
 }
 
+/// "1 trial", "2 trials".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Text as it is, and anything else as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
 pub fn secs(value: f64) -> String {
     match value.ceil() as u64 {
         whole @ ..120 => format!("{whole}s"),

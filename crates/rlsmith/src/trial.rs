@@ -4,11 +4,45 @@ use std::path::PathBuf;
 
 use rlsmith_learn::Config;
 use rlsmith_search::Origin;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::error::Failure;
 use crate::work::{Allowance, Best, CurvePoint, Progress, Validation};
+
+/// What a trial tries: a learner's [`Config`], or plain [`Values`].
+pub trait Tried: Serialize + DeserializeOwned {
+    fn algorithm_name(&self) -> &str;
+    fn settings_map(&self) -> &Map<String, Value>;
+}
+
+/// Settings that nothing checks. A stored [`Config`] also reads as this, and much faster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Values {
+    pub algorithm: String,
+    pub values: Map<String, Value>,
+}
+
+impl Tried for Config {
+    fn algorithm_name(&self) -> &str {
+        self.algorithm().name()
+    }
+
+    fn settings_map(&self) -> &Map<String, Value> {
+        self.values()
+    }
+}
+
+impl Tried for Values {
+    fn algorithm_name(&self) -> &str {
+        &self.algorithm
+    }
+
+    fn settings_map(&self) -> &Map<String, Value> {
+        &self.values
+    }
+}
 
 /// A segment that is under way, with all that is needed to take it up again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,9 +58,9 @@ pub struct Stint {
 
 /// Totals cover the segments that have ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Trial {
+pub struct Trial<C = Config> {
     pub id: usize,
-    pub config: Config,
+    pub config: C,
     pub seed: u64,
     pub origin: Origin,
     /// The steps over which its schedules run.
@@ -39,6 +73,9 @@ pub struct Trial {
     pub env_steps: u64,
     pub secs: f64,
     pub train_secs: f64,
+    /// The run's wall time when its latest segment ended.
+    #[serde(default)]
+    pub ended_secs: Option<f64>,
     pub curve: Vec<CurvePoint>,
     pub best: Option<Best>,
     /// For a population, the settings of the member that gave the best policy.
@@ -49,8 +86,8 @@ pub struct Trial {
     pub stint: Option<Stint>,
 }
 
-impl Trial {
-    pub(crate) fn new(id: usize, config: Config, seed: u64, origin: Origin, planned_steps: u64) -> Self {
+impl<C: Tried> Trial<C> {
+    pub(crate) fn new(id: usize, config: C, seed: u64, origin: Origin, planned_steps: u64) -> Self {
         Self {
             id,
             config,
@@ -64,6 +101,7 @@ impl Trial {
             env_steps: 0,
             secs: 0.0,
             train_secs: 0.0,
+            ended_secs: None,
             curve: Vec::new(),
             best: None,
             checkpoint: None,
@@ -100,23 +138,33 @@ impl Trial {
         is_better
     }
 
-    /// The trial as programs are given it.
-    pub fn to_json(&self) -> Value {
-        let status = match (&self.stint, self.best) {
+    /// Makes its totals cover the segment that is under way too, for showing it.
+    pub(crate) fn include_stint(&mut self) {
+        if let Some(progress) = self.stint.as_ref().map(|stint| stint.progress.clone()) {
+            self.absorb(&progress);
+        }
+    }
+
+    pub fn status(&self) -> &'static str {
+        match (&self.stint, self.best) {
             (Some(_), _) => "running",
             (None, Some(_)) => "finished",
             (None, None) => "failed",
-        };
+        }
+    }
+
+    /// The trial as programs are given it.
+    pub fn to_json(&self) -> Value {
         json!({
             "trial": self.id,
-            "algorithm": self.config.algorithm(),
-            "status": status,
+            "algorithm": self.config.algorithm_name(),
+            "status": self.status(),
             "score": self.score(),
             "seed": self.seed,
             "train_steps": self.train_steps,
             "env_steps": self.env_steps,
             "secs": self.secs,
-            "config": self.config.values(),
+            "config": self.config.settings_map(),
             "error": self.failures.last().map(|failure| &failure.message),
         })
     }

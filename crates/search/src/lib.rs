@@ -3,6 +3,7 @@
 //! A strategy keeps no state. Each proposal follows from the trials so far and a seed, so a search that is resumed
 //! from its record goes on exactly as it would have.
 
+pub mod importance;
 mod lengthening;
 mod population;
 mod race;

@@ -12,6 +12,7 @@ from rlsmith._bridge import loading
 from rlsmith._bridge.batch import Batch, Context
 from rlsmith._bridge.handover import LAYER_NAMES, is_instance
 from rlsmith._bridge.host import Given
+from rlsmith._bridge.showing import Viewer
 from rlsmith._bridge.single import Instance, SingleBatch
 from rlsmith._bridge.vector import VectorBatch, VectorInstance, is_vector
 from rlsmith.errors import EnvError
@@ -38,6 +39,7 @@ class Source:
         self.layers = (given and given.layers) or self.stored_layers
         self.factory: Callable[..., Any] | None = given.factory if given else None
         self.file: str | None = None
+        self.viewer: Viewer | None = None
         self.alive: list[Member] = []
         self.idle: dict[str, list[Member]] = {}
         self.known: dict[str, Any] = {}
@@ -79,6 +81,8 @@ class Source:
             raise
 
         def release() -> None:
+            if self.viewer:
+                self.viewer.finish(keep=not batch.is_broken)
             if batch.is_broken:
                 self._discard(taken)
             else:
@@ -93,7 +97,10 @@ class Source:
                 self._discard([others.pop()])
 
     def _build(self, role: int) -> Member:
-        env = self._factory()(**{key: value for layer in self.layers[: role + 1] for key, value in layer.items()})
+        arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
+        if self.spec.get("showing"):
+            self.viewer = self.viewer or Viewer(self.spec["showing"])
+        env = self.viewer.build(self._factory(), arguments) if self.viewer else self._factory()(**arguments)
         if not is_instance(env):
             raise EnvError(
                 f"`{self.spec['name']}` gave {env!r}, which has no `reset` and `step`; return an environment"

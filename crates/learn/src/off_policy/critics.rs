@@ -1,7 +1,7 @@
 //! Two action-value networks and their targets. Taking the lower of two estimates offsets the optimism that an
 //! actor would otherwise exploit (Fujimoto et al., 2018).
 
-use rlsmith_nn::{Backward, Init, Matrix, Network, slice};
+use rlsmith_nn::{Backward, Init, Matrix, Network, Pass, slice};
 
 use super::Sample;
 use crate::LearnError;
@@ -102,6 +102,17 @@ impl Critics {
             total.row_mut(row).iter_mut().zip(other.row(row)).for_each(|(total, other)| *total += other);
         }
         total
+    }
+
+    /// A function that appends the two critics' mean value for each of `count` columns of observations above actions.
+    pub fn appraiser(&self, count: usize) -> impl FnMut(&Matrix, &mut Vec<f32>) {
+        let mut passes = self.online.each_ref().map(|critic| Pass::new(critic.network.shape(), count));
+        move |pairs, values| {
+            let [first, second] = &mut passes;
+            let (first, second) =
+                (self.online[0].network.forward(pairs, first), self.online[1].network.forward(pairs, second));
+            values.extend(first.row(0).iter().zip(second.row(0)).map(|(first, second)| first.midpoint(*second)));
+        }
     }
 
     pub fn update_targets(&mut self, tau: f32) {

@@ -1,7 +1,9 @@
 //! What DQN, SAC and TD3 share: a replay buffer, a random warm-up, and rounds of updates.
 
 mod critics;
+mod distil;
 mod dqn;
+mod experts;
 mod population;
 mod replay;
 mod sac;
@@ -37,6 +39,14 @@ pub(crate) trait Rule: Clone + Send {
     fn update(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError>;
 
     fn actor(&self) -> (&Network, Head);
+
+    /// Called before each update.
+    fn review(&mut self, _replay: &Replay, _context: &Context) {}
+
+    /// What is deployed in place of the actor, if that differs.
+    fn distilled(&self, _replay: &Replay, _context: &Context) -> Option<(Network, Head)> {
+        None
+    }
 
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError>;
 }
@@ -78,6 +88,7 @@ impl Experience {
 
     /// One update of `rule` on a fresh sample.
     fn teach(&mut self, rule: &mut impl Rule, context: &mut Context) -> Result<(), LearnError> {
+        rule.review(&self.replay, context);
         self.replay.draw(context, &mut self.sample);
         if let Some(curiosity) = &mut self.curiosity {
             let rewards = self.sample.rewards.iter_mut().zip(curiosity.visit(&self.sample.next_inputs));
@@ -142,6 +153,10 @@ impl<R: Rule> Agent for Single<R> {
 
     fn actor(&self) -> (&Network, Head) {
         self.rule.actor()
+    }
+
+    fn distilled(&self, context: &Context) -> Option<(Network, Head)> {
+        self.rule.distilled(&self.experience.replay, context)
     }
 
     fn persist(&mut self, archive: &mut Archive, _: &mut Context) -> Result<(), LearnError> {

@@ -136,6 +136,17 @@ impl Replay {
         encoder.encode_batch(&self.stacks, &sample.next_starts, &mut sample.next_inputs);
     }
 
+    /// The network's inputs for up to `count` states, spread over the latest `span` transitions.
+    pub fn recent_features(&self, context: &Context, span: usize, count: usize) -> Vec<f32> {
+        let (encoder, span) = (&context.normaliser.encoder, span.min(self.entries.len()));
+        let mut features = vec![0.0; span.min(count) * encoder.width()];
+        for (index, own) in features.chunks_mut(encoder.width()).enumerate() {
+            let row = (self.added - 1 - (index * span / span.min(count)) as u64) % self.capacity as u64;
+            encoder.encode(&self.stacks[2 * row as usize * encoder.raw_len()..], own);
+        }
+        features
+    }
+
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value("replay.added", &mut self.added)?;
         archive.value("replay.unfinished", &mut self.unfinished)?;

@@ -9,7 +9,9 @@ use rlsmith_nn::{Init, Matrix, Network, Rng, Scratch, slice};
 use rlsmith_policy::internal::{Head, LOG_STD_RANGE};
 
 use super::critics::Critics;
-use super::{Rule, Sample};
+use super::distil::{Draft, UPDATES_BETWEEN_DRAFTS, distil};
+use super::experts::Mixture;
+use super::{Replay, Rule, Sample};
 use crate::LearnError;
 use crate::archive::Archive;
 use crate::collector::Situation;
@@ -19,6 +21,8 @@ use crate::trainable::{ADAM_EPSILON, Descent, Trainable};
 
 /// Keeps the logarithm of tanh's slope finite.
 const SLOPE_FLOOR: f32 = 1e-6;
+/// One linear layer needs far larger weights than a deep network does, and so larger steps to reach them.
+const EXPERTS_PACE: f32 = 5.0;
 
 /// A batch of actions tanh(mean + deviation * draw), kept so that gradients can flow back through them.
 #[derive(Clone)]
@@ -81,6 +85,8 @@ impl Draws {
 #[derive(Clone)]
 pub(crate) struct Sac {
     actor: Trainable,
+    mixture: Option<Mixture>,
+    draft: Option<Draft>,
     critics: Critics,
     log_alpha: [f32; 1],
     alpha_descent: Descent,
@@ -93,9 +99,13 @@ pub(crate) struct Sac {
 }
 
 impl Sac {
-    fn draw_actions(&mut self, inputs: &Matrix, rng: &mut Rng) {
+    fn draw_actions(&mut self, inputs: &Matrix, trains_actor: bool, rng: &mut Rng) {
         self.actor.forward(inputs);
-        let (outputs, log_std) = (self.actor.pass.output(), &mut self.draws.log_std);
+        let (mut outputs, log_std) = (self.actor.pass.output(), &mut self.draws.log_std);
+        if let Some(mixture) = &mut self.mixture {
+            mixture.forward(outputs, trains_actor.then_some(rng));
+            outputs = &mixture.mixed;
+        }
         match &mut self.state_dependent {
             Some(noise) => noise.forward(self.actor.pass.latent(inputs), log_std),
             None => {
@@ -110,7 +120,7 @@ impl Sac {
     }
 
     fn update_critics(&mut self, sample: &Sample, alpha: f32, context: &mut Context) -> Result<(), LearnError> {
-        self.draw_actions(&sample.next_inputs, &mut context.rng);
+        self.draw_actions(&sample.next_inputs, false, &mut context.rng);
         self.critics.target_values(&sample.next_inputs, &self.draws.actions, &mut self.next_values);
         let terms = self.next_values.iter_mut().zip(&self.draws.log_probabilities);
         terms.for_each(|(value, log_probability)| *value -= alpha * log_probability);
@@ -119,9 +129,12 @@ impl Sac {
 
     /// Descends mean(alpha * log_probability - value).
     fn update_actor(&mut self, sample: &Sample, alpha: f32, context: &mut Context) {
-        self.draw_actions(&sample.inputs, &mut context.rng);
+        self.draw_actions(&sample.inputs, true, &mut context.rng);
         let on_actions = self.critics.action_gradient(&sample.inputs, &self.draws.actions, true);
-        let (outputs, gradient) = self.actor.pass.output_and_gradient();
+        let (outputs, gradient) = match &mut self.mixture {
+            Some(mixture) => (&mixture.mixed, &mut mixture.mixed_gradient),
+            None => self.actor.pass.output_and_gradient(),
+        };
         self.draws.backward(on_actions, alpha / self.next_values.len() as f32, gradient);
         let on_log_std = &self.draws.log_std_gradient;
         if let Some(noise) = &mut self.state_dependent {
@@ -136,9 +149,10 @@ impl Sac {
                     *to = if (LOG_STD_RANGE.0..=LOG_STD_RANGE.1).contains(output) { from } else { 0.0 };
                 }
             }
+            self.mixture.iter().for_each(|mixture| mixture.backward(self.actor.pass.output_and_gradient().1));
             self.actor.backward(&sample.inputs, None);
         }
-        self.actor.step(context.learning_rate(), 1.0);
+        self.actor.step(context.learning_rate() * if self.mixture.is_some() { EXPERTS_PACE } else { 1.0 }, 1.0);
     }
 
     fn update_alpha(&mut self, context: &Context) {
@@ -152,8 +166,14 @@ impl Sac {
 impl Rule for Sac {
     fn new(context: &mut Context) -> Self {
         let (settings, reals, size) = (&context.settings, context.actions.reals.len(), context.settings.batch_size);
-        let shape = settings.actor_shape(context.input_len(), if settings.use_sde { reals } else { 2 * reals });
-        Self {
+        let mixture = settings.has_experts().then(|| Mixture::new(settings.n_experts, reals, size));
+        let shape = match &mixture {
+            Some(mixture) => mixture.shape(context.input_len()),
+            None => settings.actor_shape(context.input_len(), if settings.use_sde { reals } else { 2 * reals }),
+        };
+        let mut sac = Self {
+            mixture,
+            draft: None,
             log_alpha: [settings.ent_coef.start.max(1e-9).ln()],
             alpha_descent: Descent::new(1, ADAM_EPSILON),
             coloured: ColouredNoise::new(context),
@@ -164,7 +184,9 @@ impl Rule for Sac {
             scratch: Scratch::new(&shape),
             actor: Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng),
             critics: Critics::new(context),
-        }
+        };
+        sac.draft = sac.mixture.as_ref().and_then(|mixture| Draft::new(mixture, &sac.actor.network, context));
+        sac
     }
 
     fn inherit(&mut self, parent: &Self) {
@@ -175,6 +197,7 @@ impl Rule for Sac {
 
     fn explore(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
         let (outputs, latent) = self.actor.network.forward_one_with_latent(situation.features, &mut self.scratch);
+        let outputs = self.mixture.as_mut().map_or(outputs, |mixture| mixture.mix_one(outputs));
         if let Some(noise) = &mut self.state_dependent {
             noise.tick(situation.instance, context.settings.train_freq, context);
             for (action, value) in decision.iter_mut().enumerate() {
@@ -182,9 +205,10 @@ impl Rule for Sac {
             }
         } else {
             let draws = self.coloured.draw(&situation, context.settings.noise_correlation, &mut context.rng);
+            let means = self.draft.as_mut().and_then(|draft| draft.means(&situation, draws.len())).unwrap_or(outputs);
             for (action, value) in decision.iter_mut().enumerate() {
                 let log_std = outputs[draws.len() + action].clamp(LOG_STD_RANGE.0, LOG_STD_RANGE.1);
-                *value = (outputs[action] + log_std.exp() * draws[action]).tanh();
+                *value = (means[action] + log_std.exp() * draws[action]).tanh();
             }
         }
     }
@@ -211,12 +235,27 @@ impl Rule for Sac {
         )
     }
 
+    fn review(&mut self, replay: &Replay, context: &Context) {
+        if let (Some(mixture), Some(draft)) = (&self.mixture, &mut self.draft)
+            && self.updates.is_multiple_of(UPDATES_BETWEEN_DRAFTS)
+            && let Some(rules) = distil(mixture, &self.actor.network, &self.critics, replay, context)
+        {
+            draft.replace(rules);
+        }
+    }
+
+    fn distilled(&self, replay: &Replay, context: &Context) -> Option<(Network, Head)> {
+        let (laws, tree) = distil(self.mixture.as_ref()?, &self.actor.network, &self.critics, replay, context)?;
+        Some((laws, Head::Rules { tree }))
+    }
+
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value("updates", &mut self.updates)?;
         self.actor.persist("actor", archive)?;
         self.alpha_descent.persist("log_alpha", &mut self.log_alpha, archive)?;
         self.coloured.persist("noise", archive)?;
         self.state_dependent.iter_mut().try_for_each(|noise| noise.persist(archive))?;
+        self.draft.iter_mut().try_for_each(|draft| draft.persist(archive))?;
         self.critics.persist(archive)
     }
 }

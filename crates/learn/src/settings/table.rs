@@ -2,6 +2,7 @@
 //! Names are Stable-Baselines3's where it has one.
 
 use rlsmith_nn::Activation;
+use rlsmith_policy::internal::MAX_TREE_DEPTH;
 use serde::Deserialize;
 
 use super::Algorithm::{Dqn, Ppo, Sac, Td3};
@@ -77,6 +78,14 @@ settings! {
     }
     /// Starts from orthogonal weights.
     built ortho_init: bool { Ppo => Flag, "true", Fixed; }
+
+    /// With `experts`, the policy is a few linear rules and a small tree that picks among them (SMOSE). `net_arch` is
+    /// then the critics' alone.
+    built policy: String { Sac => Word(&["network", "experts"]), "\"network\"", Fixed; }
+    /// How many linear rules `policy=experts` has.
+    built n_experts: usize { Sac => Integer(1, 64), "6", Fixed; }
+    /// The most questions that its tree asks before it picks a rule.
+    live tree_depth: usize { Sac => Integer(0, MAX_TREE_DEPTH as i64), "4", Fixed; }
 
     /// Centres and scales observations by their running mean and deviation.
     built norm_obs: bool { Ppo | Dqn | Sac | Td3 => Flag, "true", Unordered("[true, false]"); }

@@ -38,7 +38,9 @@ fn defaults(algorithm: Algorithm) -> Value {
 
 /// Whether this is one entry, pasted without the environment's id above it.
 pub(super) fn is_entry(table: &Map<String, Value>) -> bool {
-    OWN_KEYS[..6].iter().any(|&key| table.contains_key(key))
+    // Our own `policy` setting has other values than Stable-Baselines3's classes.
+    let is_ours = |key: &str, value: &Value| key == "policy" && !class_name(value).ends_with("Policy");
+    table.iter().any(|(key, value)| OWN_KEYS[..6].contains(&key.as_str()) && !is_ours(key, value))
 }
 
 pub(super) fn entry_for(mut file: Map<String, Value>, env: &str) -> Result<Map<String, Value>, String> {

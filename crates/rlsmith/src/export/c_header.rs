@@ -89,6 +89,10 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
             double(choice.start as f64)
         )
     });
+    let splits = if let Head::Rules { tree } = &model.head { &tree.splits[..] } else { &[] };
+    let split_rows = splits
+        .iter()
+        .map(|split| format!("{{{}, {:e}f, {}, {}}}", split.input, split.threshold, split.below, split.above));
     let sizes = [
         ("OBSERVATION_LEN", observation_len),
         ("ACTION_LEN", actions.decision_len()),
@@ -102,6 +106,7 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         ("LAYERS", model.network.layers().len()),
         ("REALS", actions.reals.len()),
         ("CHOICES", actions.choices.len()),
+        ("SPLITS", splits.len()),
         ("SQUASHED", model.head.is_squashed().into()),
     ];
     let fields = [
@@ -111,6 +116,7 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         ("@PARAMETERS@", table(model.network.parameters().iter().map(|value| format!("{value:e}f")), 8, "0")),
         ("@REALS@", table(real_rows, 1, "{0, 0, 0, 0, 0, 0, 0}")),
         ("@CHOICES@", table(choice_rows, 1, "{0, 0, 0, 0}")),
+        ("@SPLITS@", table(split_rows, 1, "{0, 0, 0, 0}")),
         ("@USAGE@", commented(&format!("{MARK}\n{usage}"))),
     ];
     let template = include_str!("template.h")

@@ -7,6 +7,7 @@
 mod c_header;
 mod graph;
 mod onnx;
+mod rules;
 
 use std::path::Path;
 
@@ -14,6 +15,7 @@ use rlsmith_env::Space;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::{Input, Model, write_atomically};
 
+pub use self::rules::rules;
 use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,17 +31,7 @@ pub fn export(policy: &Policy, format: Format, out: &Path) -> Result<String, Err
         Format::Onnx => onnx::write(model),
         Format::C => c_header::write(model, &out.file_stem().unwrap_or_default().to_string_lossy()),
     };
-    // A slip such as `--out run/policy.safetensors` must not cost the policy.
-    if let Ok(existing) = std::fs::File::open(out).map(|file| {
-        std::io::Read::bytes(std::io::BufReader::new(file)).take(4096).map_while(Result::ok).collect::<Vec<_>>()
-    }) && !existing.is_empty()
-        && !existing.windows(MARK.len()).any(|window| window == MARK.as_bytes())
-    {
-        return Err(Error::Input(format!(
-            "{} exists and is not an earlier export; choose another name with --out",
-            out.display()
-        )));
-    }
+    crate::files::refuse_to_replace(out, MARK, "export")?;
     write_atomically(out, &bytes).map_err(|error| {
         Error::Input(format!("cannot write {}: {error}; choose another place with --out", out.display()))
     })?;

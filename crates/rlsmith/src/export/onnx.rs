@@ -87,6 +87,7 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
         value = graph.op("Where", &[&is_one_hot, &lit, &value]);
     }
     value = graph.cast(&value, Element::Float);
+    let inputs = value.clone();
     for layer in model.network.layers() {
         let (weights, biases) =
             model.network.parameters()[layer.parameters.clone()].split_at(layer.parameters.len() - layer.outputs);
@@ -109,7 +110,17 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
             Activation::Elu => graph.op("Elu", &[&value]),
         };
     }
-    value
+    let Head::Rules { tree } = &model.head else { return value };
+    // From the last branch to the root, each is the values of the expert that it leads to.
+    let (reals, count) = (model.actions.reals.len(), tree.splits.len());
+    let mut branches = vec![String::new(); count];
+    branches.extend((0..tree.experts).map(|expert| graph.columns(&value, expert * reals..(expert + 1) * reals)));
+    for (index, split) in tree.splits.iter().enumerate().rev() {
+        let (input, threshold) = (graph.columns(&inputs, [split.input]), graph.floats(&[], &[split.threshold]));
+        let is_below = graph.op("LessOrEqual", &[&input, &threshold]);
+        branches[index] = graph.op("Where", &[&is_below, &branches[split.below], &branches[split.above]]);
+    }
+    branches.swap_remove(0)
 }
 
 /// The continuous parts in the learner's units, then the index of each choice.

@@ -34,6 +34,11 @@ static const struct { long slot, first, count; double start; } policy_choices[] 
 @CHOICES@
 };
 
+/* For a policy of rules. A branch is a later split, or the number of splits plus that of an expert. */
+static const struct { long input; float threshold; long below, above; } policy_splits[] = {
+@SPLITS@
+};
+
 static inline double policy_clamp(double x, double low, double high) {
     return x < low ? low : x > high ? high : x;
 }
@@ -75,6 +80,11 @@ static inline void policy_forward(const double *stack, float *values) {
         values[i] = policy_features[i].one_hot ? (float)(offset >= 0 && offset < 1)
                                                : (float)policy_clamp(offset * policy_features[i].scale, -clip, clip);
     }
+    long branch = 0;
+    while (branch < POLICY_SPLITS) {
+        int is_below = values[policy_splits[branch].input] <= policy_splits[branch].threshold;
+        branch = is_below ? policy_splits[branch].below : policy_splits[branch].above;
+    }
     for (long l = 0; l < POLICY_LAYERS; l++) {
         long inputs = policy_layers[l].inputs, outputs = policy_layers[l].outputs;
         const float *weights = policy_parameters + policy_layers[l].start;
@@ -99,6 +109,7 @@ static inline void policy_forward(const double *stack, float *values) {
             else values[o] = activation == 1 ? 0.0f : (float)(policy_exp(next[o]) - 1);
         }
     }
+    for (long r = 0; r < POLICY_REALS; r++) values[r] = values[(branch - POLICY_SPLITS) * POLICY_REALS + r];
 }
 
 /* The continuous parts in the learner's units, then the index of each choice. */

@@ -98,6 +98,13 @@ impl Candidates {
                 space = search.space.clone();
                 if !search.no_tune {
                     candidates.fixed = search.settings.keys().cloned().collect();
+                    // Rules over earlier frames, or held for several steps, would be harder to read.
+                    candidates.fixed.extend(
+                        ["frame_stack", "action_repeat"]
+                            .map(String::from)
+                            .into_iter()
+                            .filter(|_| search.wants_experts()),
+                    );
                 }
                 candidates.add_portfolio(plan, search);
             }
@@ -173,7 +180,9 @@ impl Candidates {
         for start in starts {
             let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
             let mut values = self.bases[family].values().clone();
-            values.extend(start.settings.into_iter().filter(|(name, _)| !search.settings.contains_key(name)));
+            let is_held =
+                |name: &str| if search.no_tune { search.settings.contains_key(name) } else { self.is_fixed(name) };
+            values.extend(start.settings.into_iter().filter(|(name, _)| !is_held(name)));
             if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
                 self.portfolio.push(Point { family, values });
             }

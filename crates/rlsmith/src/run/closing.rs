@@ -65,6 +65,7 @@ impl Driver<'_> {
                 train_steps: winner.best.map_or(0, |best| best.train_steps),
                 train_secs: is_training.then_some(winner.train_secs),
                 samples: policy.samples(),
+                rules: crate::export::rules(policy.model(), &[]),
                 retrain: self.retrain_command(&winner, !schedule.is_empty()),
                 evolved: winner.evolved.as_ref().map_or(Map::new(), |evolved| differences(&winner.config, evolved)),
                 schedule,
@@ -75,7 +76,7 @@ impl Driver<'_> {
         drop(crew);
         store.sweep(trials);
         outcome.wall_secs = clock.total_secs();
-        store.commit([], crate::store::Tally { wall_secs: outcome.wall_secs, env_steps })?;
+        store.commit_tally(crate::store::Tally { wall_secs: outcome.wall_secs, env_steps })?;
         store.write_result(&outcome)?;
         Ok(outcome)
     }

@@ -91,7 +91,7 @@ impl<'a> Driver<'a> {
             state: match trial.failures.last() {
                 _ if trial.stint.is_some() => State::Running,
                 _ if trial.best.is_some() => State::Idle,
-                Some(failure) if !failure.is_mishap() && failure.cause != Cause::Stopped => State::Failed,
+                Some(failure) if !failure.is_mishap() && !failure.is_stop() => State::Failed,
                 _ => State::Lost,
             },
             cost: self.plan.cost(trial, trial.train_steps, trial.env_steps, trial.secs),

@@ -19,7 +19,7 @@ use crate::request::{Goal, Limits, Request};
 use crate::source::{Provider, provider_for};
 use crate::store::{Manifest, Store, Tally};
 use crate::trial::Trial;
-use crate::{Error, Outcome, check};
+use crate::{Error, Outcome, check, report};
 
 pub fn start(
     request: Request,
@@ -28,8 +28,7 @@ pub fn start(
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
     let started = Instant::now();
-    let manifest =
-        Manifest { request: request.validated()?, checkup: None, env_checksum: None, round: 0, budget_from_secs: 0.0 };
+    let manifest = Manifest::new(request.validated()?);
     let is_new_folder = out.as_ref().is_none_or(|out| !out.exists());
     let mut store = Store::create(out, &manifest)?;
     let mut trials = Vec::new();
@@ -152,9 +151,9 @@ struct Sitting<'a> {
 
 impl Sitting<'_> {
     fn carry_out(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
-        let run = Some(self.store.folder.clone());
-        self.work(provider, observer)
-            .map_err(|error| if let Error::Interrupted { .. } = error { Error::Interrupted { run } } else { error })
+        let run = self.store.folder.clone();
+        let result = self.work(provider, observer);
+        report::conclude(run, result, observer)
     }
 
     fn work(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
@@ -179,7 +178,7 @@ impl Sitting<'_> {
                 checkup.problems.iter().for_each(|problem| crew.observer.warning(problem));
                 manifest.env_checksum = checkup.facts.file.as_deref().and_then(checksum_of);
                 manifest.checkup = Some(checkup.clone());
-                store.commit([], Tally { wall_secs: clock.total_secs(), env_steps: crew.env_steps })?;
+                store.commit_tally(Tally { wall_secs: clock.total_secs(), env_steps: crew.env_steps })?;
                 store.write_manifest(&manifest)?;
                 checkup
             }

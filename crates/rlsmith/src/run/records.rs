@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::driver::Driver;
 use crate::Error;
 use crate::error::{Cause, Failure};
+use crate::report::tensorboard;
 use crate::store::{PolicyKey, Tally};
 use crate::trial::{Stint, Trial};
 use crate::work::Report;
@@ -103,7 +104,7 @@ impl Driver<'_> {
                 self.warn(format!("trial {id} ended early and keeps its best policy, because {}", failure.message));
             }
         }
-        if failure.cause != Cause::Stopped {
+        if !failure.is_stop() {
             self.failures_in_a_row.push(failure);
         }
     }
@@ -113,6 +114,7 @@ impl Driver<'_> {
         let trial = &mut self.trials[id];
         let Some(Stint { progress, may_go_on, .. }) = trial.stint.take() else { return };
         let policy = self.store.policies.get(&PolicyKey { trial: id, under_way: true }).cloned();
+        trial.ended_secs = Some(self.clock.total_secs());
         if trial.absorb(&progress) {
             self.store.set_policy(PolicyKey { trial: id, under_way: false }, policy);
         } else if trial.has_failed() && trial.failures.is_empty() {
@@ -144,7 +146,11 @@ impl Driver<'_> {
 
     pub fn commit(&mut self) -> Result<(), Error> {
         let tally = Tally { wall_secs: self.clock.total_secs(), env_steps: self.crew.env_steps };
-        self.store.commit(std::mem::take(&mut self.changed).into_iter().map(|id| &self.trials[id]), tally)?;
+        let changed = std::mem::take(&mut self.changed);
+        self.store.commit(changed.iter().map(|&id| &self.trials[id]), tally)?;
+        if self.plan.request.extras.tensorboard {
+            changed.iter().try_for_each(|&id| tensorboard::write(&self.store.folder, &self.trials[id]))?;
+        }
         std::mem::take(&mut self.obsolete).iter().for_each(|name| _ = std::fs::remove_file(self.checkpoint_path(name)));
         self.publish_best()
     }

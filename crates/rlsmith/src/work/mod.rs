@@ -1,11 +1,13 @@
 //! Work as data: a job goes in and an output comes out, the same in a thread or in another process.
 
+mod disturbance;
 mod play;
 mod probe;
 mod segment;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
+pub use disturbance::{Disturbance, Spread};
 pub use play::{Evaluation, Played, Player, play};
 pub use probe::{Probe, Probed, Trace, Tracing};
 pub use segment::{Allowance, Best, CurvePoint, Progress, Report, Segment, Validation};

@@ -10,7 +10,8 @@ use rlsmith_policy::internal::{ActionMap, Memory, Model, Workspace};
 use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 
-use super::Monitor;
+use super::disturbance::Disturber;
+use super::{Disturbance, Monitor, Spread};
 use crate::Error;
 use crate::error::{Cause, Failure};
 use crate::request::EnvSpec;
@@ -23,6 +24,8 @@ pub struct Player<'a> {
     map: ActionMap,
     decision: Vec<f32>,
     rng: Rng,
+    /// One for each instance, or none.
+    disturbers: Vec<Disturber>,
     pub actions: Vec<f64>,
 }
 
@@ -33,7 +36,7 @@ impl<'a> Player<'a> {
         let trained =
             model.map(|(model, samples)| (model, samples, vec![model.memory(); instances], model.workspace(0)));
         let (decision, actions) = (vec![0.0; map.decision_len()], vec![0.0; map.decision_len() * instances]);
-        Self { trained, map, decision, rng: Rng::seed_from_u64(0), actions }
+        Self { trained, map, decision, rng: Rng::seed_from_u64(0), disturbers: Vec::new(), actions }
     }
 
     /// Fills in `actions` for the batch as it stands. Draws follow from the episode's seed, so an episode is the
@@ -52,7 +55,16 @@ impl<'a> Player<'a> {
                     if status == Status::Started {
                         (memories[instance].started, workspace.rng) = (false, self.rng.clone());
                     }
-                    model.act(frame.observation(instance), mask, *samples, &mut memories[instance], workspace, action);
+                    let (observation, memory) = (frame.observation(instance), &mut memories[instance]);
+                    let Some(disturber) = self.disturbers.get_mut(instance) else {
+                        model.act(observation, mask, *samples, memory, workspace, action);
+                        continue;
+                    };
+                    if status == Status::Started {
+                        disturber.begin(episodes.seed(instance));
+                    }
+                    model.act(disturber.sense(observation), mask, *samples, memory, workspace, action);
+                    disturber.delay(action, &self.map, mask);
                 }
                 None => {
                     self.map.random_decision(mask, &mut self.rng, &mut self.decision);
@@ -79,6 +91,8 @@ pub struct Evaluation {
     pub soft_secs: Option<f64>,
     /// Play is broken off rather than exceed this many steps.
     pub hard_steps: Option<u64>,
+    pub disturbance: Disturbance,
+    pub measures_spread: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -92,6 +106,8 @@ pub struct Played {
     pub capped: u64,
     /// Whether it was told to stop before it had finished.
     pub stopped: bool,
+    /// Of the observations, if that was asked for.
+    pub spread: Spread,
 }
 
 impl Played {
@@ -113,6 +129,7 @@ impl Played {
 
     pub fn absorb(&mut self, other: Self) {
         self.scores.extend(other.scores);
+        self.spread.absorb(&other.spread);
         (self.steps, self.secs) = (self.steps + other.steps, self.secs + other.secs);
         (self.longest, self.capped) = (self.longest.max(other.longest), self.capped + other.capped);
     }
@@ -131,6 +148,8 @@ impl Evaluation {
             soft_steps: None,
             soft_secs: None,
             hard_steps: None,
+            disturbance: Disturbance::default(),
+            measures_spread: false,
         }
     }
 
@@ -162,6 +181,7 @@ pub fn play(
     let mut owed: Vec<usize> =
         (0..instances).map(|instance| (plan.episodes + instances - 1 - instance) / instances).collect();
     let (mut player, mut played) = (Player::new(model.map(|model| (model, plan.samples)), episodes), Played::default());
+    player.disturbers.extend(Disturber::new(&plan.disturbance).into_iter().flat_map(|one| vec![one; instances]));
     let mut owing = plan.episodes.min(instances);
     episodes.start(plan.seeds)?;
     while owing > 0
@@ -173,6 +193,9 @@ pub fn play(
         monitor.add_env_steps(episodes.steps() - steps_before - played.steps);
         played.steps = episodes.steps() - steps_before;
         for (instance, owed) in owed.iter_mut().enumerate() {
+            if plan.measures_spread {
+                played.spread.add(episodes.frame().observation(instance));
+            }
             if !matches!(episodes.status(instance), Status::Ended { .. }) {
                 continue;
             }

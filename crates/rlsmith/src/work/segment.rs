@@ -312,6 +312,8 @@ impl Runner<'_> {
             soft_steps: Some(2 * episodes as u64 * self.plan.validation.episode_steps),
             soft_secs: secs.map(|secs| 1.02 * secs - self.secs()),
             hard_steps: env_steps.map(|steps| steps.saturating_sub(progress.env_steps)),
+            disturbance: Default::default(),
+            measures_spread: false,
         };
         let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.plan.episode_cap);
         let played = play(Some(model), &plan, &mut batch, self.monitor)?;

@@ -1,0 +1,134 @@
+//! A Reward Report (Gilbert et al., 2022): what was optimised, what was measured, how, and with what limits.
+
+use rlsmith_env::Role;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::about;
+use super::stored::Run;
+use crate::check::Checkup;
+use crate::text::{self, counted, score};
+
+type Rows = Vec<(&'static str, String)>;
+
+#[derive(Serialize)]
+pub(super) struct Section {
+    title: &'static str,
+    rows: Rows,
+}
+
+pub(super) fn sections(run: &Run) -> Vec<Section> {
+    let Some(checkup) = &run.manifest.checkup else { return vec![] };
+    let given = &run.manifest.request.extras.about;
+    let mut owner: Rows =
+        about::FIELDS.iter().filter_map(|(key, label)| Some((*label, about::text_of(given.get(*key)?)))).collect();
+    if owner.is_empty() {
+        owner.push((
+            "Not given",
+            "Owner, purpose and deployment can be added with `rlsmith report RUN --about FILE`.".into(),
+        ));
+    }
+    let sections = [
+        ("From the owner", owner),
+        ("What was optimised", optimised(run, checkup)),
+        ("What was measured", measured(run, checkup)),
+        ("How it was evaluated", evaluated(run)),
+        ("Known limits", limits(run, checkup)),
+    ];
+    sections.into_iter().map(|(title, rows)| Section { title, rows }).collect()
+}
+
+fn assignments(values: &Map<String, Value>) -> String {
+    values.iter().map(|(key, value)| text::assignment(key, value)).collect::<Vec<_>>().join(", ")
+}
+
+fn optimised(run: &Run, checkup: &Checkup) -> Rows {
+    let (low, high) = checkup.reward_range;
+    let range =
+        if low == high { format!("always {}", score(low)) } else { format!("from {} to {}", score(low), score(high)) };
+    let mut rows = vec![("Reward", format!("The environment's own: {range} a step in random play."))];
+    let Some(trial) = run.leader() else { return rows };
+    let setting = |name: &str| trial.config.values.get(name).unwrap_or(&Value::Null);
+    if let Some(gamma) = setting("gamma").as_f64() {
+        let horizon = setting("action_repeat").as_f64().unwrap_or(1.0) / (1.0 - gamma);
+        let reach =
+            if horizon.is_finite() { format!("about {horizon:.0} steps") } else { "any number of steps".into() };
+        rows.push(("Horizon", format!("Discounted by {gamma} a decision, so rewards {reach} ahead still count.")));
+    }
+    if setting("rnd_coef").as_f64() > Some(0.0) {
+        rows.push((
+            "Bonus",
+            "Training also paid for reaching unfamiliar observations. The score leaves that out.".into(),
+        ));
+    }
+    let steps = text::count(trial.best.map_or(0, |best| best.train_steps));
+    rows.push(("Learner", format!("{}, trained for {steps} steps in trial {}.", trial.config.algorithm, trial.id)));
+    rows
+}
+
+fn measured(run: &Run, checkup: &Checkup) -> Rows {
+    let env = &run.manifest.request.env;
+    let score = match &env.metric {
+        Some(metric) => format!("The last value of {metric} in each episode."),
+        None => "The plain sum of the environment's rewards over an episode.".into(),
+    };
+    let arguments = if env.args.is_empty() { String::new() } else { format!(", with {}", assignments(&env.args)) };
+    vec![
+        ("Score", score),
+        ("Environment", format!("{}{arguments}", env.name)),
+        ("Observations", checkup.spaces.observation.to_string()),
+        ("Actions", format!("{}{}", checkup.spaces.action, if checkup.spaces.masked { ", with a mask" } else { "" })),
+        (
+            "Episodes",
+            format!(
+                "{:.0} steps on average in random play, and cut off if they reach {}.",
+                checkup.mean_episode_steps, checkup.episode_cap
+            ),
+        ),
+    ]
+}
+
+fn evaluated(run: &Run) -> Rows {
+    let env = &run.manifest.request.env;
+    let mut rows = vec![("Seeds", "Training, validation and test draw on three sets of seeds that do not overlap. The search saw only the first two.".into())];
+    for (label, role) in [("Validation differs by", Role::Validation), ("The test differs by", Role::Test)] {
+        let changed: Map<_, _> =
+            env.args_for(role).into_iter().filter(|(key, value)| env.args.get(key) != Some(value)).collect();
+        rows.extend((!changed.is_empty()).then(|| (label, assignments(&changed))));
+    }
+    rows.push((
+        "Test",
+        run.result.as_ref().map_or("Not yet played.".into(), |result| {
+            let acting = if result.samples { "drawing its actions" } else { "taking its likeliest actions" };
+            format!(
+                "{} of the saved policy, {acting}, after it had been chosen.",
+                counted(result.test.episodes, "episode")
+            )
+        }),
+    ));
+    if let Some(scores) = run.result.as_ref().map(|result| &result.seed_scores).filter(|scores| scores.len() > 1) {
+        let listed: Vec<String> = scores.iter().take(20).map(|&each| score(each)).collect();
+        rows.push(("Across training seeds", format!("The winner's settings validated at {}.", listed.join(", "))));
+    }
+    rows
+}
+
+fn limits(run: &Run, checkup: &Checkup) -> Rows {
+    let mut rows = vec![(
+        "Scope",
+        "The score is a mean in this simulator. It says nothing of the worst episode, or of conditions that the simulator lacks.".into(),
+    )];
+    if let Some(result) = &run.result {
+        if result.seed_scores.len() < 2 {
+            rows.push((
+                "One training seed",
+                "These settings were trained once, so training again may give another score.".into(),
+            ));
+        }
+        if result.still_rising {
+            rows.push(("Unfinished learning", "Validation scores were still rising when training ended.".into()));
+        }
+    }
+    rows.extend(checkup.problems.iter().map(|problem| ("In the environment", problem.clone())));
+    rows
+}
