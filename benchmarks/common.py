@@ -47,6 +47,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         print("|", " | ".join(map(str, row)), "|", flush=True)
 
 
+def interval(estimate: Mapping[str, float]) -> str:
+    return f"{estimate['mean']:.4g} ({estimate['ci_low']:.4g} to {estimate['ci_high']:.4g})"
+
+
 def bootstrap(scores: Any, statistic: Callable[[Any], Any], replicates: int = 10_000) -> str:
     """The statistic of a tasks-by-runs matrix, with a 95% interval from resampling the runs within each task."""
     picks = np.random.default_rng(0).integers(scores.shape[1], size=(replicates, *scores.shape))

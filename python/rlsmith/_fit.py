@@ -27,6 +27,12 @@ def fit(
     space: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     from_run: str | os.PathLike[str] | None = None,
     no_tune: bool = False,
+    reward: str | None = None,
+    design_reward: str | None = None,
+    llm_url: str | None = None,
+    llm_model: str | None = None,
+    llm_timeout: Duration | None = None,
+    feedback: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     validation_args: Mapping[str, Any] | None = None,
     test_args: Mapping[str, Any] | None = None,
@@ -47,7 +53,8 @@ def fit(
     The first limit reached ends the run; with none, the budget is five minutes.
 
     Args:
-        env: A Gymnasium id, `"file.py:Name"`, a class, a factory, or an instance that can be copied or has a spec.
+        env: A Gymnasium id, a task file, `"file.py:Name"`, a class, a factory, or an instance that can be copied or
+            has a spec.
         budget: Wall time for everything, as seconds or as text such as `"5m"`.
         env_steps: Steps of the environment in all, evaluation included, such as `"200k"`.
         trials: The number of trials.
@@ -60,6 +67,12 @@ def fit(
         space: Search ranges in place of the usual ones, such as `{"gamma": {"low": 0.9, "high": 0.99}}`, or a file.
         from_run: An earlier run, whose best settings are tried first.
         no_tune: Leaves every setting at its default or fixed value.
+        reward: A formula to train on. Each `tune(low, high)` in it is searched. The score stays the environment's.
+        design_reward: `"search"` or `"llm"`, to design the training reward too.
+        llm_url: An OpenAI-compatible server. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY.
+        llm_model: The model that the server is asked for.
+        llm_timeout: How long to wait for each reply; by default two minutes.
+        feedback: Your own words for the language model.
         env_args: Arguments for the environment's constructor.
         validation_args: Arguments that differ in validation and test, such as held-out data.
         test_args: Arguments that differ in the test alone.
@@ -88,7 +101,15 @@ def fit(
         "max_episode_steps": count("max_episode_steps", max_episode_steps),
         "step_timeout_secs": secs("step_timeout", step_timeout),
     }
+    model: dict[str, Any] = {
+        "url": llm_url or "",
+        "model": llm_model or "",
+        "timeout_secs": secs("llm_timeout", llm_timeout),
+    }
+    model["feedback"] = [feedback] if feedback else []
+    own_flags = {name: value for name, value in {"reward": reward}.items() if value is not None}
     search = {
+        "design": json.loads(_native.design(design_reward, to_json(model))),
         "limits": {
             "secs": secs("budget", budget),
             "env_steps": count("env_steps", env_steps),
@@ -104,7 +125,7 @@ def fit(
         "population": count("population", population),
         "space": table("space", space),
         "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
-        "settings": mapping("settings", settings),
+        "settings": mapping("settings", settings) | own_flags,
     }
     request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
     request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
@@ -117,6 +138,7 @@ def resume(
     *,
     env: Any = None,
     force: bool = False,
+    feedback: str | None = None,
     jobs: int | None = None,
     progress: bool = True,
 ) -> Result:
@@ -127,9 +149,11 @@ def resume(
         budget: Time for the run from now on. By default, what was left of its limits.
         env: The environment again, if the run was given an object; objects are never stored.
         force: Goes on even though the environment's file has changed.
+        feedback: More words for the language model that designs the reward.
         jobs: Workers; by default as before.
         progress: Whether to show progress and warnings on standard error.
     """
-    resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force}
+    words = [feedback] if feedback else []
+    resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force, "feedback": words}
     given = None if env is None else hand_over(env, None)[1]
     return result_from(_native.resume(run, to_json(resumption), Host(given), progress))

@@ -4,13 +4,15 @@ use clap::{Args, Parser, ValueEnum};
 use rlsmith::internal::text::{parse_assignment, parse_count, parse_secs};
 use rlsmith::internal::{EnvSpec, Extras, Strategy, read_table};
 use rlsmith_learn::Algorithm;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-const ENV_HELP: &str = "A Gymnasium id, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
+const ENV_HELP: &str =
+    "A Gymnasium id, a .toml task file, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
 
 /// Automated reinforcement learning: from an environment and a budget to a tested policy.
 #[derive(Parser)]
 #[command(name = "rlsmith", version, after_help = "Start with: rlsmith fit Pendulum-v1 --budget 30s")]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
     /// Search for the best policy within a budget, and test it on unseen seeds
     Fit(Fit),
@@ -86,6 +88,21 @@ pub struct Fit {
     /// Leave every setting at its default or --set value
     #[arg(long)]
     pub no_tune: bool,
+    /// Design the training reward too: by a search that needs nothing else, or with a language model
+    #[arg(long, value_name = "HOW", value_parser = ["search", "llm"], help_heading = "Reward")]
+    pub design_reward: Option<String>,
+    /// An OpenAI-compatible server, such as http://127.0.0.1:8080/v1. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY
+    #[arg(long, value_name = "URL", help_heading = "Reward")]
+    pub llm_url: Option<String>,
+    /// The model that the server is asked for
+    #[arg(long, value_name = "NAME", help_heading = "Reward")]
+    pub llm_model: Option<String>,
+    /// How long to wait for each reply [default: 120s]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs, help_heading = "Reward")]
+    pub llm_timeout: Option<f64>,
+    /// Your own words for the language model, such as what the last policy did wrong
+    #[arg(long, value_name = "TEXT", help_heading = "Reward")]
+    pub feedback: Vec<String>,
     #[command(flatten)]
     pub run: Run,
     #[command(flatten)]
@@ -184,6 +201,9 @@ pub struct Resume {
     /// Go on even though the environment's file has changed
     #[arg(long)]
     pub force: bool,
+    /// More words for the language model that designs the reward
+    #[arg(long, value_name = "TEXT")]
+    pub feedback: Vec<String>,
     /// Trials at once [default: as before]
     #[arg(long, value_name = "N")]
     pub jobs: Option<usize>,
@@ -249,12 +269,24 @@ pub enum FormatName {
 pub struct Run {
     /// Fix a setting, as in gamma=0.98 or 'net_arch=[64,64]'; `rlsmith settings` lists them
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
-    pub set: Vec<(String, Value)>,
+    set: Vec<(String, Value)>,
+    /// Train on this formula, as in 'reward + potential(abs(obs[1]))'; the score stays the environment's
+    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true, help_heading = "Reward")]
+    reward: Option<String>,
     /// The run's folder, which must be new or empty [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
     #[command(flatten)]
     pub extras: ExtraOptions,
+}
+
+impl Run {
+    /// The settings that were fixed, by `--set` or by a flag of their own.
+    pub fn settings(&self) -> Map<String, Value> {
+        let flags = [("reward", &self.reward)];
+        let flags = flags.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?.into())));
+        self.set.iter().cloned().chain(flags).collect()
+    }
 }
 
 #[derive(Args)]

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use rlsmith::internal::{
-    self as core, EnvSpec, Extras, Goal, Limits, Observer, Provider, Reporting, Request, Resumption, Scoring, Search,
-    Showing, Training, provider_for,
+    self as core, Design, EnvSpec, Extras, Goal, LanguageModel, Limits, Observer, Provider, Reporting, Request,
+    Resumption, Scoring, Search, Showing, Training, provider_for,
 };
 use rlsmith::{Error, Outcome, Policy};
 use rlsmith_learn::{Algorithm, Config};
-use serde_json::json;
+use serde_json::{Map, json};
 
 use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Report, Run, Train};
 use crate::summary;
@@ -35,7 +35,8 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         Command::Check(check) => self::check(check, python, observer),
         Command::Eval(eval) => self::eval(eval, python, observer),
         Command::Resume(resume) => {
-            let resumption = Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force };
+            let resumption =
+                Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force, feedback: resume.feedback };
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
         Command::Report(report) => self::report(report),
@@ -56,14 +57,27 @@ fn start(
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
-    let env = common.env_options.over(env);
-    let provider = provider_for(&env, python)?;
-    let request = Request { env, goal, seed: common.seed, jobs: common.jobs, extras: run.extras.read()? };
+    let request = Request {
+        env: common.env_options.over(env),
+        goal,
+        seed: common.seed,
+        jobs: common.jobs,
+        extras: run.extras.read()?,
+    }
+    .resolved()?;
+    let provider = provider_for(&request.env, python)?;
     Ok(shown(&core::start(request, run.out, provider, observer)?, common.json))
 }
 
 fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    let model = LanguageModel {
+        url: fit.llm_url.unwrap_or_default(),
+        model: fit.llm_model.unwrap_or_default(),
+        timeout_secs: fit.llm_timeout,
+        feedback: fit.feedback,
+    };
     let search = Search {
+        design: Design::from_options(fit.design_reward.as_deref(), model).map_err(Error::Input)?,
         limits: Limits { secs: fit.budget, env_steps: fit.env_steps, trials: fit.trials, target: fit.target },
         trial_steps: fit.trial_steps,
         algorithms: fit.algo,
@@ -72,7 +86,7 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         population: fit.population,
         space: fit.space.as_deref().map(core::read_table).transpose()?.unwrap_or_default(),
         starts: fit.from.as_deref().map(core::best_configs).transpose()?.unwrap_or_default(),
-        settings: fit.run.set.iter().cloned().collect(),
+        settings: fit.run.settings(),
     };
     start(EnvSpec::named(fit.env), Goal::Fit(search), fit.run, fit.common, python, observer)
 }
@@ -82,11 +96,11 @@ fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<An
     let (mut config, mut steps, mut schedule) =
         (Config::new(train.algo.unwrap_or(Algorithm::Ppo)), train.steps, Vec::new());
     if let Some(path) = &train.config {
-        let recipe = core::read_config(path, train.algo, &env.name)?;
+        let recipe = core::read_config(path, train.algo, &env.clone().resolved(&Map::new())?.name)?;
         recipe.warnings.iter().for_each(|warning| observer.warning(warning));
         (config, steps, schedule, env.args) = (recipe.config, steps.or(recipe.steps), recipe.schedule, recipe.env_args);
     }
-    let config = config.with(&train.run.set.iter().cloned().collect()).map_err(Error::Input)?;
+    let config = config.with(&train.run.settings()).map_err(Error::Input)?;
     start(
         env,
         Goal::Train(Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule }),
@@ -102,13 +116,13 @@ fn check(
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
-    let env = common.env_options.over(EnvSpec::named(env));
+    let env = common.env_options.over(EnvSpec::named(env)).resolved(&Map::new())?;
     let provider = provider_for(&env, python.clone())?;
     let checkup = core::check(&env, &provider, common.jobs, observer)?;
     let mut comparisons = Vec::new();
     if let Some(name) = against {
-        let (args, validation_args, test_args) = Default::default();
-        let other = EnvSpec { name, args, validation_args, test_args, ..env.clone() };
+        let (args, validation_args, test_args, task) = Default::default();
+        let other = EnvSpec { name, args, validation_args, test_args, task, ..env.clone() }.resolved(&Map::new())?;
         let other_provider = provider_for(&other, python)?;
         let other_checkup = core::check(&other, &other_provider, common.jobs, observer)?;
         let sides = [(&env, &provider, &checkup), (&other, &other_provider, &other_checkup)];
@@ -116,7 +130,7 @@ fn check(
     }
     let text = match common.json {
         true => json!({
-            "env": env.name,
+            "env": env.label(),
             "observation_space": checkup.spaces.observation.to_string(),
             "action_space": checkup.spaces.action.to_string(),
             "masked": checkup.spaces.masked,
@@ -130,7 +144,7 @@ fn check(
             "comparisons": comparisons,
         })
         .to_string(),
-        false => summary::checkup(&env.name, &checkup, &comparisons),
+        false => summary::checkup(env.label(), &checkup, &comparisons),
     };
     Ok(Answer {
         text,
@@ -161,14 +175,14 @@ fn eval(
         Some(file) => Some(Showing::Video(std::path::absolute(file).unwrap_or(file.clone()))),
         None => render.then_some(Showing::Live),
     };
-    let mut env = common.env_options.over_test(env);
+    let mut env = common.env_options.over_test(env).resolved(&Map::new())?;
     // The native ports draw nothing.
     env.no_native |= showing.is_some();
     let (episodes, seed, jobs) =
         (episodes.unwrap_or(if showing.is_some() { 3 } else { 100 }), common.seed, common.jobs);
     let scoring = Scoring { env, episodes, seed, jobs, episode_cap, observation_noise, action_delay, showing };
     let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
-    let (name, metric) = (&scoring.env.name, scoring.env.metric.as_deref().unwrap_or("return"));
+    let (name, metric) = (scoring.env.label(), scoring.env.metric.as_deref().unwrap_or("return"));
     if common.json {
         let mut result = json!({"run": run.to_string_lossy(), "env": name, "metric": metric, "env_steps": score.env_steps, "test": score.test});
         score.undisturbed.iter().for_each(|estimate| result["undisturbed"] = json!(estimate));

@@ -19,7 +19,8 @@ pub fn outcome(outcome: &Outcome) -> String {
     let (details, run) = (&outcome.details, text::quoted(&outcome.run.to_string_lossy()));
     let config =
         Algorithm::parse(&outcome.algorithm).and_then(|algorithm| Config::new(algorithm).with(&outcome.config));
-    let changes = config.map_or(outcome.config.clone(), |config| config.changes());
+    let mut changes = config.map_or(outcome.config.clone(), |config| config.changes());
+    let formula = changes.shift_remove("reward");
     let changes: Vec<String> = changes.iter().map(|(name, value)| text::assignment(name, value)).collect();
     let acting = if details.samples { ", sampling its actions" } else { "" };
     let mut rows = vec![
@@ -35,6 +36,17 @@ pub fn outcome(outcome: &Outcome) -> String {
             },
         ),
     ];
+    rows.extend(formula.map(|formula| ("reward", text::plain(&formula).replace('\n', &format!("\n{:20}", "")))));
+    rows.extend((!details.farmed_trials.is_empty()).then(|| {
+        let own = if details.farmed_trials.contains(&details.best_trial) { ", this one among them" } else { "" };
+        (
+            "farming",
+            format!(
+                "in {}{own}, the reward rose and the score did not; see the report",
+                counted(details.farmed_trials.len(), "trial")
+            ),
+        )
+    }));
     rows.extend((!details.schedule.is_empty()).then(|| {
         ("schedule", format!("{} along the way, listed in result.json", counted(details.schedule.len(), "change")))
     }));
@@ -143,7 +155,7 @@ pub fn settings(only: Option<Algorithm>) -> String {
                 "    {}: {}; default {}{searched}\n",
                 names.join(", "),
                 usage.kind,
-                usage.default.trim_matches('"')
+                Some(usage.default.trim_matches('"')).filter(|default| !default.is_empty()).unwrap_or("none")
             );
         }
     }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::formula::Names;
 use crate::{EnvError, Environment, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
@@ -57,6 +58,9 @@ pub struct Frame {
     pub truncated: Vec<bool>,
     /// The score that the step reported beside its reward, if any.
     pub metrics: Vec<Option<f64>>,
+    /// The entries of info that the task names; NaN for one that was left out.
+    #[serde(default)]
+    pub infos: Vec<f64>,
     observation_len: usize,
     mask_len: usize,
 }
@@ -71,9 +75,20 @@ impl Frame {
             terminated: vec![false; instances],
             truncated: vec![false; instances],
             metrics: vec![None; instances],
+            infos: Vec::new(),
             observation_len,
             mask_len,
         }
+    }
+
+    pub fn with_infos(self, len: usize) -> Self {
+        Self { infos: vec![f64::NAN; len * self.rewards.len()], ..self }
+    }
+
+    #[inline]
+    pub fn info(&self, instance: usize) -> &[f64] {
+        let len = self.infos.len() / self.rewards.len();
+        &self.infos[instance * len..][..len]
     }
 
     #[inline]
@@ -101,7 +116,14 @@ impl Frame {
         let sizes = |frame: &Self| {
             let per_instance =
                 [frame.rewards.len(), frame.terminated.len(), frame.truncated.len(), frame.metrics.len()];
-            (frame.observations.len(), frame.masks.len(), per_instance, frame.observation_len, frame.mask_len)
+            (
+                frame.observations.len(),
+                frame.masks.len(),
+                frame.infos.len(),
+                per_instance,
+                frame.observation_len,
+                frame.mask_len,
+            )
         };
         sizes(self) == sizes(other)
     }
@@ -128,6 +150,24 @@ pub trait BatchEnv {
 
     fn restore(&mut self, _snapshots: &[Vec<f64>]) -> bool {
         false
+    }
+
+    /// What reward formulas may call its numbers.
+    fn names(&self) -> Names {
+        Names::default()
+    }
+
+    /// The levels that it can play, each with the share of the episodes that it gets unless one is chosen.
+    fn level_shares(&self) -> Vec<f64> {
+        Vec::new()
+    }
+
+    /// Picks the level of an instance's next episode.
+    fn choose_level(&mut self, _instance: usize, _level: usize) {}
+
+    /// Gives an instance's next episode these arguments for the constructor and options for the reset, both as JSON.
+    fn vary(&mut self, _instance: usize, _args: &str, _options: &str) -> Result<(), EnvError> {
+        Err(EnvError::new("this environment takes no variations; leave them out of the task file"))
     }
 }
 

@@ -68,7 +68,7 @@ impl Episodes {
     pub fn new(batch: Box<dyn BatchEnv>, max_steps: u64) -> Self {
         let (spaces, instances) = (batch.spaces(), batch.instances());
         Self {
-            frame: Frame::new(spaces, instances),
+            frame: Frame::new(spaces, instances).with_infos(batch.names().info.len()),
             episodes: vec![Episode::new(0, Status::Waiting); instances],
             seeds: Seeds::new(crate::Role::Training, 0),
             choice_counts: if spaces.masked { spaces.action.choice_counts() } else { Vec::new() },
@@ -92,6 +92,11 @@ impl Episodes {
     /// Starts the next episode in one instance, and says whether its first observation is there yet.
     pub fn restart(&mut self, instance: usize) -> Result<bool, EnvError> {
         let seed = self.seeds.draw();
+        self.replay(instance, seed)
+    }
+
+    /// [`restart`](Self::restart) with a seed that has been played before.
+    pub fn replay(&mut self, instance: usize, seed: u64) -> Result<bool, EnvError> {
         let ready = self.batch.reset(instance, seed, &mut self.frame)?;
         self.episodes[instance] = Episode::new(seed, if ready { Status::Started } else { Status::Waiting });
         if ready {
@@ -157,6 +162,15 @@ impl Episodes {
             }
         }
         Ok(())
+    }
+
+    pub fn batch(&self) -> &dyn BatchEnv {
+        self.batch.as_ref()
+    }
+
+    /// Picks the level of an instance's next episode.
+    pub fn choose_level(&mut self, instance: usize, level: usize) {
+        self.batch.choose_level(instance, level);
     }
 
     pub fn spaces(&self) -> &Spaces {

@@ -144,6 +144,18 @@ impl<'a> Archive<'a> {
         Ok(())
     }
 
+    /// A [`value`](Self::value) that older checkpoints lack. It is then left as it is.
+    pub fn value_if_any<T: Serialize + DeserializeOwned>(
+        &mut self,
+        name: &str,
+        value: &mut T,
+    ) -> Result<(), LearnError> {
+        match &self.direction {
+            Direction::Loading(tensors) if tensors.tensor(&self.full_name(name)).is_err() => Ok(()),
+            _ => self.value(name, value),
+        }
+    }
+
     /// A stored [`value`](Self::value), for what must be known before there is anything to load into.
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T, LearnError> {
         let Direction::Loading(tensors) = &self.direction else { return Err(damaged("it is still being written")) };

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::LearnError;
 use crate::archive::Archive;
 use crate::learner::{Agent, Context};
+use crate::shaper::{Earnings, Shaper};
 
 /// Beyond this a continuous decision can only come from a network that has blown up.
 const LARGEST_DECISION: f32 = 1e8;
@@ -51,6 +52,8 @@ pub(crate) struct Collector {
     features: Vec<f32>,
     next_stack: Vec<f64>,
     actions: Vec<f64>,
+    shaper: Option<Shaper>,
+    pub earnings: Earnings,
 }
 
 impl Collector {
@@ -64,6 +67,8 @@ impl Collector {
             features: vec![0.0; encoder.width()],
             next_stack: stack.clone(),
             actions: action.repeat(instances),
+            shaper: None,
+            earnings: Earnings::default(),
             lanes: vec![Lane { stack, decision, holds: 0, reward: 0.0, discounted_return: 0.0 }; instances],
         }
     }
@@ -107,9 +112,18 @@ impl Collector {
             }
             context.actions.decode(&lane.decision, &mut self.actions[instance * action_len..]);
         }
+        if self.shaper.is_none() && !context.settings.reward.is_empty() {
+            self.shaper = Some(Shaper::new(&context.settings.reward, episodes)?);
+        }
+        self.shaper.iter_mut().for_each(|shaper| shaper.before_step(episodes));
         let before = episodes.steps();
         episodes.step(&self.actions)?;
         context.steps += episodes.steps() - before;
+        if let Some(shaper) = &mut self.shaper {
+            let is_held =
+                |instance: usize| self.lanes[instance].holds_on(&context.actions, episodes.frame().mask(instance));
+            shaper.after_step(episodes, &self.actions, context.settings.gamma, is_held, &mut self.earnings)?;
+        }
 
         let mut any_ended = false;
         for (instance, lane) in self.lanes.iter_mut().enumerate() {
@@ -119,10 +133,10 @@ impl Collector {
                 lane.begin(observation, context);
                 continue;
             }
-            lane.reward += frame.rewards[instance];
-            lane.holds -= 1;
+            lane.reward += self.shaper.as_ref().map_or(frame.rewards[instance], |shaper| shaper.reward(instance));
             let ended = status != Status::Running;
-            if !ended && lane.keeps_holding(&context.actions, mask) {
+            if !ended && lane.holds_on(&context.actions, mask) {
+                lane.holds -= 1;
                 continue;
             }
             self.next_stack.copy_from_slice(&lane.stack);
@@ -155,6 +169,7 @@ impl Collector {
     }
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
+        archive.value_if_any("earnings", &mut self.earnings)?;
         archive.value("lanes", &mut self.lanes)
     }
 }
@@ -166,7 +181,8 @@ impl Lane {
         context.normaliser.add_observation(observation);
     }
 
-    fn keeps_holding(&self, actions: &ActionMap, mask: &[bool]) -> bool {
-        self.holds > 0 && actions.allows(&self.decision, mask)
+    /// Whether the decision lasts beyond the step that has just been taken.
+    fn holds_on(&self, actions: &ActionMap, mask: &[bool]) -> bool {
+        self.holds > 1 && actions.allows(&self.decision, mask)
     }
 }

@@ -161,6 +161,11 @@ impl Learner {
         self.context.steps
     }
 
+    /// What each term of the reward formula has paid for a step, on average, since this was last called.
+    pub fn take_earnings(&mut self) -> Vec<f64> {
+        std::mem::take(&mut self.collector.earnings).means()
+    }
+
     /// Makes what follows differ from other learners loaded from the same checkpoint.
     pub fn reseed(&mut self, seed: u64) {
         (self.seed, self.context.rng, self.interrupted) = (seed, Rng::seed_from_u64(seed), None);

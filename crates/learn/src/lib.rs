@@ -12,6 +12,7 @@ mod normaliser;
 mod off_policy;
 mod ppo;
 pub mod settings;
+mod shaper;
 mod trainable;
 
 pub use cost::{flops_per_step, memory_bytes};

@@ -137,6 +137,7 @@ impl Source for PythonSource {
                 observations: array("observations")?.cast_into()?.unbind(),
                 outcomes: array("outcomes")?.cast_into()?.unbind(),
                 masks: array("masks")?.cast_into()?.unbind(),
+                infos: array("infos")?.cast_into()?.unbind(),
                 step: batch.getattr("step")?.unbind(),
                 batch: batch.unbind(),
                 caller: self.caller.clone(),
@@ -166,6 +167,7 @@ struct PythonBatch {
     /// For each instance: reward, terminated, truncated, and the metric or NaN.
     outcomes: Py<PyArray1<f64>>,
     masks: Py<PyArray1<bool>>,
+    infos: Py<PyArray1<f64>>,
     step: Py<PyAny>,
     batch: Py<PyAny>,
     caller: Caller,
@@ -176,6 +178,9 @@ impl PythonBatch {
         frame.observations.copy_from_slice(self.observations.bind(py).try_readonly()?.as_slice()?);
         if self.spaces.masked {
             frame.masks.copy_from_slice(self.masks.bind(py).try_readonly()?.as_slice()?);
+        }
+        if !frame.infos.is_empty() {
+            frame.infos.copy_from_slice(self.infos.bind(py).try_readonly()?.as_slice()?);
         }
         Ok(())
     }
@@ -207,6 +212,9 @@ impl BatchEnv for PythonBatch {
             );
             let row = frame.mask_mut(instance);
             row.copy_from_slice(&self.masks.bind(py).try_readonly()?.as_slice()?[instance * row.len()..][..row.len()]);
+            let len = frame.info(instance).len();
+            let row = instance * len..(instance + 1) * len;
+            frame.infos[row.clone()].copy_from_slice(&self.infos.bind(py).try_readonly()?.as_slice()?[row]);
             Ok(is_ready)
         })
     }

@@ -78,7 +78,7 @@ fn watched<T: Send>(
 /// `host` is a `rlsmith._bridge.host.Host`.
 #[pyfunction]
 fn start(py: Python, request: &str, out: Option<PathBuf>, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
-    let request: Request = from_json(request)?;
+    let request = from_json::<Request>(request)?.resolved().map_err(raise)?;
     let python = Arc::new(Gymnasium::new(host, request.jobs == Some(0))?);
     let provider = core::provider_for(&request.env, Some(python.clone())).map_err(raise)?;
     to_json(&watched(py, progress, &python, |observer| core::start(request, out, provider, observer))?)
@@ -121,6 +121,11 @@ fn read_trials(run: PathBuf) -> PyResult<String> {
 #[pyfunction]
 fn records(run: PathBuf) -> PyResult<String> {
     to_json(&core::records(&run).map_err(raise)?)
+}
+
+#[pyfunction]
+fn design(kind: Option<&str>, model: &str) -> PyResult<String> {
+    to_json(&core::Design::from_options(kind, from_json(model)?).map_err(bad_input)?)
 }
 
 #[pyfunction]
@@ -185,8 +190,9 @@ fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, V
 mod _native {
     #[pymodule_export]
     use super::{
-        best_configs, bridge::Heartbeat, check_space, describe, main, native_step, parse_algorithm, parse_count,
-        parse_secs, policy::Policy, propose, read_table, read_trials, records, resume, serve, start, trainer::Trainer,
+        best_configs, bridge::Heartbeat, check_space, describe, design, main, native_step, parse_algorithm,
+        parse_count, parse_secs, policy::Policy, propose, read_table, read_trials, records, resume, serve, start,
+        trainer::Trainer,
     };
 
     #[pymodule_export]

@@ -32,10 +32,12 @@ pub struct Trainer {
 impl Trainer {
     fn open(
         env: &str,
+        settings: &serde_json::Map<String, serde_json::Value>,
         host: Bound<PyAny>,
         build: impl FnOnce(EnvSpec, &dyn core::Provider) -> Result<core::Trainer, Error>,
     ) -> PyResult<Self> {
-        let (env, python) = (from_json(env)?, Arc::new(Gymnasium::new(host, true)?));
+        let env = from_json::<EnvSpec>(env)?.resolved(settings).map_err(raise)?;
+        let python = Arc::new(Gymnasium::new(host, true)?);
         let provider = core::provider_for(&env, Some(python.clone())).map_err(raise)?;
         Ok(Self { inner: Some(Movable(build(env, provider.as_ref()).map_err(raise)?)), python })
     }
@@ -65,12 +67,17 @@ impl Trainer {
     ) -> PyResult<Self> {
         let config = rlsmith_learn::Config::new(rlsmith_learn::Algorithm::parse(algorithm).map_err(bad_input)?);
         let config = config.with(&from_json(settings)?).map_err(bad_input)?;
-        Self::open(env, host, |env, provider| core::Trainer::new(env, provider, config, seed, planned_steps))
+        Self::open(env, &config.values().clone(), host, |env, provider| {
+            core::Trainer::new(env, provider, config, seed, planned_steps)
+        })
     }
 
     #[staticmethod]
     fn load(path: PathBuf, env: &str, host: Bound<PyAny>) -> PyResult<Self> {
-        Self::open(env, host, |env, provider| core::Trainer::load(&path, env, provider))
+        let learner = core::Trainer::read(&path).map_err(raise)?;
+        Self::open(env, &learner.config().values().clone(), host, |env, provider| {
+            core::Trainer::resume(learner, env, provider)
+        })
     }
 
     fn steps(&mut self, py: Python) -> PyResult<u64> {

@@ -91,6 +91,7 @@ pub(crate) fn examine(crew: &mut Crew, env: &EnvSpec, limits: &Limits, probe: Pr
     let test_steps = TEST_SHARE * affordable.into_iter().flatten().fold(f64::INFINITY, f64::min);
 
     let mut problems = problems_of(&probed);
+    problems.extend(env.task.unseen_info(&probed.facts));
     let (unfinished_steps, unfinished_return, unfinished_metric) = probed.unfinished;
     let longest = probed.lengths.iter().copied().fold(unfinished_steps, u64::max);
     let episode_cap = env.max_episode_steps.or(probed.facts.step_limit).unwrap_or_else(|| {

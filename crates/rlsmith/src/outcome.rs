@@ -55,6 +55,9 @@ pub struct Details {
     pub samples: bool,
     /// The command that trains the winner's settings again, if the environment has a name to give it.
     pub retrain: Option<String>,
+    /// Trials whose formula paid more and more while the score did not follow.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub farmed_trials: Vec<usize>,
     /// For a policy of experts, the whole of it as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rules: Option<String>,

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Error;
+use crate::design::Design;
+use crate::task::Task;
 
 pub const DEFAULT_BUDGET_SECS: f64 = 300.0;
 const DEFAULT_STEP_TIMEOUT_SECS: f64 = 60.0;
@@ -35,6 +37,7 @@ pub struct EnvSpec {
     pub max_episode_steps: Option<u64>,
     pub max_envs: Option<usize>,
     pub step_timeout_secs: Option<f64>,
+    pub task: Task,
     /// Only ever set for an evaluation, and never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub showing: Option<Showing>,
@@ -50,6 +53,11 @@ pub enum Showing {
 impl EnvSpec {
     pub fn named(name: impl Into<String>) -> Self {
         Self { name: name.into(), folder: std::env::current_dir().unwrap_or_default(), ..Self::default() }
+    }
+
+    /// What the user called it.
+    pub fn label(&self) -> &str {
+        if self.task.file.is_empty() { &self.name } else { &self.task.file }
     }
 
     pub fn args_for(&self, role: Role) -> Map<String, Value> {
@@ -111,6 +119,7 @@ pub struct Search {
     /// An earlier run's best settings, to try first.
     pub starts: Vec<Config>,
     pub population: Option<u64>,
+    pub design: Option<Design>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -141,6 +150,7 @@ impl Change {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a run has one")]
 pub enum Goal {
     Fit(Search),
     Train(Training),
@@ -167,6 +177,15 @@ pub struct Extras {
 }
 
 impl Request {
+    /// With its task file read.
+    pub fn resolved(self) -> Result<Self, Error> {
+        let settings = match &self.goal {
+            Goal::Fit(search) => &search.settings,
+            Goal::Train(training) => training.config.values(),
+        };
+        Ok(Self { env: self.env.resolved(settings)?, ..self })
+    }
+
     pub fn limits(&self) -> Limits {
         match &self.goal {
             Goal::Fit(search) => search.limits.clone(),
@@ -239,7 +258,12 @@ impl Search {
             Err(format!("--population is {}; use from 2 to 256", self.population()))
         } else if self.no_tune && (has_population || !self.space.is_empty()) {
             Err("--no-tune searches no settings, so it cannot go with --space, pbt or searl; leave one out".into())
+        } else if self.design.is_some()
+            && (has_population || self.settings.contains_key("reward") || self.space.contains_key("reward"))
+        {
+            Err("--design-reward cannot go with --reward, pbt or searl; leave one out".into())
         } else {
+            self.design.iter().try_for_each(Design::validate)?;
             crate::config_file::domains(&self.space, Algorithm::Ppo)
                 .map_err(|problem| format!("in the search space, {problem}"))?;
             self.bases(&self.allowed()).map(drop)

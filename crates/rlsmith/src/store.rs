@@ -27,6 +27,7 @@ const RESULT: &str = "result.json";
 const LOCK: &str = "lock";
 const CHECKPOINTS: &str = "checkpoints";
 const LOGS: &str = "logs";
+const EXCHANGES: &str = "exchanges";
 /// "rlsm"
 const APPLICATION_ID: u32 = 0x726c_736d;
 const MAX_JSON_BYTES: u64 = 64 << 20;
@@ -394,6 +395,27 @@ impl Store {
 
     pub fn commit_tally(&mut self, tally: Tally) -> Result<(), Error> {
         self.commit::<Config>([], tally)
+    }
+
+    fn exchange_path(&self, name: &str) -> PathBuf {
+        self.absolute.join(EXCHANGES).join(format!("{name}.json"))
+    }
+
+    pub fn has_exchanges(&self) -> bool {
+        self.absolute.join(EXCHANGES).exists()
+    }
+
+    /// One request to a language model, with its reply.
+    pub fn read_exchange<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+        let path = self.exchange_path(name);
+        path.exists().then(|| read_json(&path)).transpose()
+    }
+
+    pub fn write_exchange<T: Serialize>(&self, name: &str, exchange: T) -> Result<T, Error> {
+        let path = self.exchange_path(name);
+        let written =
+            std::fs::create_dir_all(self.absolute.join(EXCHANGES)).and_then(|()| write_json(&path, &exchange));
+        written.map(|()| exchange).map_err(|error| Error::unwritable(&path, error))
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {

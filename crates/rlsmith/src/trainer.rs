@@ -47,13 +47,15 @@ impl Trainer {
         })
     }
 
-    pub fn load(path: &Path, env: EnvSpec, provider: &dyn Provider) -> Result<Self, Error> {
+    pub fn read(path: &Path) -> Result<Learner, Error> {
         let refuse = |problem: &dyn std::fmt::Display| Error::Input(format!("{}: {problem}", path.display()));
         if !path.is_file() {
             return Err(refuse(&"there is no such file; give one that `save` wrote"));
         }
-        let learner = Learner::load(&std::fs::read(path).map_err(|error| refuse(&error))?, None)
-            .map_err(|error| refuse(&error))?;
+        Learner::load(&std::fs::read(path).map_err(|error| refuse(&error))?, None).map_err(|error| refuse(&error))
+    }
+
+    pub fn resume(learner: Learner, env: EnvSpec, provider: &dyn Provider) -> Result<Self, Error> {
         Self::around(env, provider, learner.config().settings().n_envs, |_| Ok(learner))
     }
 
@@ -64,7 +66,7 @@ impl Trainer {
         learner: impl FnOnce(&Episodes) -> Result<Learner, Error>,
     ) -> Result<Self, Error> {
         env.validate()?;
-        let mut source = provider.source(&env, None, Arc::default());
+        let mut source = crate::task::with_task(provider.source(&env, None, Arc::default()), &env.task);
         let batch = source.open(Role::Training, n_envs).map_err(failed)?;
         let episode_cap = env.max_episode_steps.or(source.facts().step_limit).unwrap_or(SAFETY_CAP);
         let mut training = Episodes::new(batch, episode_cap);

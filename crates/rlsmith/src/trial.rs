@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use rlsmith_learn::Config;
-use rlsmith_search::Origin;
+use rlsmith_search::{Origin, Term};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::Failure;
-use crate::work::{Allowance, Best, CurvePoint, Progress, Validation};
+use crate::work::{Allowance, Best, CurvePoint, Ending, Progress, Validation};
 
 /// What a trial tries: a learner's [`Config`], or plain [`Values`].
 pub trait Tried: Serialize + DeserializeOwned {
@@ -56,6 +56,28 @@ pub struct Stint {
     pub mishaps: usize,
 }
 
+/// How a trial's reward formula came about.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Composition {
+    /// The meta-policy's choices.
+    pub terms: Vec<Term>,
+    /// Which of a language model's candidates it is.
+    pub candidate: Option<usize>,
+    /// The values of the user's `tune(...)`.
+    pub weights: Vec<f64>,
+}
+
+impl Composition {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn is_designed(&self) -> bool {
+        !self.terms.is_empty() || self.candidate.is_some()
+    }
+}
+
 /// Totals cover the segments that have ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Trial<C = Config> {
@@ -80,6 +102,11 @@ pub struct Trial<C = Config> {
     pub best: Option<Best>,
     /// For a population, the settings of the member that gave the best policy.
     pub evolved: Option<Config>,
+    #[serde(default, skip_serializing_if = "Composition::is_empty")]
+    pub composition: Composition,
+    /// Of the poorer episodes in its latest validation, for a reward designer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ending: Option<Ending>,
     /// A file in the run's checkpoints, if the trial can go on.
     pub checkpoint: Option<PathBuf>,
     pub failures: Vec<Failure>,
@@ -97,6 +124,8 @@ impl<C: Tried> Trial<C> {
             inherited_steps: 0,
             segments: 0,
             evolved: None,
+            composition: Composition::default(),
+            ending: None,
             train_steps: 0,
             env_steps: 0,
             secs: 0.0,
@@ -115,6 +144,11 @@ impl<C: Tried> Trial<C> {
         Some(self.best?.score?.mean)
     }
 
+    /// `None` for the environment's own reward.
+    pub fn formula(&self) -> Option<&str> {
+        self.config.settings_map().get("reward")?.as_str().filter(|text| !text.is_empty())
+    }
+
     pub fn has_failed(&self) -> bool {
         self.stint.is_none() && self.best.is_none()
     }
@@ -125,7 +159,7 @@ impl<C: Tried> Trial<C> {
             train_steps: self.train_steps + point.train_steps,
             env_steps: self.env_steps + point.env_steps,
             secs: self.secs + point.secs,
-            ..*point
+            ..point.clone()
         }));
         (self.train_steps, self.env_steps) =
             (self.train_steps + progress.train_steps, self.env_steps + progress.env_steps);
@@ -134,6 +168,7 @@ impl<C: Tried> Trial<C> {
         if is_better {
             (self.best, self.evolved) = (progress.best, progress.evolved.clone());
         }
+        self.ending = progress.ending.clone().or(self.ending.take());
         self.segments += 1;
         is_better
     }

@@ -3,6 +3,7 @@
 //! A strategy keeps no state. Each proposal follows from the trials so far and a seed, so a search that is resumed
 //! from its record goes on exactly as it would have.
 
+mod composer;
 pub mod importance;
 mod lengthening;
 mod population;
@@ -12,6 +13,7 @@ pub mod statistics;
 mod tpe;
 mod trial;
 
+pub use composer::{Composer, Term};
 pub use lengthening::was_still_rising;
 pub use population::Population;
 pub use race::{Lengths, Pruning, Race, Sampler, best_by_mean, seeds_of};

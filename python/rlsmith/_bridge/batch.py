@@ -22,21 +22,34 @@ class Context:
     """What the batches of one source have in common."""
 
     metric: str | None
+    # The entries of info that the task names.
+    wanted: list[str]
     beat: Callable[[], None]
     notes: set[str] = field(default_factory=set)
     info_keys: set[str] = field(default_factory=set)
 
-    def look_up_metric(self, info: Any) -> Any:
-        """The entry, which may lie in nested dictionaries, or None."""
-        if not isinstance(info, Mapping) or self.metric is None:
-            return None
-        if self.metric in info:
-            return info[self.metric]
-        if len(self.info_keys) < MAX_INFO_KEYS:
-            self.info_keys.update(map(str, info))
-        for key in self.metric.split("."):
-            info = info.get(key) if isinstance(info, Mapping) else None
-        return info
+    def look_up(self, info: Any, name: str) -> float:
+        """The entry, which may lie in nested dictionaries.
+
+        NaN stands for no value, so a NaN that the environment reports is passed on as the infinity it is refused as.
+        """
+        if type(info) is dict and name in info:
+            value = info[name]
+        else:
+            if isinstance(info, Mapping) and len(self.info_keys) < MAX_INFO_KEYS:
+                self.info_keys.update(map(str, info))
+            value = info
+            for key in [name] if isinstance(info, Mapping) and name in info else name.split("."):
+                value = value.get(key) if isinstance(value, Mapping) else None
+        if value is None:
+            return math.nan
+        self.info_keys.add(name)
+        number = value if type(value) is float else one_number(value, f"info.{name}")
+        return math.inf if math.isnan(number) else number
+
+    def write_wanted(self, info: Any, row: Any) -> None:
+        for at, name in enumerate(self.wanted):
+            row[at] = self.look_up(info, name)
 
 
 def one_number(value: Any, name: str) -> float:
@@ -46,22 +59,15 @@ def one_number(value: Any, name: str) -> float:
         raise _codec.Misfit(f"{name} is {reprlib.repr(value)}, not one number") from None
 
 
-def metric_value(value: Any) -> float:
-    """NaN stands for no value, so a NaN that the environment reports is passed on as the infinity it is refused as."""
-    if value is None:
-        return math.nan
-    number = one_number(value, "the metric")
-    return math.inf if math.isnan(number) else number
-
-
 class Batch:
-    def __init__(self, spaces: Spaces, size: int, masked: bool) -> None:
+    def __init__(self, spaces: Spaces, size: int, masked: bool, context: Context) -> None:
         self.size = size
         self.spaces_json = spaces.to_json(masked)
         self.actions = np.zeros((size, _codec.flat_len(spaces.action)))
         self.observations = np.zeros((size, _codec.flat_len(spaces.observation)))
         self.outcomes = np.full((size, 4), math.nan)
         self.masks = np.ones((size, spaces.choices if masked else 0), np.bool_)
+        self.infos = np.full((size, len(context.wanted)), math.nan)
         self.is_broken = False
         # The source sets this, to take the instances back.
         self.release: Callable[[], None] = lambda: None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlsmith import _codec
-from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context, metric_value, one_number
+from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context, one_number
 from rlsmith._bridge.spaces import Spaces
 from rlsmith.errors import EnvError
 
@@ -89,7 +89,7 @@ class SingleBatch(Batch):
                 first.masked = first.mask(first.reset(FIRST_LOOK_SEED)[1]) is not None
             except BaseException as error:
                 raise self.fault(error, f"in reset with seed {FIRST_LOOK_SEED}") from error.__cause__
-        super().__init__(first.spaces, len(instances), first.masked)
+        super().__init__(first.spaces, len(instances), first.masked, context)
         self.instances, self.context, self.masked = instances, context, first.masked
         self.may_hide_mask = bool(first.spaces.choices) and not first.masked
         self.write_observation = [_codec.observation_writer(first.spaces.observation, row) for row in self.observations]
@@ -97,6 +97,7 @@ class SingleBatch(Batch):
         readers = [_codec.action_reader(first.spaces.action, row) for row in self.actions]
         # A memoryview takes a float several times faster than an array does.
         outcomes: list[Any] = [memoryview(row) for row in self.outcomes]
+        self.info_rows = [memoryview(row) for row in self.infos]
         steps = [instance.env.step for instance in instances]
         self.lanes = list(zip(range(self.size), steps, readers, self.write_observation, outcomes, strict=True))
         self.seeds, self.started_at, self.turn = [0] * self.size, [0] * self.size, 0
@@ -111,6 +112,7 @@ class SingleBatch(Batch):
         try:
             observation, info = self.instances[index].reset(seed)
             self.write_observation[index](observation)
+            self.context.write_wanted(info, self.info_rows[index])
             if self.masked:
                 self.write_mask[index](self.instances[index].mask(info))
         except BaseException as error:
@@ -135,7 +137,9 @@ class SingleBatch(Batch):
                 elif self.may_hide_mask and info and "action_mask" in info:
                     raise EnvError("a step's info has an `action_mask`, but the reset's has none; give one there too")
                 if self.context.metric:
-                    outcome[METRIC] = metric_value(self.context.look_up_metric(info))
+                    outcome[METRIC] = self.context.look_up(info, self.context.metric)
+                if self.context.wanted:
+                    self.context.write_wanted(info, self.info_rows[index])
                 beat()
         except BaseException as error:
             when = f"at step {self.turn - self.started_at[index]} of the episode with seed {self.seeds[index]}"

@@ -34,9 +34,12 @@ class Source:
     def __init__(self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat, given: Given | None):
         self.spec = json.loads(spec_json)
         self.max_instances = max_instances
-        self.context = Context((self.spec["metric"] or "").removeprefix("info.") or None, heartbeat.beat)
+        metric, wanted = self.spec["metric"] or "", [entry["name"] for entry in self.spec["task"]["info"]]
+        self.context = Context(metric.removeprefix("info.") or None, wanted, heartbeat.beat)
         self.stored_layers = [self.spec[name] for name in LAYER_NAMES]
-        self.layers = (given and given.layers) or self.stored_layers
+        # A task file adds to what was stored, and what was given has the objects that could not be.
+        given_layers = (given and given.layers) or ({}, {}, {})
+        self.layers = [stored | own for stored, own in zip(self.stored_layers, given_layers, strict=True)]
         self.factory: Callable[..., Any] | None = given.factory if given else None
         self.file: str | None = None
         self.viewer: Viewer | None = None

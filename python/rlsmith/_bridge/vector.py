@@ -1,6 +1,5 @@
 """A Gymnasium VectorEnv as a batch, in any of its autoreset modes."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from rlsmith import _codec
-from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context, metric_value
+from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context
 from rlsmith._bridge.single import FIRST_LOOK_SEED
 from rlsmith._bridge.spaces import Spaces
 
@@ -48,7 +47,7 @@ class VectorBatch(Batch):
         self.instance, self.env, self.context = instance, instance.env, context
         if instance.masked is None:
             instance.masked = instance.get_masks is not None or "action_mask" in self.env.reset(seed=FIRST_LOOK_SEED)[1]
-        super().__init__(instance.spaces, int(self.env.num_envs), instance.masked)
+        super().__init__(instance.spaces, int(self.env.num_envs), instance.masked, context)
         spaces = instance.spaces
         # What the environment last returned. For an episode that has just ended, that may be the next one's start.
         self.latest, self.latest_masks = np.zeros_like(self.observations), np.ones_like(self.masks)
@@ -67,6 +66,8 @@ class VectorBatch(Batch):
         except BaseException as error:
             raise self.fault(error, f"in reset with seed {seeds[0]}") from error.__cause__
         self.observations[:], self.masks[:], self.ended[:] = self.latest, self.latest_masks, False
+        for index in range(self.size):
+            self._take_first_info(index)
 
     def reset(self, index: int, seed: int) -> bool:
         mode, has_ended = self.instance.mode, self.ended[index]
@@ -80,7 +81,12 @@ class VectorBatch(Batch):
             except BaseException as error:
                 raise self.fault(error, f"in the reset of instance {index}") from error.__cause__
         self.observations[index], self.masks[index] = self.latest[index], self.latest_masks[index]
+        self._take_first_info(index)
         return True
+
+    def _take_first_info(self, index: int) -> None:
+        if self.context.wanted:
+            self.context.write_wanted(_entry(self.latest_info, index), self.infos[index])
 
     def step(self) -> None:
         try:
@@ -93,15 +99,18 @@ class VectorBatch(Batch):
             is_same_step = self.instance.mode is AutoresetMode.SAME_STEP
             for index in np.flatnonzero(self.ended).tolist() if is_same_step else ():
                 self._take_final(index, info)
-            for index in range(self.size) if self.context.metric else ():
+            for index in range(self.size) if self.context.metric or self.context.wanted else ():
                 own = _entry(info, index)
                 own = own.get("final_info", own) if is_same_step and self.ended[index] else own
-                self.outcomes[index, METRIC] = metric_value(self.context.look_up_metric(own)) if own else math.nan
+                self.context.write_wanted(own, self.infos[index])
+                if self.context.metric:
+                    self.outcomes[index, METRIC] = self.context.look_up(own, self.context.metric)
         except BaseException as error:
             raise self.fault(error, "in a step of the vector environment") from error.__cause__
 
     def _take(self, observations: Any, info: Any) -> None:
         self.write_latest(observations)
+        self.latest_info = info
         if self.write_mask is None:
             return
         get_masks = self.instance.get_masks

@@ -1,5 +1,6 @@
 //! The types of settings, and the values that each admits.
 
+use rlsmith_env::formula::Formula;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,6 +16,8 @@ pub enum Kind {
     /// A list of any of these.
     Words(&'static [&'static str]),
     Widths,
+    /// A reward formula, or empty text for none.
+    Formula,
     /// A positive number up to this, or `lin_` and one.
     Scheduled(f64),
     /// A number from 0, `auto`, or `auto_` and a starting value.
@@ -50,6 +53,10 @@ impl Kind {
                 let widths = value.as_array().filter(|widths| widths.len() <= MAX_LAYERS)?;
                 widths.iter().map(|width| whole(width, 1.0, MAX_WIDTH)).collect()
             }
+            Self::Formula => {
+                let text = if value.is_number() { value.to_string() } else { value.as_str()?.trim().to_owned() };
+                (text.is_empty() || Formula::parse(&text).is_ok()).then(|| text.into())
+            }
             Self::Scheduled(high) => {
                 let valid = |number: &f64| *number > 0.0 && *number <= high;
                 let decaying = prefixed(value, "lin_").filter(valid).map(|start| format!("lin_{start}").into());
@@ -77,6 +84,7 @@ impl std::fmt::Display for Kind {
             Self::Word(words) => write!(f, "one of {}", words.join(", ")),
             Self::Words(words) => write!(f, "a list of any of {}", words.join(", ")),
             Self::Widths => write!(f, "a list of up to {MAX_LAYERS} widths from 1 to {MAX_WIDTH}, such as [64,64]"),
+            Self::Formula => write!(f, "a formula such as 'reward + potential(abs(obs[1]))'"),
             Self::Scheduled(high) => {
                 write!(f, "a number above 0 and up to {high}, or lin_X to fall linearly from X to 0")
             }

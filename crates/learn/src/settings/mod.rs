@@ -4,11 +4,13 @@ mod kind;
 mod table;
 
 use rlsmith_env::Spaces;
+use rlsmith_env::formula::Formula;
 use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use kind::{Entropy, Kind, Schedule};
+pub use rlsmith_env::did_you_mean;
 pub use table::{SETTINGS, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -57,19 +59,6 @@ impl Algorithm {
 impl std::fmt::Display for Algorithm {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.pad(self.name())
-    }
-}
-
-/// " (did you mean `x`?)" for the nearest of `known`, or nothing if none is near.
-pub fn did_you_mean<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let given: String = given.to_lowercase().chars().take(100).collect();
-    // The first measure favours a shared start, and the second forgives swapped letters in short names.
-    let likeness =
-        |name: String| strsim::jaro_winkler(&given, &name).max(strsim::normalized_damerau_levenshtein(&given, &name));
-    let scored = known.into_iter().map(|name| (likeness(name.to_lowercase()), name));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((similarity, name)) if similarity > 0.65 => format!(" (did you mean `{name}`?)"),
-        _ => String::new(),
     }
 }
 
@@ -186,6 +175,11 @@ impl Config {
             ));
         };
         let checked = usage.kind.check(value).ok_or_else(|| {
+            if let (Kind::Formula, Some(Err(mistake))) =
+                (usage.kind, value.as_str().map(|text| Formula::parse(text.trim())))
+            {
+                return format!("in the reward formula, {mistake}");
+            }
             let scope = if setting.uses.iter().all(|other| other.kind == usage.kind) {
                 String::new()
             } else {

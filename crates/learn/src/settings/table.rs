@@ -6,7 +6,7 @@ use rlsmith_policy::internal::MAX_TREE_DEPTH;
 use serde::Deserialize;
 
 use super::Algorithm::{Dqn, Ppo, Sac, Td3};
-use super::Kind::{Flag, Integer, Number, Optional, Scheduled, Tunable, Widths, Word, Words};
+use super::Kind::{Flag, Formula, Integer, Number, Optional, Scheduled, Tunable, Widths, Word, Words};
 use super::Range::{Fixed, Linear, Log, NearOne, Ordered, Unordered};
 use super::{Entropy, Schedule, Setting, Use};
 
@@ -98,6 +98,9 @@ settings! {
     /// Whether an action range that holds zero and is over 1,000 wide is meant. If not, such actions are learned in
     /// their own units, starting near zero.
     built scale_wide_actions: bool { Ppo => Flag, "true", Unordered("[true, false]"); }
+
+    /// The reward to train on, in place of the environment's own. The score stays the environment's.
+    built reward: String { Ppo | Dqn | Sac | Td3 => Formula, "\"\"", Fixed; }
 
     /// The weight of a training bonus for unfamiliar observations (random network distillation), for sparse rewards.
     built rnd_coef: f32 { Ppo | Dqn | Sac | Td3 => Number(0.0, 1000.0), "0.0", Ordered("[0.0, 0.003, 0.03, 0.3]"); }

@@ -1,5 +1,6 @@
 //! `train --config`: settings from TOML, JSON or YAML, an earlier run's result, or an rl-baselines3-zoo file.
 
+mod located;
 mod space;
 mod zoo;
 
@@ -9,6 +10,7 @@ use std::path::Path;
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::{Map, Value};
 
+pub(crate) use self::located::{Document, Entry};
 pub(crate) use self::space::domains;
 use crate::Error;
 use crate::request::Change;
@@ -76,16 +78,22 @@ fn count(value: &Value, key: &str) -> Result<u64, String> {
         .map_err(|problem| format!("`{key}`: {problem}"))
 }
 
-/// A file of keys and values, in the format that its extension names.
-pub fn read_table(path: &Path) -> Result<Map<String, Value>, Error> {
-    let refuse = |problem: String| Error::Input(format!("{}: {}", path.display(), problem.trim_end()));
+/// A small text file, as any editor saved it.
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
+    let refuse = |problem: String| Error::Input(format!("{}: {problem}", path.display()));
     let mut bytes = Vec::new();
     let read = std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
     if read.map_err(|error| refuse(format!("cannot read it: {error}")))? as u64 > MAX_BYTES {
         return Err(refuse("it is over the limit of 1 MiB; keep only what is needed".into()));
     }
+    Ok(decode(&bytes))
+}
+
+/// A file of keys and values, in the format that its extension names.
+pub fn read_table(path: &Path) -> Result<Map<String, Value>, Error> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    parse_table(&decode(&bytes), &extension).map_err(refuse)
+    parse_table(&read_text(path)?, &extension)
+        .map_err(|problem| Error::Input(format!("{}: {}", path.display(), problem.trim_end())))
 }
 
 fn parse_table(text: &str, extension: &str) -> Result<Map<String, Value>, String> {
@@ -107,17 +115,12 @@ fn parse_table(text: &str, extension: &str) -> Result<Map<String, Value>, String
     }
 }
 
-/// Text as editors save it: UTF-8 or UTF-16 with a byte-order mark, or else UTF-8 where a stray byte of another
-/// encoding can only be in a comment or make an unknown word. Pasted no-break spaces count as spaces.
+/// Text as editors save it: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252. Pasted no-break spaces count as
+/// spaces.
 fn decode(bytes: &[u8]) -> String {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let encoding = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    // A byte-order mark overrides the encoding that is asked for.
+    let (text, ..) = encoding.decode(bytes);
     text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
 }
 

@@ -20,6 +20,7 @@ use crate::Error;
 use crate::error::Failure;
 use crate::request::EnvSpec;
 use crate::source::{Provider, Source};
+use crate::task::with_task;
 use crate::work::{Job, Monitor, Output, Report, execute};
 
 pub(crate) enum Event {
@@ -77,7 +78,7 @@ impl Pool {
             let (monitor, dismissal) = (Arc::<Monitor>::default(), Arc::<Dismissal>::default());
             let setup = Setup { env: env.clone(), max_instances: pool.max_instances, payload: Vec::new() };
             let runner = if wanted == 0 && is_foreign {
-                Runner::Inline(provider.source(env, pool.max_instances, monitor.clone()))
+                Runner::Inline(with_task(provider.source(env, pool.max_instances, monitor.clone()), &env.task))
             } else {
                 let (jobs, queue) = mpsc::channel();
                 let (provider, events, monitor, dismissal) =
@@ -90,7 +91,10 @@ impl Pool {
                         let mut remote = Remote::new(provider, setup, log, dismissal);
                         queue.iter().for_each(|job| done(remote.run(job, &monitor, &mut snapshot)));
                     } else {
-                        let mut source = provider.source(&setup.env, setup.max_instances, monitor.clone());
+                        let mut source = with_task(
+                            provider.source(&setup.env, setup.max_instances, monitor.clone()),
+                            &setup.env.task,
+                        );
                         queue.iter().for_each(|job| done(execute(job, source.as_mut(), &monitor, &mut snapshot)));
                     }
                 };

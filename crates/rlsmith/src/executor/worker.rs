@@ -9,6 +9,7 @@ use super::protocol::{self, GREETING, Order, Reply, Setup};
 use crate::memory;
 use crate::request::EnvSpec;
 use crate::source::Source;
+use crate::task::with_task;
 use crate::work::{Activity, Job, Monitor, execute};
 
 /// How long environments get to close.
@@ -59,7 +60,7 @@ pub fn serve(
     std::thread::spawn(move || listen(orders, sender, &listener));
     std::thread::spawn(move || watch(&watched, timeout_secs));
 
-    let mut source = open(&setup.env, setup.max_instances, &setup.payload, monitor.clone());
+    let mut source = with_task(open(&setup.env, setup.max_instances, &setup.payload, monitor.clone()), &setup.env.task);
     for job in jobs {
         if let (Job::Segment(segment), Ok(mut bytes)) = (&job, shared.learner_bytes.lock()) {
             let (config, spaces) = (segment.config.clone(), segment.spaces.clone());

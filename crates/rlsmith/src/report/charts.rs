@@ -59,7 +59,12 @@ pub(super) fn what_mattered(run: &Run) -> Mattered {
 
 /// By the id of the element that each is drawn in. One with nothing to show is left out.
 pub(super) fn all(run: &Run, mattered: &Mattered) -> Map<String, Value> {
-    let charts = [("progress", progress(run)), ("curves", curves(run)), ("importance", bars(mattered))];
+    let charts = [
+        ("progress", progress(run)),
+        ("curves", curves(run)),
+        ("importance", bars(mattered)),
+        ("terms", super::rewards::terms(run)),
+    ];
     let has_points = |trace: &Value| trace["x"].as_array().is_some_and(|x| !x.is_empty());
     let is_worth_drawing =
         |chart: &Value| chart["traces"].as_array().is_some_and(|traces| traces.iter().any(has_points));

@@ -4,6 +4,7 @@
 mod about;
 mod charts;
 mod reward_report;
+mod rewards;
 mod stored;
 mod table;
 pub(crate) mod tensorboard;
@@ -110,12 +111,13 @@ fn write(run: &Run, reporting: &Reporting) -> Result<Reported, Error> {
 fn render(run: &Run, verdict: &verdict::Verdict) -> Result<(String, String), Error> {
     let (mattered, result) = (charts::what_mattered(run), run.result.as_ref());
     let context = json!({
-        "name": run.manifest.request.env.name,
+        "name": run.manifest.request.env.label(),
         "version": env!("CARGO_PKG_VERSION"),
         "verdict": verdict,
         "algorithms": table::algorithms(run),
         "mattered": mattered,
-        "failures": table::failures(run),
+        "rewards": rewards::of(run),
+    "failures": table::failures(run),
         "retrain": result.and_then(|result| result.retrain.as_ref()),
         "settings": table::winning_settings(run),
         "reward_report": reward_report::sections(run),

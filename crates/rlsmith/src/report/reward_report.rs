@@ -47,7 +47,10 @@ fn optimised(run: &Run, checkup: &Checkup) -> Rows {
     let range =
         if low == high { format!("always {}", score(low)) } else { format!("from {} to {}", score(low), score(high)) };
     let mut rows = vec![("Reward", format!("The environment's own: {range} a step in random play."))];
+    let goal = &run.manifest.request.env.task.goal;
+    rows.splice(0..0, (!goal.is_empty()).then(|| ("Goal", goal.clone())));
     let Some(trial) = run.leader() else { return rows };
+    rows.extend(trial.formula().map(|formula| ("Trained instead on", formula.into())));
     let setting = |name: &str| trial.config.values.get(name).unwrap_or(&Value::Null);
     if let Some(gamma) = setting("gamma").as_f64() {
         let horizon = setting("action_repeat").as_f64().unwrap_or(1.0) / (1.0 - gamma);
@@ -75,7 +78,7 @@ fn measured(run: &Run, checkup: &Checkup) -> Rows {
     let arguments = if env.args.is_empty() { String::new() } else { format!(", with {}", assignments(&env.args)) };
     vec![
         ("Score", score),
-        ("Environment", format!("{}{arguments}", env.name)),
+        ("Environment", format!("{}{arguments}", env.label())),
         ("Observations", checkup.spaces.observation.to_string()),
         ("Actions", format!("{}{}", checkup.spaces.action, if checkup.spaces.masked { ", with a mask" } else { "" })),
         (

@@ -52,7 +52,11 @@ fn events<C: Tried>(trial: &Trial<C>) -> Vec<u8> {
     let under_way = trial.stint.iter().flat_map(|stint| &stint.progress.curve);
     let under_way = under_way.map(|point| (point, trial.train_steps, trial.secs));
     for (point, steps_before, secs_before) in trial.curve.iter().map(|point| (point, 0, 0.0)).chain(under_way) {
-        let scalars = [("eval/score", point.validation), ("rollout/ep_rew_mean", point.training_return)];
+        let scalars = [
+            ("eval/score", point.validation),
+            ("rollout/ep_rew_mean", point.training_return),
+            ("rollout/shaped_return", point.terms.iter().copied().reduce(|a, b| a + b)),
+        ];
         let values =
             scalars.into_iter().filter_map(|(tag, value)| Some(Scalar { tag: tag.into(), value: value? as f32 }));
         let step = (trial.inherited_steps + steps_before + point.train_steps) as i64;

@@ -55,6 +55,8 @@ pub(super) fn of(run: &Run) -> Verdict {
         Some(result) => finished(run, result),
         None => unfinished(run),
     };
+    let farming = run.leader().and_then(|trial| super::rewards::farming(run, trial));
+    verdict.cautions.extend(farming.map(|farming| format!("The best trial's reward may be farmed: {farming}.")));
     if run.failed() > 0 && run.leader().is_some() {
         let (failed, all) = (run.failed(), counted(run.trials.len(), "trial"));
         verdict.cautions.push(format!("{failed} of {all} failed; the causes are under Failures."));
@@ -122,8 +124,7 @@ fn finished(run: &Run, result: &Findings) -> Verdict {
         verdict
     } else {
         let mut verdict = Verdict::new("bad", "Nothing was learned", format!("Do not use this policy. {summary}"));
-        verdict
-            .advise("Check that the observation shows what the task needs, and that the reward marks progress.", None);
+        verdict.advise("Check that the observation shows what the task needs, and that the reward marks progress. If it does not, `fit --design-reward search` can look for one that does.", None);
         match extend {
             Some(_) => verdict.advise("If both do, search for longer:", extend),
             None => verdict.advise("If both do, train for longer, or let `rlsmith fit` choose the settings.", None),

@@ -1,6 +1,7 @@
 //! The configurations that a search may try: their space, where to start, and their fit to a trial's length.
 //! Only spaces and measured behaviour count here, never a name.
 
+use rlsmith_env::formula::Formula;
 use rlsmith_learn::settings::{Range, SETTINGS, Setting};
 use rlsmith_learn::{Algorithm, Config};
 use rlsmith_search::{Dimension, Domain, Family, Point};
@@ -9,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::plan::Plan;
 use crate::request::{Goal, Search, Strategy};
+use crate::trial::Trial;
 use crate::{Error, memory};
 
 /// The most of a time budget that a worker should spend building instances.
@@ -41,10 +43,16 @@ pub(super) struct Candidates {
     fixed: Vec<String>,
     /// The settings whose range the user gave, each with its family.
     ranged: Vec<(usize, &'static str)>,
+    /// The user's reward formula.
+    formula: Option<Formula>,
     pub families: Vec<Family>,
     pub portfolio: Vec<Point>,
     pub memory_per_job: u64,
     pub warnings: Vec<String>,
+}
+
+fn weight_name(index: usize) -> String {
+    format!("weight {index}")
 }
 
 fn default_domain(range: Range) -> Option<Domain> {
@@ -68,6 +76,7 @@ impl Candidates {
             bases: vec![],
             fixed: every_setting(),
             ranged: vec![],
+            formula: None,
             families: vec![],
             portfolio: vec![],
             memory_per_job,
@@ -114,6 +123,7 @@ impl Candidates {
             .map_err(Error::Input)?;
         if let Goal::Fit(search) = &plan.request.goal {
             candidates.suit_strategy(search);
+            candidates.add_weights(search);
         }
         let fits = |base| {
             memory::check_fit(
@@ -144,7 +154,7 @@ impl Candidates {
             Some(Dimension { name: setting.name.into(), domain })
         };
         self.families.push(Family { dimensions: SETTINGS.iter().filter_map(dimension).collect() });
-        let has_other_starts = matches!(&plan.request.goal, Goal::Fit(search) if search.no_tune && !search.starts.is_empty())
+        let has_other_starts = matches!(&plan.request.goal, Goal::Fit(search) if (search.no_tune && !search.starts.is_empty()) || (!search.no_tune && search.design.is_some()))
             && !self.portfolio.is_empty();
         if self.portfolio.iter().all(|point| point.family != family) && !has_other_starts {
             self.portfolio.push(Point { family, values: self.bases[family].values().clone() });
@@ -176,7 +186,12 @@ impl Candidates {
             .iter()
             .map(|config| Start { algorithm: config.algorithm(), settings: config.values().clone() });
         starts.splice(0..0, earlier);
-        starts.truncate(if search.no_tune { search.starts.len().min(1) } else { usize::MAX });
+        starts.truncate(match (search.no_tune, &search.design) {
+            (true, _) => search.starts.len().min(1),
+            // Where the reward is at fault, more starts on it would only fail alike.
+            (false, Some(_)) => search.starts.len() + 2,
+            (false, None) => usize::MAX,
+        });
         for start in starts {
             let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
             let mut values = self.bases[family].values().clone();
@@ -200,15 +215,42 @@ impl Candidates {
         }
     }
 
-    pub fn point(&self, config: &Config) -> Point {
-        let family = self.bases.iter().position(|base| base.algorithm() == config.algorithm()).unwrap_or(0);
-        Point { family, values: config.values().clone() }
+    /// Makes each `tune(...)` of the user's formula a dimension of every family.
+    fn add_weights(&mut self, search: &Search) {
+        self.formula = search.settings.get("reward").and_then(|text| Formula::parse(text.as_str()?.trim()).ok());
+        for (index, weight) in self.formula.iter().flat_map(|formula| &formula.weights).enumerate() {
+            let domain =
+                Domain::Range { low: weight.low, high: weight.high, log: weight.is_logarithmic(), integer: false };
+            let dimension = Dimension { name: weight_name(index), domain };
+            self.families.iter_mut().for_each(|family| family.dimensions.push(dimension.clone()));
+            self.portfolio
+                .iter_mut()
+                .for_each(|point| _ = point.values.insert(weight_name(index), weight.middle().into()));
+        }
+    }
+
+    pub fn given_formula(&self) -> Option<String> {
+        self.formula.as_ref().map(|formula| formula.with_weights(&[]))
+    }
+
+    pub fn weights(&self, point: &Point) -> Vec<f64> {
+        (0..).map_while(|index| point.values.get(&weight_name(index))?.as_f64()).collect()
+    }
+
+    pub fn point(&self, trial: &Trial) -> Point {
+        let family = self.bases.iter().position(|base| base.algorithm() == trial.config.algorithm()).unwrap_or(0);
+        let weights =
+            trial.composition.weights.iter().enumerate().map(|(index, &weight)| (weight_name(index), weight.into()));
+        Point { family, values: trial.config.values().clone().into_iter().chain(weights).collect() }
     }
 
     /// The point's configuration, with as many instances as the environment allows. If it is a new one, it is also
     /// made to update often enough for a trial of this cost.
     pub fn config(&self, point: &Point, plan: &Plan, cost: f64, is_new: bool) -> Result<Config, String> {
-        let mut config = self.bases[point.family].clone().with(&point.values)?;
+        let (mut values, weights) = (point.values.clone(), self.weights(point));
+        (0..weights.len()).for_each(|index| _ = values.shift_remove(&weight_name(index)));
+        self.formula.iter().for_each(|formula| values["reward"] = formula.with_weights(&weights).into());
+        let mut config = self.bases[point.family].clone().with(&values)?;
         let (settings, steps) = (config.settings(), plan.planned_steps(&config, cost));
         let may_adjust = |name: &str| is_new && !self.is_fixed(name) && !self.ranged.contains(&(point.family, name));
         let mut n_envs = settings.n_envs;

@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 use super::driver::Driver;
 use super::plan::{CHOOSING_SHARE, MOST_TEST_EPISODES};
 use crate::check::{FEWEST_TEST_EPISODES, TEST_SHARE};
+use crate::design::Farming;
 use crate::outcome::Details;
 use crate::request::{Change, Goal};
 use crate::store::PolicyKey;
@@ -58,14 +59,20 @@ impl Driver<'_> {
             seed_scores: seeds_of(&history, trial).into_iter().filter_map(|seed| history[seed].score).collect(),
             warnings: self.warnings.clone(),
             details: Details {
-                env: self.plan.request.env.name.clone(),
+                env: self.plan.request.env.label().into(),
                 metric: self.plan.request.env.metric.clone().unwrap_or("return".into()),
                 failed_trials: self.trials.iter().filter(|trial| trial.has_failed()).count(),
                 best_trial: trial,
                 train_steps: winner.best.map_or(0, |best| best.train_steps),
                 train_secs: is_training.then_some(winner.train_secs),
                 samples: policy.samples(),
-                rules: crate::export::rules(policy.model(), &[]),
+                farmed_trials: self
+                    .trials
+                    .iter()
+                    .filter(|trial| Farming::of(trial, Some(self.plan.checkup.random.mean)).is_some())
+                    .map(|trial| trial.id)
+                    .collect(),
+                rules: crate::export::rules(policy.model(), &self.plan.request.env.task.names().observation),
                 retrain: self.retrain_command(&winner, !schedule.is_empty()),
                 evolved: winner.evolved.as_ref().map_or(Map::new(), |evolved| differences(&winner.config, evolved)),
                 schedule,
@@ -229,7 +236,7 @@ impl Driver<'_> {
             let rescaled = (fraction * winner.planned_steps as f64 / steps as f64).min(1.0);
             config.set("exploration_fraction", &json!((rescaled * 1e4).round() / 1e4)).ok()?;
         }
-        let mut words = vec!["rlsmith".to_owned(), "train".into(), env.name.clone()];
+        let mut words = vec!["rlsmith".to_owned(), "train".into(), env.label().into()];
         let mut option = |flag: &str, value: String| words.extend([format!("--{flag}"), value]);
         if has_schedule {
             option("config", self.store.folder.to_string_lossy().into());

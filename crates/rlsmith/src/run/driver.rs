@@ -12,11 +12,12 @@ use super::candidates::Candidates;
 use super::plan::Plan;
 use super::strategy::Strategist;
 use crate::crew::{Crew, POLL, STOPPING_SECS};
+use crate::design::{Design, Designer};
 use crate::error::{Cause, Failure};
 use crate::executor::Event;
-use crate::request::Goal;
+use crate::request::{Goal, Search};
 use crate::store::{PolicyKey, Store};
-use crate::trial::{Stint, Trial};
+use crate::trial::{Composition, Stint, Trial};
 use crate::work::{Job, Output, Progress, Report, Segment};
 use crate::{Error, memory};
 
@@ -35,6 +36,7 @@ pub(super) struct Driver<'a> {
     pub clock: Clock,
     pub warnings: Vec<String>,
     pub candidates: Candidates,
+    pub designer: Option<Designer>,
     /// The trial in each lane.
     pub lanes: Vec<Option<usize>>,
     /// Trials that have changed since the last commit, and checkpoints to remove after it.
@@ -71,6 +73,7 @@ impl<'a> Driver<'a> {
             obsolete,
             failures_in_a_row,
             published: None,
+            designer: None,
         };
         std::mem::take(&mut driver.candidates.warnings).into_iter().for_each(|warning| driver.warn(warning));
         Ok(driver)
@@ -86,7 +89,7 @@ impl<'a> Driver<'a> {
     /// The trials as the strategy sees them.
     pub fn history(&self) -> Vec<search::Trial> {
         let view = |trial: &Trial| search::Trial {
-            point: self.candidates.point(&trial.config),
+            point: self.candidates.point(trial),
             origin: trial.origin,
             state: match trial.failures.last() {
                 _ if trial.stint.is_some() => State::Running,
@@ -110,6 +113,7 @@ impl<'a> Driver<'a> {
     pub fn search(&mut self) -> Result<(), Error> {
         self.crew.status.phase = if self.plan.is_training() { "training" } else { "searching" };
         self.refuse_damaged_checkpoints()?;
+        self.prepare_rewards()?;
         let (mut deadline, mut is_over, mut has_news) = (None::<Instant>, false, true);
         let mut last_commit = Instant::now();
         loop {
@@ -117,7 +121,10 @@ impl<'a> Driver<'a> {
                 if self.has_reached_target() || self.is_hopeless() {
                     (deadline, is_over) = (Some(Instant::now()), true);
                 } else {
-                    self.fill_lanes()?;
+                    match self.fill_lanes() {
+                        Err(Error::Interrupted { .. }) => return self.interrupt(),
+                        filled => filled?,
+                    }
                     // Segments time themselves. This is for those that cannot, because their environment is stuck.
                     let grace = self.plan.limits.secs.map_or(0.0, |limit| 0.02 * limit);
                     deadline = self.end_secs().map(|end| self.clock.at(end.max(self.clock.secs()) + grace));
@@ -211,7 +218,9 @@ impl<'a> Driver<'a> {
         let (id, cost) = match self.strategist.next(&self.history(), self.budget()) {
             Proposal::Nothing => return Ok(None),
             Proposal::Extend { trial, cost } => (trial, cost),
-            Proposal::Start { point, origin, cost } => {
+            Proposal::Start { mut point, origin, cost } => {
+                let composition =
+                    Composition { weights: self.candidates.weights(&point), ..self.redesign(&mut point, origin)? };
                 let is_new = !matches!(origin, Origin::Repeat { .. } | Origin::Offspring { .. });
                 let config = self.candidates.config(&point, &self.plan, cost, is_new).map_err(Error::Input)?;
                 let (id, run_seed) = (self.trials.len(), self.plan.request.seed);
@@ -220,7 +229,7 @@ impl<'a> Driver<'a> {
                     Origin::Repeat { of } | Origin::Offspring { of, .. } => self.trials[of].planned_steps,
                     _ => self.plan.planned_steps(&config, cost),
                 };
-                self.trials.push(Trial::new(id, config, seed, origin, planned_steps));
+                self.trials.push(Trial { composition, ..Trial::new(id, config, seed, origin, planned_steps) });
                 if let Origin::Offspring { of, .. } = origin {
                     self.inherit(id, of)?;
                 }
@@ -277,6 +286,7 @@ impl<'a> Driver<'a> {
             seeds: Seeds::new(Role::Validation, plan.request.seed),
             episode_cap: plan.checkup.episode_cap,
             by_metric: plan.request.env.metric.is_some(),
+            keeps_endings: matches!(&plan.request.goal, Goal::Fit(Search { design: Some(Design::Llm(_)), .. })),
             one_instance: plan.max_instances == Some(1),
             so_far: Report { progress, policy },
         })

@@ -5,6 +5,7 @@ mod closing;
 mod driver;
 mod plan;
 mod records;
+mod rewards;
 mod spending;
 mod strategy;
 
@@ -14,8 +15,9 @@ use std::time::{Duration, Instant};
 
 use self::driver::Driver;
 use crate::crew::{Crew, Observer};
+use crate::design::Design;
 use crate::executor::Pool;
-use crate::request::{Goal, Limits, Request};
+use crate::request::{Goal, Limits, Request, Search};
 use crate::source::{Provider, provider_for};
 use crate::store::{Manifest, Store, Tally};
 use crate::trial::Trial;
@@ -34,7 +36,7 @@ pub fn start(
     let mut trials = Vec::new();
     let sitting = Sitting { store: &mut store, manifest, trials: &mut trials, tally: Tally::default(), started };
     let result = sitting.carry_out(&provider, observer);
-    if trials.is_empty() && matches!(result, Err(Error::Input(_) | Error::Environment(_))) {
+    if trials.is_empty() && !store.has_exchanges() && matches!(result, Err(Error::Input(_) | Error::Environment(_))) {
         store.discard(is_new_folder);
     }
     result
@@ -47,6 +49,9 @@ pub struct Resumption {
     pub jobs: Option<usize>,
     /// Goes on even if the environment's file has changed.
     pub force: bool,
+    /// More of a person's words for a language model that designs the reward.
+    #[serde(default)]
+    pub feedback: Vec<String>,
 }
 
 /// `python` serves environments that are not native.
@@ -83,6 +88,13 @@ pub fn resume(
             )));
         }
         manifest.env_checksum = checksum;
+    }
+    match &mut manifest.request.goal {
+        Goal::Fit(Search { design: Some(Design::Llm(model)), .. }) => {
+            model.feedback.extend(resumption.feedback.clone())
+        }
+        _ if resumption.feedback.is_empty() => {}
+        _ => return Err(Error::Input("--feedback is for a run with --design-reward llm; leave it out".into())),
     }
     if let Some(secs) = resumption.secs {
         let Goal::Fit(search) = &mut manifest.request.goal else {

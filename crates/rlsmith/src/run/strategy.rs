@@ -37,9 +37,11 @@ impl Strategist {
                 seed,
             });
         }
+        let has_choices = families.iter().any(|family| !family.dimensions.is_empty());
         let sampler = match &plan.request.goal {
-            Goal::Fit(search) if !search.no_tune && search.strategy == Strategy::Random => Sampler::Random,
-            Goal::Fit(search) if !search.no_tune => Sampler::Tpe,
+            Goal::Fit(search) if search.design.is_some() => Sampler::Tpe,
+            Goal::Fit(search) if has_choices && search.strategy == Strategy::Random => Sampler::Random,
+            Goal::Fit(_) if has_choices => Sampler::Tpe,
             _ => Sampler::None,
         };
         Self::Race(Race {

@@ -8,7 +8,7 @@ mod segment;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
 pub use disturbance::{Disturbance, Spread};
-pub use play::{Evaluation, Played, Player, play};
+pub use play::{Ending, Evaluation, Played, Player, play};
 pub use probe::{Probe, Probed, Trace, Tracing};
 pub use segment::{Allowance, Best, CurvePoint, Progress, Report, Segment, Validation};
 use serde::{Deserialize, Serialize};

@@ -7,7 +7,7 @@ use rlsmith_env::{Episodes, Seeds, Status};
 use rlsmith_nn::Rng;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::{ActionMap, Memory, Model, Workspace};
-use rlsmith_search::statistics::Estimate;
+use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
 use super::disturbance::Disturber;
@@ -16,6 +16,8 @@ use crate::Error;
 use crate::error::{Cause, Failure};
 use crate::request::EnvSpec;
 use crate::source::Source;
+
+const MOST_ENDINGS: usize = 100;
 
 /// Chooses the actions of a batch.
 pub struct Player<'a> {
@@ -93,6 +95,7 @@ pub struct Evaluation {
     pub hard_steps: Option<u64>,
     pub disturbance: Disturbance,
     pub measures_spread: bool,
+    pub keeps_endings: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -108,9 +111,42 @@ pub struct Played {
     pub stopped: bool,
     /// Of the observations, if that was asked for.
     pub spread: Spread,
+    /// Beside the first scores, if that was asked for.
+    pub endings: Vec<Ending>,
+}
+
+/// How an episode ended, or some on average.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// The share that the task itself ended.
+    pub terminated: f64,
+    pub steps: f64,
+    /// The last observation, and then the task's entries of info.
+    pub state: Vec<f64>,
+}
+
+impl Ending {
+    fn of(episodes: &Episodes, instance: usize) -> Self {
+        let (frame, terminated) = (episodes.frame(), episodes.status(instance) == Status::Ended { terminated: true });
+        let info = frame.info(instance).iter().map(|&value| if value.is_finite() { value } else { 0.0 });
+        let state = frame.observation(instance).iter().copied().chain(info).collect();
+        Self { terminated: terminated.into(), steps: episodes.length(instance) as f64, state }
+    }
 }
 
 impl Played {
+    /// The mean ending of the episodes that scored no more than the mean.
+    pub fn poor_ending(&self) -> Option<Ending> {
+        let (usual, mut spread) = (mean(&self.scores), Spread::default());
+        for (ending, _) in
+            self.endings.iter().zip(&self.scores).filter(|(_, score)| **score <= usual + 1e-9 * usual.abs())
+        {
+            spread.add(&[&[ending.terminated, ending.steps], &ending.state[..]].concat());
+        }
+        let [terminated, steps, state @ ..] = &spread.means[..] else { return None };
+        Some(Ending { terminated: *terminated, steps: *steps, state: state.into() })
+    }
+
     pub fn estimate(&self) -> Result<Estimate, Error> {
         if self.scores.len() < 2 {
             let message = "too few test episodes ended in time to give a score; the policy is saved, and `rlsmith eval` can score it";
@@ -150,6 +186,7 @@ impl Evaluation {
             hard_steps: None,
             disturbance: Disturbance::default(),
             measures_spread: false,
+            keeps_endings: false,
         }
     }
 
@@ -206,6 +243,9 @@ pub fn play(
                     episodes.total_reward(instance)
                 };
                 played.scores.push(score);
+                if plan.keeps_endings && played.endings.len() < MOST_ENDINGS {
+                    played.endings.push(Ending::of(episodes, instance));
+                }
                 played.longest = played.longest.max(episodes.length(instance));
                 let is_late = plan.soft_steps.is_some_and(|most| played.steps >= most)
                     || plan.soft_secs.is_some_and(|most| started.elapsed().as_secs_f64() >= most);

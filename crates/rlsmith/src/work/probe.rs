@@ -171,6 +171,8 @@ pub struct Trace {
     pub seed: u64,
     /// One more than there are steps.
     pub observations: Vec<Vec<f64>>,
+    /// The task's entries of info, beside each observation.
+    pub infos: Vec<Vec<f64>>,
     pub actions: Vec<Vec<f64>>,
     pub rewards: Vec<f64>,
     pub terminated: bool,
@@ -187,6 +189,7 @@ impl Tracing {
             let mut trace = Trace {
                 seed: episodes.seed(0),
                 observations: vec![episodes.frame().observation(0).to_vec()],
+                infos: vec![episodes.frame().info(0).to_vec()],
                 ..Trace::default()
             };
             trace.terminated = loop {
@@ -196,6 +199,8 @@ impl Tracing {
                 trace.actions.push(player.actions[..action_len].to_vec());
                 trace.observations.push(episodes.frame().observation(0).to_vec());
                 trace.rewards.push(episodes.frame().rewards[0]);
+                trace.infos.push(episodes.frame().info(0).to_vec());
+                monitor.set_env_steps(episodes.steps());
                 if let Status::Ended { terminated } = episodes.status(0) {
                     break terminated;
                 }

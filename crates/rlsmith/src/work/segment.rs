@@ -10,7 +10,7 @@ use rlsmith_policy::internal::{Model, stream_atomically};
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
-use super::{Evaluation, Monitor, Played, play};
+use super::{Ending, Evaluation, Monitor, Played, play};
 use crate::error::{Cause, Failure};
 use crate::request::Change;
 use crate::source::Source;
@@ -60,6 +60,8 @@ pub struct Segment {
     pub seeds: Seeds,
     pub episode_cap: u64,
     pub by_metric: bool,
+    /// Whether a reward designer wants to know how poor episodes ended.
+    pub keeps_endings: bool,
     /// Whether training and validation must take turns with one instance.
     pub one_instance: bool,
     /// What is already done, if the segment was interrupted.
@@ -67,7 +69,7 @@ pub struct Segment {
 }
 
 /// Counts are totals up to this point.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CurvePoint {
     pub train_steps: u64,
     pub env_steps: u64,
@@ -75,6 +77,9 @@ pub struct CurvePoint {
     pub validation: Option<f64>,
     /// The mean return of the training episodes since the last point.
     pub training_return: Option<f64>,
+    /// What each term of the reward formula paid in such an episode.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +103,9 @@ pub struct Progress {
     pub curve: Vec<CurvePoint>,
     pub best: Option<Best>,
     pub evolved: Option<Config>,
+    /// Of the poorer episodes in the latest validation.
+    #[serde(default)]
+    pub ending: Option<Ending>,
     /// The steps and seconds that the latest validation episode took, on average.
     pub episode_cost: Option<(f64, f64)>,
     pub checkpoint: Option<PathBuf>,
@@ -314,6 +322,7 @@ impl Runner<'_> {
             hard_steps: env_steps.map(|steps| steps.saturating_sub(progress.env_steps)),
             disturbance: Default::default(),
             measures_spread: false,
+            keeps_endings: self.plan.keeps_endings,
         };
         let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.plan.episode_cap);
         let played = play(Some(model), &plan, &mut batch, self.monitor)?;
@@ -327,19 +336,23 @@ impl Runner<'_> {
 
     fn record(&mut self, model: Model, played: &Played) {
         let finished = self.training.as_mut().map(Episodes::take_finished).unwrap_or_default();
+        let episode_steps = (finished.episodes > 0).then(|| finished.steps as f64 / finished.episodes as f64);
+        let terms =
+            self.learner.take_earnings().into_iter().filter_map(|each_step| Some(each_step * episode_steps?)).collect();
         let (secs, progress) = (self.secs(), &mut self.report.progress);
         let mut candidate = Best::of(self.learner.steps(), played);
         if played.scores.is_empty() {
-            let seen = (finished.episodes > 0).then(|| finished.steps as f64 / finished.episodes as f64);
-            candidate.episode_steps = seen.or(progress.best.map(|best| best.episode_steps)).unwrap_or(0.0);
+            candidate.episode_steps = episode_steps.or(progress.best.map(|best| best.episode_steps)).unwrap_or(0.0);
         }
         let score = |best: Best| best.score.map(|score| score.mean);
+        progress.ending = played.poor_ending();
         progress.curve.push(CurvePoint {
             train_steps: progress.train_steps,
             env_steps: progress.env_steps,
             secs,
             validation: score(candidate),
             training_return: (finished.episodes > 0).then(|| finished.total_reward / finished.episodes as f64),
+            terms,
         });
         // Of equals the later wins: it has seen more.
         if score(candidate) >= progress.best.and_then(score) {

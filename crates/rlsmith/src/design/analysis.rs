@@ -1,0 +1,123 @@
+//! What a formula did in training: what each term paid, how poor episodes ended, and whether it was farmed.
+
+use rlsmith_env::formula::Formula;
+use rlsmith_search::statistics::{deviation, mean};
+
+use crate::text::score;
+use crate::trial::{Trial, Tried};
+
+const SHOWN_NUMBERS: usize = 20;
+
+/// A formula paid more and more while the score fell, or never got above random play's.
+pub(crate) struct Farming {
+    paid: [f64; 2],
+    scored: [f64; 2],
+}
+
+impl Farming {
+    /// Holds the end of training against its start, and against its best stretch.
+    pub fn of<C: Tried>(trial: &Trial<C>, random: Option<f64>) -> Option<Self> {
+        let is_validated = trial.curve.iter().any(|point| point.validation.is_some());
+        let points = trial.curve.iter().filter(|point| !point.terms.is_empty());
+        let (paid, scored): (Vec<f64>, Vec<f64>) = points
+            .filter_map(|point| {
+                Some((
+                    point.terms.iter().sum::<f64>(),
+                    if is_validated { point.validation } else { point.training_return }?,
+                ))
+            })
+            .unzip();
+        let late = paid.len().checked_sub((paid.len() / 3).max(2)).filter(|&late| late > 0)?;
+        let width = late.min(3);
+        let peak =
+            (0..=late - width).max_by(|&a, &b| mean(&scored[a..a + width]).total_cmp(&mean(&scored[b..b + width])))?;
+        let floor = random.filter(|_| is_validated).unwrap_or(scored[0]);
+        [0..1, peak..peak + width].into_iter().find_map(|early| {
+            let ends = |values: &[f64]| [mean(&values[early.clone()]), mean(&values[late..])];
+            let ([paid_then, paid_now], [scored_then, scored_now]) = (ends(&paid), ends(&scored));
+            let has_risen =
+                paid_now - paid_then > (0.15 * paid_now.abs().max(paid_then.abs())).max(2.0 * deviation(&paid[late..]));
+            let has_fallen =
+                scored_then - scored_now > (0.25 * (scored_then - floor).abs()).max(2.0 * deviation(&scored[late..]));
+            (has_risen && (has_fallen || scored_now <= floor))
+                .then_some(Self { paid: [paid_then, paid_now], scored: [scored_then, scored_now] })
+        })
+    }
+}
+
+impl std::fmt::Display for Farming {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let ([paid_then, paid_now], [scored_then, scored_now]) = (self.paid.map(score), self.scored.map(score));
+        write!(f, "its pay for an episode rose from {paid_then} to {paid_now}, while the score ")?;
+        match self.scored[1] < self.scored[0] {
+            true => write!(f, "fell from {scored_then} to {scored_now}"),
+            false => write!(f, "got no further than {scored_now}"),
+        }
+    }
+}
+
+/// For a language model to improve on. `names` are those of the state's numbers.
+pub(super) fn describe(trial: &Trial, names: &[String], random: f64) -> String {
+    let mut lines =
+        vec![trial.formula().map_or("The environment's own reward:".into(), |text| format!("```\n{text}\n```"))];
+    let Some(reached) = trial.score() else {
+        let cause = trial.failures.last().map_or("", |failure| failure.message.lines().next().unwrap_or_default());
+        return format!("{}\nTraining with it failed: {cause}", lines[0]);
+    };
+    lines.push(format!("Its score was {}.", score(reached)));
+    let points: Vec<_> = trial.curve.iter().filter(|point| !point.terms.is_empty()).collect();
+    if let (Some(Ok(formula)), Some(last)) = (trial.formula().map(Formula::parse), points.len().checked_sub(1)) {
+        for (index, name) in formula.term_names().enumerate() {
+            let [early, middle, late] =
+                [0, last / 2, last].map(|at| score(points[at].terms.get(index).copied().unwrap_or(0.0)));
+            lines.push(format!("- {name} paid {early}, then {middle}, then {late} an episode as training went on."));
+        }
+    }
+    lines.extend(Farming::of(trial, Some(random)).map(|farming| format!("It may be farmed: {farming}.")));
+    if let Some(ending) = &trial.ending {
+        let state: Vec<String> = names
+            .iter()
+            .zip(&ending.state)
+            .rev()
+            .take(SHOWN_NUMBERS)
+            .map(|(name, value)| format!("{name} = {}", score(*value)))
+            .collect();
+        lines.push(format!(
+            "Its poorer episodes lasted {:.0} steps; {:.0}% terminated and the rest ran out of time. On average they ended with {}.",
+            ending.steps,
+            100.0 * ending.terminated,
+            state.join(", ")
+        ));
+    }
+    lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use rlsmith_learn::{Algorithm, Config};
+    use rlsmith_search::Origin;
+
+    use super::*;
+    use crate::work::CurvePoint;
+
+    fn verdict(paid: [f64; 6], scored: [f64; 6]) -> Option<String> {
+        let mut trial = Trial::new(0, Config::new(Algorithm::Ppo), 0, Origin::Sampled, 1);
+        let point = |(paid, scored)| CurvePoint {
+            validation: Some(scored),
+            terms: vec![paid - 1.0, 1.0],
+            ..CurvePoint::default()
+        };
+        trial.curve = paid.into_iter().zip(scored).map(point).collect();
+        Farming::of(&trial, Some(0.0)).map(|farming| farming.to_string())
+    }
+
+    #[test]
+    fn pay_that_rises_without_the_score_is_flagged_and_nothing_else() {
+        let rising = [1.0, 2.0, 3.0, 5.0, 8.0, 8.0];
+        let fell = verdict(rising, [0.1, 0.6, 0.6, 0.6, 0.2, 0.2]).unwrap();
+        assert_eq!(fell, "its pay for an episode rose from 3.333 to 8.000, while the score fell from 0.6000 to 0.2000");
+        assert!(verdict(rising, [0.0; 6]).unwrap().ends_with("got no further than 0"));
+        assert_eq!(verdict(rising, [0.1, 0.5, 0.9, 0.8, 0.9, 0.7]), None);
+        assert_eq!(verdict([3.0, 3.1, 2.9, 3.0, 3.2, 2.9], [0.0; 6]), None);
+    }
+}

@@ -1,0 +1,82 @@
+//! The terms that the meta-policy composes, scaled by what random play saw so that their strengths mean the same
+//! in any environment.
+
+use rlsmith_env::Slot;
+use rlsmith_search::statistics::mean;
+use rlsmith_search::{Composer, Term};
+
+use super::critic::{Critic, Survey};
+
+const STRENGTHS: [f64; 3] = [0.1, 0.3, 1.0];
+/// Each is a name and a shape, and comes with either sign. The last two pay on every step, so they can be farmed.
+const FORMS: [&str; 6] = ["toward", "toward_size", "gain", "gain_size", "level", "size"];
+/// An entry that the task's author chose to report is likelier to matter than one number of the observation.
+const INFO_LEANING: f64 = 1.5;
+
+pub(super) struct Primitives {
+    quantities: Vec<Survey>,
+    /// What a whole episode of the environment's own reward amounts to, and how long one is.
+    episode_worth: f64,
+    episode_steps: f64,
+}
+
+fn rounded(value: f64, digits: usize) -> f64 {
+    format!("{value:.*e}", digits - 1).parse().unwrap_or(value)
+}
+
+impl Primitives {
+    pub fn new(critic: &Critic) -> Self {
+        let slots = critic.spaces.observation.slots();
+        let is_usable = |(index, survey): &(usize, Survey)| {
+            survey.deviation > 1e-9 * survey.mean.abs()
+                && survey.deviation.is_normal()
+                && !matches!(slots.get(*index), Some(Slot::Choice { count: 3.., .. }))
+        };
+        let quantities = critic.survey().into_iter().enumerate().filter(is_usable).map(|(_, survey)| survey).collect();
+        let worths: Vec<f64> =
+            critic.traces.iter().map(|trace| trace.rewards.iter().map(|reward| reward.abs()).sum()).collect();
+        let lengths: Vec<f64> = critic.traces.iter().map(|trace| trace.rewards.len() as f64).collect();
+        // A sparse reward shows nothing of its size in random play, and is then taken to be about 1.
+        let earned: Vec<f64> = worths.into_iter().filter(|&worth| worth > 0.0).collect();
+        Self {
+            quantities,
+            episode_worth: if earned.is_empty() { 1.0 } else { mean(&earned) },
+            episode_steps: mean(&lengths),
+        }
+    }
+
+    pub fn composer(&self) -> Composer {
+        let leanings =
+            self.quantities.iter().map(|quantity| if quantity.is_info { INFO_LEANING } else { 0.0 }).collect();
+        Composer { leanings, forms: 2 * FORMS.len(), strengths: STRENGTHS.len() }
+    }
+
+    /// The environment's own reward is always a term.
+    pub fn formula(&self, terms: &[Term]) -> String {
+        let term = |&[quantity, form, strength]: &Term| {
+            let (Survey { name, mean, deviation, low, high, .. }, shape) = (&self.quantities[quantity], form / 2);
+            // A quantity that swings about zero keeps that as its centre. Any other's size is its distance from usual.
+            let digits = 2 + (mean.abs() / deviation).log10().clamp(0.0, 12.0) as usize;
+            let centred = match rounded(*mean, digits) {
+                centre if centre == 0.0 || (*low < 0.0 && *high > 0.0 && mean.abs() < *deviation) => name.clone(),
+                centre => format!("{name} {} {:?}", if centre > 0.0 { '-' } else { '+' }, centre.abs()),
+            };
+            let value = if shape % 2 == 1 { format!("abs({centred})") } else { centred };
+            let (expression, share) = match shape / 2 {
+                0 => (format!("potential({value})"), 0.3),
+                1 if shape % 2 == 0 => (format!("({name} - prev({name}))"), 0.3),
+                1 => (format!("({value} - prev({value}))"), 0.3),
+                _ => (
+                    if value == *name || shape % 2 == 1 { value } else { format!("({value})") },
+                    0.5 / self.episode_steps,
+                ),
+            };
+            let weight =
+                STRENGTHS[strength] * share * self.episode_worth / deviation * if form % 2 == 0 { 1.0 } else { -1.0 };
+            let label: String =
+                name.chars().filter(|&c| c != ']').map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
+            format!("; {label}_{} = {:?} * {expression}", FORMS[shape], rounded(weight, 2))
+        };
+        format!("task = reward{}", terms.iter().map(term).collect::<String>())
+    }
+}

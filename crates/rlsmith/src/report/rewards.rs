@@ -1,0 +1,71 @@
+//! The reward formulas of a run: how each scored, and which were farmed.
+
+use std::collections::HashSet;
+
+use rlsmith_env::formula::Formula;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::charts::{chart, line};
+use super::stored::{Record, Run};
+use crate::design::Farming;
+use crate::text::score;
+
+const BEST_SHOWN: usize = 6;
+const FARMED_SHOWN: usize = 4;
+
+#[derive(Serialize)]
+pub(super) struct Rewards {
+    tried: usize,
+    farmed: usize,
+    /// The winner first.
+    rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Row {
+    trial: usize,
+    score: Option<String>,
+    /// `None` for the environment's own reward.
+    formula: Option<String>,
+    farming: Option<String>,
+}
+
+pub(super) fn farming(run: &Run, trial: &Record) -> Option<Farming> {
+    Farming::of(trial, Some(run.manifest.checkup.as_ref()?.random.mean))
+}
+
+/// Each formula once, at its best trial. `None` if the run had none.
+pub(super) fn of(run: &Run) -> Option<Rewards> {
+    run.trials.iter().find_map(Record::formula)?;
+    let (mut seen, mut ranking) = (HashSet::new(), run.ranking());
+    ranking.retain(|trial| seen.insert(trial.formula()));
+    let mut rewards = Rewards { tried: ranking.len(), farmed: 0, rows: Vec::new() };
+    for (place, trial) in ranking.into_iter().enumerate() {
+        let farming = farming(run, trial).map(|farming| farming.to_string());
+        rewards.farmed += usize::from(farming.is_some());
+        if place < BEST_SHOWN || trial.formula().is_none() || (farming.is_some() && rewards.farmed <= FARMED_SHOWN) {
+            let formula =
+                trial.formula().map(|text| if text.contains('#') { text.into() } else { text.replace("; ", "\n") });
+            rewards.rows.push(Row { trial: trial.id, score: trial.score().map(score), formula, farming });
+        }
+    }
+    Some(rewards)
+}
+
+/// What each of the leader's terms paid as it trained.
+pub(super) fn terms(run: &Run) -> Value {
+    let Some((trial, Ok(formula))) = run.leader().and_then(|trial| Some((trial, Formula::parse(trial.formula()?))))
+    else {
+        return json!({});
+    };
+    let term = |(index, name): (usize, &str)| {
+        line(
+            name,
+            trial.curve.iter().filter_map(|point| {
+                Some(((trial.inherited_steps + point.train_steps) as f64, *point.terms.get(index)?))
+            }),
+        )
+    };
+    chart(formula.term_names().enumerate().map(term).collect(), "Training steps", "Pay for an episode")
+}
