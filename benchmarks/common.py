@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ import numpy as np
 
 HERE = Path(__file__).parent
 RLSMITH = os.environ.get("RLSMITH", "rlsmith")
+WAREHOUSE = HERE.parent / "examples/warehouse"
 
 
 def set_flags(settings: Mapping[str, Any]) -> list[str]:
@@ -38,6 +40,14 @@ def run(*arguments: object, episodes: int = 0) -> Any:
         if episodes:
             result["test"] = rlsmith("eval", folder, "--episodes", episodes)["test"]
         return result
+
+
+def warehouse_task(folder: Path, last_variation: bool) -> Path:
+    """A copy of the warehouse's task with only its hardest variation, or with none."""
+    shutil.copy(WAREHOUSE / "warehouse.py", folder)
+    head, *_, hardest = (WAREHOUSE / "task.toml").read_text().split("[[variation]]")
+    (folder / "task.toml").write_text(f"{head}[[variation]]{hardest}" if last_variation else head)
+    return folder / "task.toml"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -2,16 +2,14 @@
 
 import argparse
 import statistics
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
-from common import HERE, interval, print_table, run, set_flags
+from common import interval, print_table, run, set_flags, warehouse_task
 from speed import PLAIN, PPO
 
-TASKS: dict[str, list[object]] = {
-    "MountainCar-v0": ["--trials", 40, "--trial-steps", "200k", *set_flags(PPO | PLAIN)],
-    f"{HERE.parent}/examples/warehouse/task.toml": ["--trials", 12, "--trial-steps", "100k"],
-}
 REWARDS = {
     "The environment's own": [],
     "Designed by search": ["--design-reward", "search"],
@@ -62,8 +60,12 @@ def main() -> None:
     args = parser.parse_args()
     if args.part == "speed":
         speed()
+    elif args.part == "mountain-car":
+        compare("MountainCar-v0", ["--trials", 40, "--trial-steps", "200k", *set_flags(PPO)], args.seeds)
     else:
-        compare(*list(TASKS.items())[args.part == "warehouse"], args.seeds)
+        with tempfile.TemporaryDirectory() as folder:
+            task = warehouse_task(Path(folder), last_variation=False)
+            compare(str(task), ["--trials", 24, "--trial-steps", "80k", "--env-arg", "aisle=1.6"], args.seeds)
 
 
 if __name__ == "__main__":

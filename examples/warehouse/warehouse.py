@@ -11,14 +11,14 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-LENGTH, WIDTH = 30.0, 12.0
-RACK_DEPTH = 1.0
-ROW_SPACING = 6.0
+LENGTH, WIDTH = 36.0, 12.0
+RACK_DEPTH = 2.5
+ROW_SPACING = 7.0
 CARRIER_RADIUS = 0.3
 DOCK_RADIUS = 1.5
 STRIDE = 0.4  # in each step
 TIGHTEST_TURN = 0.3  # radians in each step
-TIME_LIMIT = 120
+TIME_LIMIT = 140
 
 Floats = NDArray[np.float32]
 
@@ -33,7 +33,7 @@ class Warehouse(gym.Env[Floats, Floats]):
     action_space = gym.spaces.Box(-1, 1, (1,))
     observation_space = gym.spaces.Box(-40, 40, (6,))
 
-    def __init__(self, rows: int = 4, aisle: float = 1.5, render_mode: str | None = None) -> None:
+    def __init__(self, rows: int = 4, aisle: float = 0.8, render_mode: str | None = None) -> None:
         self.usual_layout: dict[str, Any] = {"rows": rows, "aisle": aisle}
         self.render_mode = render_mode
 
@@ -78,7 +78,7 @@ class Warehouse(gym.Env[Floats, Floats]):
         return np.array((x - self.x, y - self.y, room, *heading, self.y), np.float32)
 
     def render(self) -> Any:
-        ys, xs = np.mgrid[0:WIDTH:240j, 0:LENGTH:600j]
+        ys, xs = np.mgrid[0:WIDTH:240j, 0:LENGTH:720j]
         picture = np.full((*xs.shape, 3), 240, np.uint8)
         for middle, aisle_middle in self.rows:
             picture[(abs(xs - middle) < RACK_DEPTH / 2) & (abs(ys - aisle_middle) > self.aisle / 2)] = (120, 90, 60)

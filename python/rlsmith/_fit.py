@@ -27,6 +27,7 @@ def fit(
     space: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     from_run: str | os.PathLike[str] | None = None,
     no_tune: bool = False,
+    curriculum: str | None = None,
     reward: str | None = None,
     design_reward: str | None = None,
     llm_url: str | None = None,
@@ -67,6 +68,7 @@ def fit(
         space: Search ranges in place of the usual ones, such as `{"gamma": {"low": 0.9, "high": 0.99}}`, or a file.
         from_run: An earlier run, whose best settings are tried first.
         no_tune: Leaves every setting at its default or fixed value.
+        curriculum: `"none"`, `"learnability"` or `"replay"`, over a task file's variations. By default it is searched.
         reward: A formula to train on. Each `tune(low, high)` in it is searched. The score stays the environment's.
         design_reward: `"search"` or `"llm"`, to design the training reward too.
         llm_url: An OpenAI-compatible server. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY.
@@ -107,7 +109,7 @@ def fit(
         "timeout_secs": secs("llm_timeout", llm_timeout),
     }
     model["feedback"] = [feedback] if feedback else []
-    own_flags = {name: value for name, value in {"reward": reward}.items() if value is not None}
+    own_flags = {"reward": reward, "curriculum": curriculum}
     search = {
         "design": json.loads(_native.design(design_reward, to_json(model))),
         "limits": {
@@ -125,7 +127,7 @@ def fit(
         "population": count("population", population),
         "space": table("space", space),
         "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
-        "settings": mapping("settings", settings) | own_flags,
+        "settings": mapping("settings", settings) | {name: own for name, own in own_flags.items() if own is not None},
     }
     request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
     request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}

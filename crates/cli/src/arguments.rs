@@ -273,6 +273,9 @@ pub struct Run {
     /// Train on this formula, as in 'reward + potential(abs(obs[1]))'; the score stays the environment's
     #[arg(long, value_name = "FORMULA", allow_hyphen_values = true, help_heading = "Reward")]
     reward: Option<String>,
+    /// How training picks among a task file's variations [default: `fit` searches, and `train` uses none]
+    #[arg(long, value_name = "HOW", value_parser = ["none", "learnability", "replay"])]
+    curriculum: Option<String>,
     /// The run's folder, which must be new or empty [default: a new one under runs/]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
@@ -283,7 +286,7 @@ pub struct Run {
 impl Run {
     /// The settings that were fixed, by `--set` or by a flag of their own.
     pub fn settings(&self) -> Map<String, Value> {
-        let flags = [("reward", &self.reward)];
+        let flags = [("reward", &self.reward), ("curriculum", &self.curriculum)];
         let flags = flags.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?.into())));
         self.set.iter().cloned().chain(flags).collect()
     }

@@ -162,6 +162,11 @@ pub trait BatchEnv {
         Vec::new()
     }
 
+    /// How many different episodes it has, if that many consecutive seeds play each once, as with recorded data.
+    fn distinct_episodes(&self) -> Option<usize> {
+        None
+    }
+
     /// Picks the level of an instance's next episode.
     fn choose_level(&mut self, _instance: usize, _level: usize) {}
 

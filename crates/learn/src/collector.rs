@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::LearnError;
 use crate::archive::Archive;
+use crate::curriculum::{Curriculum, Method};
 use crate::learner::{Agent, Context};
 use crate::shaper::{Earnings, Shaper};
 
@@ -45,6 +46,9 @@ struct Lane {
     holds: usize,
     reward: f64,
     discounted_return: f64,
+    /// What the state of the held decision was thought to be worth, if a curriculum needs it.
+    #[serde(default)]
+    value: f32,
 }
 
 pub(crate) struct Collector {
@@ -54,6 +58,8 @@ pub(crate) struct Collector {
     actions: Vec<f64>,
     shaper: Option<Shaper>,
     pub earnings: Earnings,
+    /// Where the environment has several levels.
+    pub curriculum: Option<Curriculum>,
 }
 
 impl Collector {
@@ -69,7 +75,38 @@ impl Collector {
             actions: action.repeat(instances),
             shaper: None,
             earnings: Earnings::default(),
-            lanes: vec![Lane { stack, decision, holds: 0, reward: 0.0, discounted_return: 0.0 }; instances],
+            curriculum: None,
+            lanes: vec![Lane { stack, decision, holds: 0, reward: 0.0, discounted_return: 0.0, value: 0.0 }; instances],
+        }
+    }
+
+    /// Picks the levels of the episodes that are about to be started.
+    pub fn choose_levels(&mut self, episodes: &mut Episodes, context: &mut Context) {
+        let shares = episodes.batch().level_shares();
+        if self.curriculum.as_ref().map_or(0, Curriculum::level_count) != shares.len() {
+            self.curriculum = (shares.len() > 1).then(|| Curriculum::new(&shares, self.lanes.len()));
+        }
+        // A batch's first seeds are its own, so these episodes are never replays.
+        for instance in 0..self.lanes.len() {
+            self.choose_level(instance, episodes, context);
+        }
+    }
+
+    /// Returns the seed, if the episode is to be one that was played before.
+    fn choose_level(&mut self, instance: usize, episodes: &mut Episodes, context: &mut Context) -> Option<u64> {
+        let (level, seed) = self.curriculum.as_mut()?.begin(instance, context.settings.curriculum, &mut context.rng);
+        episodes.choose_level(instance, level);
+        seed
+    }
+
+    /// Tells the curriculum of the decision that an instance has just completed.
+    fn inform_curriculum(&mut self, instance: usize, episodes: &Episodes, agent: &mut dyn Agent, context: &Context) {
+        let (Some(curriculum), lane) = (&mut self.curriculum, &self.lanes[instance]) else { return };
+        curriculum.note(instance, lane.value, lane.reward, context.normaliser.reward_map()(lane.reward as f32));
+        if let Status::Ended { terminated } = episodes.status(instance) {
+            context.normaliser.encoder.encode(&self.next_stack, &mut self.features);
+            let final_value = if terminated { 0.0 } else { agent.value(&self.features, &[], context) };
+            curriculum.end(instance, episodes.seed(instance), final_value, context.settings.gamma);
         }
     }
 
@@ -95,6 +132,7 @@ impl Collector {
         context: &mut Context,
     ) -> Result<bool, LearnError> {
         let action_len = context.actions.decision_len();
+        let is_guided = self.curriculum.is_some() && context.settings.curriculum != Method::None;
         for (instance, lane) in self.lanes.iter_mut().enumerate() {
             let status = episodes.status(instance);
             if lane.holds == 0 && status != Status::Waiting {
@@ -107,6 +145,12 @@ impl Collector {
                 );
                 if !lane.decision.iter().all(|value| value.abs() < LARGEST_DECISION) {
                     return Err(LearnError::Diverged("action"));
+                }
+                if is_guided {
+                    lane.value = agent.value(&self.features, mask, context);
+                    if !lane.value.is_finite() {
+                        return Err(LearnError::Diverged("value estimates"));
+                    }
                 }
                 lane.holds = context.settings.action_repeat;
             }
@@ -126,7 +170,8 @@ impl Collector {
         }
 
         let mut any_ended = false;
-        for (instance, lane) in self.lanes.iter_mut().enumerate() {
+        for instance in 0..self.lanes.len() {
+            let lane = &mut self.lanes[instance];
             let (frame, status) = (episodes.frame(), episodes.status(instance));
             let (observation, mask) = (frame.observation(instance), frame.mask(instance));
             if status == Status::Started {
@@ -155,12 +200,22 @@ impl Collector {
                 truncated: ended && !terminated,
             };
             agent.observe(transition, context);
+            if is_guided {
+                self.inform_curriculum(instance, episodes, agent, context);
+            }
+            let lane = &mut self.lanes[instance];
             (lane.holds, lane.reward) = (0, 0.0);
-            if !ended {
+            if ended {
+                let is_ready = match self.choose_level(instance, episodes, context) {
+                    Some(seed) => episodes.replay(instance, seed)?,
+                    None => episodes.restart(instance)?,
+                };
+                if is_ready {
+                    self.lanes[instance].begin(episodes.frame().observation(instance), context);
+                }
+            } else {
                 std::mem::swap(&mut lane.stack, &mut self.next_stack);
                 context.normaliser.add_observation(observation);
-            } else if episodes.restart(instance)? {
-                lane.begin(episodes.frame().observation(instance), context);
             }
             any_ended |= ended;
         }
@@ -170,6 +225,7 @@ impl Collector {
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value_if_any("earnings", &mut self.earnings)?;
+        archive.value_if_any("curriculum", &mut self.curriculum)?;
         archive.value("lanes", &mut self.lanes)
     }
 }

@@ -86,6 +86,9 @@ pub(crate) trait Agent: Send {
 
     fn actor(&self) -> (&Network, Head);
 
+    /// What it takes a state to be worth, in training rewards.
+    fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32;
+
     /// What is deployed in place of the actor, if that differs.
     fn distilled(&self, _context: &Context) -> Option<(Network, Head)> {
         None
@@ -166,6 +169,16 @@ impl Learner {
         std::mem::take(&mut self.collector.earnings).means()
     }
 
+    /// The episodes begun on each level since this was last called; empty if there are no levels.
+    pub fn take_practice(&mut self) -> Vec<u32> {
+        self.collector
+            .curriculum
+            .iter_mut()
+            .flat_map(|curriculum| &mut curriculum.practice)
+            .map(std::mem::take)
+            .collect()
+    }
+
     /// Makes what follows differ from other learners loaded from the same checkpoint.
     pub fn reseed(&mut self, seed: u64) {
         (self.seed, self.context.rng, self.interrupted) = (seed, Rng::seed_from_u64(seed), None);
@@ -183,6 +196,7 @@ impl Learner {
         }
         if !self.interrupted.take().is_some_and(|state| episodes.restore(state)) {
             self.agent.abandon_episodes(&self.collector, &self.context);
+            self.collector.choose_levels(episodes, &mut self.context);
             episodes.start(Seeds::new(Role::Training, mix(self.seed, self.steps())))?;
             self.collector.begin(episodes, &mut self.context);
         }

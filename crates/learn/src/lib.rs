@@ -6,6 +6,7 @@ mod archive;
 mod collector;
 mod cost;
 mod curiosity;
+mod curriculum;
 mod exploration;
 mod learner;
 mod normaliser;

@@ -133,6 +133,7 @@ impl Source for PythonSource {
             Ok(Box::new(PythonBatch {
                 spaces: crate::from_json(&batch.getattr("spaces_json")?.extract::<String>()?)?,
                 instances: batch.getattr("size")?.extract()?,
+                distinct_episodes: batch.getattr("distinct_episodes")?.extract()?,
                 actions: array("actions")?.cast_into()?.unbind(),
                 observations: array("observations")?.cast_into()?.unbind(),
                 outcomes: array("outcomes")?.cast_into()?.unbind(),
@@ -143,6 +144,10 @@ impl Source for PythonSource {
                 caller: self.caller.clone(),
             }) as Box<dyn BatchEnv>)
         })
+    }
+
+    fn build_with(&mut self, args: &str) {
+        self.source.iter().for_each(|source| _ = Python::attach(|py| source.setattr(py, "variation", args)));
     }
 
     fn facts(&mut self) -> Facts {
@@ -162,6 +167,7 @@ impl Drop for PythonSource {
 struct PythonBatch {
     spaces: Spaces,
     instances: usize,
+    distinct_episodes: Option<usize>,
     actions: Py<PyArray1<f64>>,
     observations: Py<PyArray1<f64>>,
     /// For each instance: reward, terminated, truncated, and the metric or NaN.
@@ -193,6 +199,21 @@ impl BatchEnv for PythonBatch {
 
     fn instances(&self) -> usize {
         self.instances
+    }
+
+    fn distinct_episodes(&self) -> Option<usize> {
+        self.distinct_episodes
+    }
+
+    fn vary(&mut self, instance: usize, args: &str, options: &str) -> Result<(), EnvError> {
+        let vary = |py: Python, may_build: bool| {
+            self.batch.call_method1(py, pyo3::intern!(py, "vary"), (instance, args, options, may_build))?.is_truthy(py)
+        };
+        // Building gets longer to answer than a step does, so it is a call of its own.
+        if !self.caller.call(Activity::Stepping, |py| vary(py, false))? {
+            self.caller.call(Activity::Building, |py| vary(py, true))?;
+        }
+        Ok(())
     }
 
     fn reset_all(&mut self, seeds: &[u64], frame: &mut Frame) -> Result<(), EnvError> {

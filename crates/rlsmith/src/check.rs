@@ -66,7 +66,9 @@ pub fn check(
 /// A look that takes a small share of the limits. Without a time budget it reads no clock.
 pub(crate) fn probe_for(env: &EnvSpec, limits: &Limits, seed: u64) -> Probe {
     let steps = limits.env_steps.unwrap_or(u64::MAX);
-    let differs = |&role: &Role| env.args_for(role) != env.args;
+    let has_variations = !env.task.variations.is_empty();
+    let role = if has_variations { Role::Validation } else { Role::Training };
+    let differs = |&other: &Role| other != role && (has_variations || env.args_for(other) != env.args);
     Probe {
         seeds: Seeds::new(Role::Training, seed),
         episodes: 30,
@@ -75,7 +77,8 @@ pub(crate) fn probe_for(env: &EnvSpec, limits: &Limits, seed: u64) -> Probe {
         patience_steps: env.max_episode_steps.unwrap_or(PATIENCE_STEPS).min((steps / 20).max(ENDLESS_CAP)).min(steps),
         patience_secs: limits.secs.map(|secs| 0.08 * secs),
         episode_cap: env.max_episode_steps,
-        other_roles: [Role::Validation, Role::Test].into_iter().filter(differs).collect(),
+        role,
+        other_roles: [Role::Training, Role::Validation, Role::Test].into_iter().filter(differs).collect(),
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use rlsmith_env::Role;
+
 use crate::Error;
 use crate::error::{Cause, Failure};
 use crate::executor::{Event, Pool};
@@ -194,6 +196,10 @@ impl<'a> Crew<'a> {
         parts.sort_by_key(|part| (part.0, part.1));
         let mut results = vec![Played::default(); evaluations.len()];
         parts.into_iter().for_each(|(index, _, played)| results[index].absorb(played));
+        // The same recorded episode played twice is no more evidence, and would make the interval far too narrow.
+        for (played, _) in results.iter_mut().zip(evaluations).filter(|(_, plan)| plan.seeds.role() == Role::Test) {
+            played.scores.truncate(played.distinct.unwrap_or(usize::MAX).max(2));
+        }
         Ok(results)
     }
 }

@@ -36,6 +36,9 @@ pub trait Source {
     fn facts(&mut self) -> Facts {
         Facts::default()
     }
+
+    /// A variation's arguments, as JSON, for the instances of the next batch. The constructor may need them.
+    fn build_with(&mut self, _args: &str) {}
 }
 
 pub trait Provider: Send + Sync {
@@ -72,14 +75,17 @@ impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError>> Source for Native<F> {
 /// The native task if there is one, and otherwise `python`.
 pub fn provider_for(env: &EnvSpec, python: Option<Arc<dyn Provider>>) -> Result<Arc<dyn Provider>, Error> {
     let has_native_twin = !env.is_object && classic::IDS.contains(&env.name.as_str());
-    let needs_gymnasium = env.metric.is_some() || !env.task.info.is_empty() || !env.args_for(Role::Test).is_empty();
+    let needs_gymnasium = env.metric.is_some()
+        || !env.task.info.is_empty()
+        || !env.task.variations.is_empty()
+        || !env.args_for(Role::Test).is_empty();
     if has_native_twin && !env.no_native && !needs_gymnasium {
         let id = env.name.clone();
         return Ok(Arc::new(Native(Arc::new(move |instances| classic::open(&id, instances)))));
     }
     python.ok_or_else(|| {
         let problem = match has_native_twin {
-            true => "with arguments, info, a metric or --no-native is run by Gymnasium".to_owned(),
+            true => "with arguments, info, variations, a metric or --no-native is run by Gymnasium".to_owned(),
             false => format!("is not a native task{}", did_you_mean(&env.name, classic::IDS)),
         };
         Error::Input(format!(

@@ -12,6 +12,7 @@ const MOST_TERMS: usize = 3;
 /// Compositions between updates.
 const GROUP: usize = 4;
 const LEARNING_RATE: f64 = 0.5;
+const RESTLESSNESS: f64 = 2.0;
 /// The share of each choice that is made uniformly, so that nothing is ever ruled out.
 const EXPLORATION: f64 = 0.1;
 /// Only the latest compositions are learned from, which bounds the time that a proposal takes.
@@ -24,7 +25,8 @@ pub type Term = [usize; 3];
 pub struct Composer {
     /// The starting logit of each quantity.
     pub leanings: Vec<f64>,
-    pub forms: usize,
+    /// That of each form.
+    pub form_leanings: Vec<f64>,
     pub strengths: usize,
 }
 
@@ -67,11 +69,11 @@ impl Composer {
 
     fn train(&self, scored: &[(&[Term], f64)]) -> Logits {
         let mut logits = Logits(vec![vec![0.0; MOST_TERMS], self.leanings.clone()]);
-        logits.0.extend(vec![vec![0.0; self.forms]; self.leanings.len()]);
-        logits.0.extend(vec![vec![0.0; self.strengths]; self.forms]);
+        logits.0.extend(vec![self.form_leanings.clone(); self.leanings.len()]);
+        logits.0.extend(vec![vec![0.0; self.strengths]; self.form_leanings.len()]);
         let scored = &scored[scored.len().saturating_sub(MOST_SCORED)..];
         for end in (GROUP..=scored.len()).step_by(GROUP) {
-            // Ranks, so that the size of the scores does not matter. Equal scores teach nothing.
+            // Ranks, so that the size of the scores does not matter.
             let ranks = centred_ranks(&scored[..end].iter().map(|entry| entry.1).collect::<Vec<_>>());
             let deviation = (ranks.iter().map(|rank| rank * rank).sum::<f64>() / end as f64).sqrt().max(1e-9);
             for ((terms, _), rank) in scored.iter().zip(&ranks).skip(end - GROUP) {
@@ -79,7 +81,12 @@ impl Composer {
                 logits.reinforce(0, terms.len().saturating_sub(1), 0.5 * step);
                 for &[quantity, form, strength] in *terms {
                     logits.reinforce(1, quantity, step);
-                    logits.reinforce(self.form_row(quantity), form, 2.0 * step);
+                    // While nothing has made a difference there is no gradient, so it turns to what it has not tried.
+                    logits.reinforce(
+                        self.form_row(quantity),
+                        form,
+                        if deviation > 1e-9 { 2.0 * step } else { -RESTLESSNESS },
+                    );
                     logits.reinforce(self.strength_row(form), strength, step);
                 }
             }
@@ -118,16 +125,17 @@ mod tests {
 
     #[test]
     fn one_update_moves_the_logits_as_computed_by_hand() {
-        let composer = Composer { leanings: vec![0.0; 2], forms: 2, strengths: 1 };
+        let composer = Composer { leanings: vec![0.0; 2], form_leanings: vec![0.0; 2], strengths: 1 };
         let (good, bad): (&[Term], &[Term]) = (&[[0, 0, 0]], &[[1, 1, 0]]);
-        // The advantages are 1, -1, 1, -1. The first step is 2 * 0.5 * (1 - 1/2), and the second 1 - logistic(1).
+        // The advantages are 1, -1, 1, -1. The first step is 2 * 0.5 * (1 - 1/2), and the second is 1 - logistic(1)
+        // for the good form and logistic(1) for the bad one.
         let logits = composer.train(&[(good, 7.0), (bad, 1.0), (good, 7.0), (bad, 1.0)]);
-        assert!((logits.0[2][0] - 0.768_941).abs() < 1e-6 && (logits.0[3][1] + 0.768_941).abs() < 1e-6);
+        assert!((logits.0[2][0] - 0.768_941).abs() < 1e-6 && (logits.0[3][1] + 1.231_059).abs() < 1e-6);
     }
 
     #[test]
     fn it_finds_the_terms_that_pay_far_more_often_than_random_draws_do() {
-        let composer = Composer { leanings: vec![0.0; 4], forms: 6, strengths: 3 };
+        let composer = Composer { leanings: vec![0.0; 4], form_leanings: vec![0.0; 6], strengths: 3 };
         let pay = |terms: &[Term]| terms.iter().map(|term| if term[..2] == [2, 3] { 1.0 } else { -0.1 }).sum::<f64>();
         let late_hits = |learns: bool, seed: u64| {
             let mut drawn: Vec<Vec<Term>> = Vec::new();

@@ -194,6 +194,13 @@ impl Race {
         if self.sampler == Sampler::Random || (self.sampler == Sampler::Tpe && budget.used < RACE_FROM) {
             return None;
         }
+        // Where every trial has scored the same, another seed would tell less than other settings might.
+        let mut scores = trials.iter().filter_map(|trial| trial.score);
+        if self.sampler == Sampler::Tpe
+            && scores.next().is_some_and(|first| first <= self.baseline && scores.all(|score| score == first))
+        {
+            return None;
+        }
         let mut finalists =
             ranked(trials.iter().map(|trial| trial.score.filter(|_| !trial.is_repeat() && qualifies(trial))));
         let spent: f64 = trials.iter().filter(|trial| !trial.is_repeat()).map(|trial| trial.cost).sum();

@@ -69,8 +69,16 @@ class Batch:
         self.masks = np.ones((size, spaces.choices if masked else 0), np.bool_)
         self.infos = np.full((size, len(context.wanted)), math.nan)
         self.is_broken = False
+        self.distinct_episodes: int | None = None
         # The source sets this, to take the instances back.
         self.release: Callable[[], None] = lambda: None
+
+    def vary(self, index: int, args: str, options: str, may_build: bool) -> bool:
+        """Readies an instance for a variation. False if that takes building one, and it may not."""
+        raise EnvError(
+            "variations are set for one episode at a time, which a vector environment has no way to do; "
+            "name a single environment"
+        )
 
     def fault(self, error: BaseException, when: str) -> BaseException:
         """What to raise for an error in a step or reset. The instances are not trusted again."""

@@ -1,8 +1,9 @@
 """Ordinary environments, in Gymnasium's interface or the old gym's, stepped one after another as a batch."""
 
 import inspect
+import json
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,10 @@ class Instance:
         self.mask_owner = _through_wrappers(env, "action_masks") if self.spaces.choices else None
         self.masked: bool | None = True if self.mask_owner is not None else None if self.spaces.choices else False
 
-    def reset(self, seed: int) -> tuple[Any, Any]:
-        if self.takes_seed:
+    def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        if options:
+            start = self.env.reset(seed=seed, options=options)
+        elif self.takes_seed:
             start = self.env.reset(seed=seed)
         else:
             if callable(getattr(self.env, "seed", None)):
@@ -80,7 +83,7 @@ class Instance:
 
 
 class SingleBatch(Batch):
-    def __init__(self, instances: Sequence[Instance], context: Context) -> None:
+    def __init__(self, instances: list[Instance], context: Context, variation: str) -> None:
         first = instances[0]
         if any(instance.spaces != first.spaces for instance in instances):
             raise EnvError("instances of the environment have different spaces; give them all the same")
@@ -101,6 +104,26 @@ class SingleBatch(Batch):
         steps = [instance.env.step for instance in instances]
         self.lanes = list(zip(range(self.size), steps, readers, self.write_observation, outcomes, strict=True))
         self.seeds, self.started_at, self.turn = [0] * self.size, [0] * self.size, 0
+        # Each instance's variation: the arguments that it was built with, as JSON, and the options for its resets.
+        self.args = [variation] * self.size
+        self.options: list[dict[str, Any]] = [{}] * self.size
+        # The source sets this, to swap an instance for one with other arguments. None if it would have to build.
+        self.exchange: Callable[[int, str, bool], Instance | None] = lambda *_: None
+        count = getattr(_through_wrappers(first.env, "distinct_episodes"), "distinct_episodes", None)
+        self.distinct_episodes = int(count) if isinstance(count, int | np.integer) and count > 0 else None
+
+    def vary(self, index: int, args: str, options: str, may_build: bool) -> bool:
+        self.options[index] = json.loads(options)
+        if args != self.args[index]:
+            spaces = self.instances[index].spaces
+            instance = self.exchange(index, args, may_build)
+            if instance is None:
+                return False
+            self.instances[index], self.args[index] = instance, args
+            if instance.spaces != spaces:
+                raise EnvError(f"the variation with {args} has other spaces than the rest; give them all the same")
+            self.lanes[index] = (index, instance.env.step, *self.lanes[index][2:])
+        return True
 
     def reset_all(self, seeds: list[int]) -> None:
         for index, seed in enumerate(seeds):
@@ -110,7 +133,7 @@ class SingleBatch(Batch):
     def reset(self, index: int, seed: int) -> bool:
         self.seeds[index], self.started_at[index] = seed, self.turn
         try:
-            observation, info = self.instances[index].reset(seed)
+            observation, info = self.instances[index].reset(seed, self.options[index])
             self.write_observation[index](observation)
             self.context.write_wanted(info, self.info_rows[index])
             if self.masked:

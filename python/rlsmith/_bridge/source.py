@@ -43,6 +43,8 @@ class Source:
         self.factory: Callable[..., Any] | None = given.factory if given else None
         self.file: str | None = None
         self.viewer: Viewer | None = None
+        # The arguments of the variation that the next batch starts with, as JSON. The native code sets it.
+        self.variation = "{}"
         self.alive: list[Member] = []
         self.idle: dict[str, list[Member]] = {}
         self.known: dict[str, Any] = {}
@@ -55,43 +57,58 @@ class Source:
             self.factory, self.file = loading.find(self.spec["name"], Path(self.spec["folder"]))
         return self.factory
 
-    def _idle(self, role: int) -> list[Member]:
-        """Roles with the same arguments share their instances."""
+    def _idle(self, role: int, variation: str) -> list[Member]:
+        """Roles and variations with the same arguments share their instances."""
         arguments = {key: value for layer in self.stored_layers[: role + 1] for key, value in layer.items()}
-        return self.idle.setdefault(json.dumps(arguments, sort_keys=True), [])
+        return self.idle.setdefault(json.dumps(arguments | json.loads(variation), sort_keys=True), [])
 
     def must_build(self, role: int, count: int) -> bool:
-        idle = self._idle(role)
+        idle = self._idle(role, self.variation)
         return len(idle) < (1 if idle and isinstance(idle[0], VectorInstance) else count)
 
     def open(self, role: int, count: int) -> Batch:
-        idle = self._idle(role)
+        idle = self._idle(role, self.variation)
         while self.must_build(role, count):
             self._make_room(idle)
-            idle.append(self._build(role))
+            idle.append(self._build(role, self.variation))
         first = idle[0]
-        taken = idle[: 1 if isinstance(first, VectorInstance) else count]
+        # Each member of the batch, with the list that it goes back to.
+        taken = {
+            at: (member, idle) for at, member in enumerate(idle[: 1 if isinstance(first, VectorInstance) else count])
+        }
         del idle[: len(taken)]
-        try:
-            singles = [member for member in taken if isinstance(member, Instance)]
-            batch = (
-                VectorBatch(first, self.context)
-                if isinstance(first, VectorInstance)
-                else SingleBatch(singles, self.context)
-            )
-        except BaseException:
-            self._discard(taken)
-            raise
 
-        def release() -> None:
+        def exchange(index: int, variation: str, may_build: bool) -> Instance | None:
+            others = self._idle(role, variation)
+            if not others and not may_build and others is not taken[index][1]:
+                return None
+            member, home = taken.pop(index)
+            home.append(member)
+            if not others:
+                self._make_room(others)
+                others.append(self._build(role, variation))
+            member = others.pop()
+            taken[index] = (member, others)
+            return member if isinstance(member, Instance) else None
+
+        def release(is_broken: bool) -> None:
+            for member, home in reversed(taken.values()):
+                self._discard([member]) if is_broken else home.insert(0, member)
             if self.viewer:
-                self.viewer.finish(keep=not batch.is_broken)
-            if batch.is_broken:
-                self._discard(taken)
-            else:
-                idle[:0] = taken
+                self.viewer.finish(keep=not is_broken)
 
-        batch.release = release
+        batch: Batch
+        try:
+            if isinstance(first, VectorInstance):
+                batch = VectorBatch(first, self.context)
+            else:
+                singles = [member for member, _ in taken.values() if isinstance(member, Instance)]
+                batch = SingleBatch(singles, self.context, self.variation)
+                batch.exchange = exchange
+        except BaseException:
+            release(True)
+            raise
+        batch.release = lambda: release(batch.is_broken)
         return batch
 
     def _make_room(self, keep: list[Member]) -> None:
@@ -99,8 +116,9 @@ class Source:
             while others and others is not keep and self.max_instances and len(self.alive) >= self.max_instances:
                 self._discard([others.pop()])
 
-    def _build(self, role: int) -> Member:
+    def _build(self, role: int, variation: str) -> Member:
         arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
+        arguments |= json.loads(variation)
         if self.spec.get("showing"):
             self.viewer = self.viewer or Viewer(self.spec["showing"])
         env = self.viewer.build(self._factory(), arguments) if self.viewer else self._factory()(**arguments)

@@ -1,7 +1,7 @@
 //! Two action-value networks and their targets. Taking the lower of two estimates offsets the optimism that an
 //! actor would otherwise exploit (Fujimoto et al., 2018).
 
-use rlsmith_nn::{Backward, Init, Matrix, Network, Pass, slice};
+use rlsmith_nn::{Backward, Init, Matrix, Network, Pass, Scratch, slice};
 
 use super::Sample;
 use crate::LearnError;
@@ -16,6 +16,8 @@ pub(super) struct Critics {
     /// Observations above actions.
     inputs: Matrix,
     action_gradients: [Matrix; 2],
+    one_input: Vec<f32>,
+    scratch: Scratch,
 }
 
 impl Critics {
@@ -27,6 +29,8 @@ impl Critics {
         Self {
             targets: online.each_ref().map(|critic| critic.network.clone()),
             online,
+            one_input: vec![0.0; shape.inputs],
+            scratch: Scratch::new(&shape),
             inputs: Matrix::zeros(shape.inputs, size),
             action_gradients: [(); 2].map(|()| Matrix::zeros(reals, size)),
         }
@@ -102,6 +106,13 @@ impl Critics {
             total.row_mut(row).iter_mut().zip(other.row(row)).for_each(|(total, other)| *total += other);
         }
         total
+    }
+
+    /// The first critic's value of one state, with the action that an actor's first `outputs` give through tanh.
+    pub fn value_one(&mut self, features: &[f32], outputs: &[f32]) -> f32 {
+        let values = features.iter().copied().chain(outputs.iter().map(|output| output.tanh()));
+        self.one_input.iter_mut().zip(values).for_each(|(input, value)| *input = value);
+        self.online[0].network.forward_one(&self.one_input, &mut self.scratch)[0]
     }
 
     /// A function that appends the two critics' mean value for each of `count` columns of observations above actions.

@@ -120,6 +120,11 @@ impl Rule for Dqn {
         Ok(())
     }
 
+    fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {
+        let values = self.online.network.forward_one(features, &mut self.scratch);
+        values[greedy_choice(&context.actions.choices[0], |entry| values[entry], mask)]
+    }
+
     fn actor(&self) -> (&Network, Head) {
         (&self.online.network, Head::Greedy)
     }

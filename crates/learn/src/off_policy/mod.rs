@@ -40,6 +40,9 @@ pub(crate) trait Rule: Clone + Send {
 
     fn actor(&self) -> (&Network, Head);
 
+    /// What a state is worth if the likeliest action is taken in it.
+    fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32;
+
     /// Called before each update.
     fn review(&mut self, _replay: &Replay, _context: &Context) {}
 
@@ -153,6 +156,10 @@ impl<R: Rule> Agent for Single<R> {
 
     fn actor(&self) -> (&Network, Head) {
         self.rule.actor()
+    }
+
+    fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {
+        self.rule.value(features, mask, context)
     }
 
     fn distilled(&self, context: &Context) -> Option<(Network, Head)> {

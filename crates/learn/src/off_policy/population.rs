@@ -185,6 +185,10 @@ impl<R: Rule> Agent for Population<R> {
         self.members[0].rule.actor()
     }
 
+    fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {
+        self.members[0].rule.value(features, mask, context)
+    }
+
     fn evolved(&self) -> Option<&Config> {
         Some(&self.members[0].config)
     }

@@ -228,6 +228,11 @@ impl Rule for Sac {
         Ok(())
     }
 
+    fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
+        let outputs = self.actor.network.forward_one(features, &mut self.scratch);
+        self.critics.value_one(features, self.mixture.as_mut().map_or(outputs, |mixture| mixture.mix_one(outputs)))
+    }
+
     fn actor(&self) -> (&Network, Head) {
         (
             &self.actor.network,

@@ -105,6 +105,10 @@ impl Rule for Td3 {
         Ok(())
     }
 
+    fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
+        self.critics.value_one(features, self.actor.network.forward_one(features, &mut self.scratch))
+    }
+
     fn actor(&self) -> (&Network, Head) {
         (&self.actor.network, Head::SquashedGreedy)
     }

@@ -232,6 +232,10 @@ impl Agent for Ppo {
         }
     }
 
+    fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
+        self.critic.network.forward_one(features, &mut self.critic_scratch)[0]
+    }
+
     fn actor(&self) -> (&Network, Head) {
         let head = if self.state_dependent.is_some() {
             Head::Greedy

@@ -9,6 +9,7 @@ use super::Algorithm::{Dqn, Ppo, Sac, Td3};
 use super::Kind::{Flag, Formula, Integer, Number, Optional, Scheduled, Tunable, Widths, Word, Words};
 use super::Range::{Fixed, Linear, Log, NearOne, Ordered, Unordered};
 use super::{Entropy, Schedule, Setting, Use};
+use crate::curriculum::Method;
 
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $when:ident $name:ident: $ty:ty {
@@ -101,6 +102,11 @@ settings! {
 
     /// The reward to train on, in place of the environment's own. The score stays the environment's.
     built reward: String { Ppo | Dqn | Sac | Td3 => Formula, "\"\"", Fixed; }
+
+    /// How training picks among a task file's variations.
+    live curriculum: Method {
+        Ppo | Dqn | Sac | Td3 => Word(&["none", "learnability", "replay"]), "\"none\"", Unordered(r#"["none", "learnability", "replay"]"#);
+    }
 
     /// The weight of a training bonus for unfamiliar observations (random network distillation), for sparse rewards.
     built rnd_coef: f32 { Ppo | Dqn | Sac | Td3 => Number(0.0, 1000.0), "0.0", Ordered("[0.0, 0.003, 0.03, 0.3]"); }

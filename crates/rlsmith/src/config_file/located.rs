@@ -117,6 +117,10 @@ impl<'a> Entry<'a> {
         self.value.get_ref().as_str().ok_or_else(|| self.is_not("text in quotes"))
     }
 
+    pub fn flag(&self) -> Result<bool, Error> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.is_not("true or false"))
+    }
+
     /// A number or text, read as on the command line.
     pub fn parsed<T>(&self, parse: impl Fn(&str) -> Result<T, String>) -> Result<T, Error> {
         parse(&crate::text::plain(&self.json()?)).map_err(|problem| self.mistake(problem))

@@ -19,6 +19,8 @@ pub(super) struct Survey {
     /// As a formula writes it.
     pub name: String,
     pub is_info: bool,
+    /// Whether it took no more than two values.
+    pub is_flag: bool,
     pub low: f64,
     pub high: f64,
     pub mean: f64,
@@ -83,7 +85,16 @@ impl Critic {
             };
             let (low, high) =
                 values.iter().fold((f64::MAX, f64::MIN), |(low, high), &value| (low.min(value), high.max(value)));
-            Survey { name, is_info: index >= len, low, high, mean: mean(&values), deviation: deviation(&values) }
+            let is_flag = values.iter().all(|&value| value == low || value == high);
+            Survey {
+                name,
+                is_info: index >= len,
+                is_flag,
+                low,
+                high,
+                mean: mean(&values),
+                deviation: deviation(&values),
+            }
         };
         (0..len + self.names.info.len()).map(survey).collect()
     }

@@ -8,9 +8,10 @@ use rlsmith_search::{Composer, Term};
 use super::critic::{Critic, Survey};
 
 const STRENGTHS: [f64; 3] = [0.1, 0.3, 1.0];
-/// Each is a name and a shape, and comes with either sign. The last two pay on every step, so they can be farmed.
-const FORMS: [&str; 6] = ["toward", "toward_size", "gain", "gain_size", "level", "size"];
-/// An entry that the task's author chose to report is likelier to matter than one number of the observation.
+/// Each is a name and a starting logit, and comes with either sign. The last two pay on every step, which invites farming.
+const FORMS: [(&str, f64); 6] =
+    [("toward", 0.5), ("toward_size", 0.0), ("gain", 1.0), ("gain_size", 0.5), ("level", -0.5), ("size", -0.5)];
+/// A measure that the task's author chose to report is likelier to matter than one number of the observation.
 const INFO_LEANING: f64 = 1.5;
 
 pub(super) struct Primitives {
@@ -46,9 +47,10 @@ impl Primitives {
     }
 
     pub fn composer(&self) -> Composer {
-        let leanings =
-            self.quantities.iter().map(|quantity| if quantity.is_info { INFO_LEANING } else { 0.0 }).collect();
-        Composer { leanings, forms: 2 * FORMS.len(), strengths: STRENGTHS.len() }
+        let leaning = |quantity: &Survey| if quantity.is_info && !quantity.is_flag { INFO_LEANING } else { 0.0 };
+        let leanings = self.quantities.iter().map(leaning).collect();
+        let form_leanings = FORMS.iter().flat_map(|form| [form.1; 2]).collect();
+        Composer { leanings, form_leanings, strengths: STRENGTHS.len() }
     }
 
     /// The environment's own reward is always a term.
@@ -75,7 +77,7 @@ impl Primitives {
                 STRENGTHS[strength] * share * self.episode_worth / deviation * if form % 2 == 0 { 1.0 } else { -1.0 };
             let label: String =
                 name.chars().filter(|&c| c != ']').map(|c| if c.is_alphanumeric() { c } else { '_' }).collect();
-            format!("; {label}_{} = {:?} * {expression}", FORMS[shape], rounded(weight, 2))
+            format!("; {label}_{} = {:?} * {expression}", FORMS[shape].0, rounded(weight, 2))
         };
         format!("task = reward{}", terms.iter().map(term).collect::<String>())
     }

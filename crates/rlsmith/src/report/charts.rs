@@ -1,5 +1,6 @@
 //! The page's charts, as plotly.js takes them. The script in the page adds their looks.
 
+use rlsmith_env::Role;
 use rlsmith_search::Origin;
 use rlsmith_search::importance::{FEWEST_TRIALS, importance};
 use serde::Serialize;
@@ -9,6 +10,8 @@ use super::stored::{Record, Run};
 use super::table::setting_names;
 
 const FINALISTS: usize = 5;
+/// With more levels than this, those of one variation are drawn together.
+const MOST_BANDS: usize = 10;
 /// Beyond this, only a sample of the trials is drawn as points.
 const MOST_POINTS: usize = 2000;
 
@@ -64,6 +67,7 @@ pub(super) fn all(run: &Run, mattered: &Mattered) -> Map<String, Value> {
         ("curves", curves(run)),
         ("importance", bars(mattered)),
         ("terms", super::rewards::terms(run)),
+        ("practice", practice(run)),
     ];
     let has_points = |trace: &Value| trace["x"].as_array().is_some_and(|x| !x.is_empty());
     let is_worth_drawing =
@@ -130,6 +134,38 @@ fn curves(run: &Run) -> Value {
         true => with_baseline(chart(traces, "Training steps", "Validation score"), run),
         false => chart(traces, "Training steps", "Return while training"),
     }
+}
+
+/// The share of the leader's training episodes that each variation got.
+fn practice(run: &Run) -> Value {
+    let (Some(trial), task) = (run.leader(), &run.manifest.request.env.task) else { return json!({}) };
+    let mut groups: Vec<(String, Vec<usize>)> = Vec::new();
+    let levels = task.levels(Role::Training);
+    for (index, level) in levels.iter().enumerate() {
+        let name = if levels.len() <= MOST_BANDS { &level.name } else { &level.variation };
+        match groups.last_mut().filter(|group| group.0 == *name) {
+            Some(group) => group.1.push(index),
+            None => groups.push((name.clone(), vec![index])),
+        }
+    }
+    let band = |(name, own): (String, Vec<usize>)| {
+        let points = trial
+            .curve
+            .iter()
+            .filter(|point| point.practice.len() == levels.len() && point.practice.iter().any(|&count| count > 0));
+        let mut band = line(
+            &name,
+            points.map(|point| {
+                (
+                    (trial.inherited_steps + point.train_steps) as f64,
+                    own.iter().map(|&level| f64::from(point.practice[level])).sum(),
+                )
+            }),
+        );
+        (band["mode"], band["stackgroup"], band["groupnorm"]) = (json!("lines"), json!("all"), json!("percent"));
+        band
+    };
+    chart(groups.into_iter().map(band).collect(), "Training steps", "Episodes (%)")
 }
 
 fn bars(mattered: &Mattered) -> Value {

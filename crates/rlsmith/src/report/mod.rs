@@ -117,6 +117,7 @@ fn render(run: &Run, verdict: &verdict::Verdict) -> Result<(String, String), Err
         "algorithms": table::algorithms(run),
         "mattered": mattered,
         "rewards": rewards::of(run),
+    "curriculum": run.leader().and_then(|trial| trial.config.values.get("curriculum")),
     "failures": table::failures(run),
         "retrain": result.and_then(|result| result.retrain.as_ref()),
         "settings": table::winning_settings(run),

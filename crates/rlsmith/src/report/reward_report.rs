@@ -99,6 +99,10 @@ fn evaluated(run: &Run) -> Rows {
             env.args_for(role).into_iter().filter(|(key, value)| env.args.get(key) != Some(value)).collect();
         rows.extend((!changed.is_empty()).then(|| (label, assignments(&changed))));
     }
+    for (label, role) in [("Trained on", Role::Training), ("Validated on", Role::Validation), ("Tested on", Role::Test)]
+    {
+        rows.extend((!env.task.variations.is_empty()).then(|| (label, env.task.variation_names(role).join(", "))));
+    }
     rows.push((
         "Test",
         run.result.as_ref().map_or("Not yet played.".into(), |result| {

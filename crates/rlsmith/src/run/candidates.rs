@@ -115,6 +115,7 @@ impl Candidates {
                             .filter(|_| search.wants_experts()),
                     );
                 }
+                candidates.fixed.extend((!plan.request.env.task.has_levels()).then(|| "curriculum".into()));
                 candidates.add_portfolio(plan, search);
             }
         }
@@ -192,12 +193,15 @@ impl Candidates {
             (false, Some(_)) => search.starts.len() + 2,
             (false, None) => usize::MAX,
         });
-        for start in starts {
+        for (place, start) in starts.into_iter().enumerate() {
             let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
             let mut values = self.bases[family].values().clone();
             let is_held =
                 |name: &str| if search.no_tune { search.settings.contains_key(name) } else { self.is_fixed(name) };
             values.extend(start.settings.into_iter().filter(|(name, _)| !is_held(name)));
+            if place >= search.starts.len() && !self.is_fixed("curriculum") {
+                values["curriculum"] = ["learnability", "replay", "none"][self.portfolio.len() % 3].into();
+            }
             if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
                 self.portfolio.push(Point { family, values });
             }

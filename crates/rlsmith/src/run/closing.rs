@@ -197,7 +197,7 @@ impl Driver<'_> {
             plan.limits.secs.map(|limit| self.clock.at(limit.max(self.clock.secs() + 1.0) + overtime(limit)));
         let mut results = self.crew.play(&evaluations, deadline)?;
         let (random, test) = (results.swap_remove(1), results.swap_remove(0));
-        if test.scores.len() < own_count {
+        if test.scores.len() < own_count.min(test.distinct.unwrap_or(usize::MAX)) {
             self.warn(format!(
                 "the limit was reached after {} of {own_count} test episodes; `rlsmith eval` can play more",
                 test.scores.len()

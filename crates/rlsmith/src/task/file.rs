@@ -5,7 +5,7 @@ use std::path::Path;
 use rlsmith_env::formula::RESERVED;
 use serde_json::{Map, Value};
 
-use super::{Quantity, Task};
+use super::{Quantity, Task, Variation};
 use crate::Error;
 use crate::config_file::{Document, Entry};
 use crate::request::EnvSpec;
@@ -29,8 +29,10 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             "test_args",
             "observation",
             "info",
+            "variation",
         ];
-        let [env, goal, score, max_steps, args, validation_args, test_args, observation, info] = top.fields(keys)?;
+        let [env, goal, score, max_steps, args, validation_args, test_args, observation, info, variations] =
+            top.fields(keys)?;
         let env = env.ok_or_else(|| {
             top.mistake("the environment is not named; start the file with env = \"FILE.py:CLASS\", or an id")
         })?;
@@ -49,6 +51,7 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             goal: goal.map(|goal| goal.text()).transpose()?.unwrap_or_default().trim().into(),
             observation: observation.map(observation_names).transpose()?.unwrap_or_default(),
             info: info.map(info_names).transpose()?.unwrap_or_default(),
+            variations: variations.map(Variation::read_all).transpose()?.unwrap_or_default(),
         };
         Ok(EnvSpec {
             name: env_name(env)?,

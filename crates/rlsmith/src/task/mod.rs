@@ -1,14 +1,17 @@
-//! What a task file says of an environment beside how to build it: the goal, and names for what it shows.
+//! What a task file says of an environment beside how to build it: the goal, names for what it shows, and
+//! its variations.
 
 mod batch;
 mod file;
+mod variations;
 
-use rlsmith_env::Spaces;
 use rlsmith_env::formula::{Formula, Names};
+use rlsmith_env::{Role, Spaces};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::batch::with_task;
+use self::variations::{Level, Variation};
 use crate::request::EnvSpec;
 use crate::source::Facts;
 
@@ -27,12 +30,26 @@ pub struct Task {
     /// One for each number of the flat observation, or none.
     pub observation: Vec<Quantity>,
     pub info: Vec<Quantity>,
+    pub variations: Vec<Variation>,
 }
 
 impl Task {
     pub fn names(&self) -> Names {
         let names = |quantities: &[Quantity]| quantities.iter().map(|quantity| quantity.name.clone()).collect();
         Names { observation: names(&self.observation), info: names(&self.info) }
+    }
+
+    pub(crate) fn levels(&self, role: Role) -> Vec<Level> {
+        variations::levels(&self.variations, role)
+    }
+
+    pub(crate) fn variation_names(&self, role: Role) -> Vec<&str> {
+        variations::played_in(&self.variations, role).into_iter().map(|variation| variation.name.as_str()).collect()
+    }
+
+    /// Whether a curriculum would have anything to choose among.
+    pub(crate) fn has_levels(&self) -> bool {
+        self.levels(Role::Training).len() > 1
     }
 
     pub(crate) fn check_against(&self, spaces: &Spaces) -> Result<(), String> {
@@ -65,6 +82,13 @@ impl EnvSpec {
             if self.task.info.iter().all(|entry| entry.name != key) {
                 self.task.info.push(Quantity { name: key.into(), about: String::new() });
             }
+        }
+        if settings.get("curriculum").and_then(Value::as_str).is_some_and(|method| !method.eq_ignore_ascii_case("none"))
+            && !self.task.has_levels()
+        {
+            return Err(crate::Error::Input(
+                "a curriculum needs variations to choose among; list them in a task file, as [[variation]]".into(),
+            ));
         }
         Ok(self)
     }

@@ -111,6 +111,8 @@ pub struct Played {
     pub stopped: bool,
     /// Of the observations, if that was asked for.
     pub spread: Spread,
+    /// How many different episodes the environment has, if it says.
+    pub distinct: Option<usize>,
     /// Beside the first scores, if that was asked for.
     pub endings: Vec<Ending>,
 }
@@ -166,6 +168,7 @@ impl Played {
     pub fn absorb(&mut self, other: Self) {
         self.scores.extend(other.scores);
         self.spread.absorb(&other.spread);
+        self.distinct = self.distinct.or(other.distinct);
         (self.steps, self.secs) = (self.steps + other.steps, self.secs + other.secs);
         (self.longest, self.capped) = (self.longest.max(other.longest), self.capped + other.capped);
     }
@@ -261,6 +264,7 @@ pub fn play(
         secs: started.elapsed().as_secs_f64(),
         capped: episodes.capped() - capped_before,
         stopped: monitor.is_stopped(),
+        distinct: episodes.batch().distinct_episodes(),
         ..played
     })
 }

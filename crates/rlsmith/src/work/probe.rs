@@ -23,7 +23,9 @@ pub struct Probe {
     pub patience_steps: u64,
     pub patience_secs: Option<f64>,
     pub episode_cap: Option<u64>,
-    /// Roles whose arguments differ from training's. Their environments are built to compare spaces.
+    /// Whose variations are played, so that random play's score can be held against validation scores.
+    pub role: Role,
+    /// Roles whose environments differ from that one. Their environments are built to compare spaces.
     pub other_roles: Vec<Role>,
 }
 
@@ -51,7 +53,7 @@ pub struct Probed {
 impl Probe {
     pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Probed, Failure> {
         let opened = Instant::now();
-        let mut episodes = Episodes::new(source.open(Role::Training, 1)?, self.episode_cap.unwrap_or(u64::MAX));
+        let mut episodes = Episodes::new(source.open(self.role, 1)?, self.episode_cap.unwrap_or(u64::MAX));
         let build_secs = opened.elapsed().as_secs_f64();
         let (spaces, instances) = (episodes.spaces().clone(), episodes.instances());
         let (slots, mut player) = (spaces.observation.slots(), Player::new(None, &episodes));

@@ -80,6 +80,9 @@ pub struct CurvePoint {
     /// What each term of the reward formula paid in such an episode.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub terms: Vec<f64>,
+    /// The episodes that were begun on each level since the last point.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub practice: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -353,6 +356,7 @@ impl Runner<'_> {
             validation: score(candidate),
             training_return: (finished.episodes > 0).then(|| finished.total_reward / finished.episodes as f64),
             terms,
+            practice: self.learner.take_practice(),
         });
         // Of equals the later wins: it has seen more.
         if score(candidate) >= progress.best.and_then(score) {
