@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rlsmith._policy import Policy, load
     from rlsmith._result import Estimate, Result
     from rlsmith._trainer import Trainer
+    from rlsmith._trial import Trial
+    from rlsmith._tune import Study, tune
 
 __all__ = [
     "EnvError",
@@ -24,11 +26,14 @@ __all__ = [
     "InputError",
     "Policy",
     "Result",
+    "Study",
     "Trainer",
+    "Trial",
     "__version__",
     "fit",
     "load",
     "resume",
+    "tune",
 ]
 
 # Imported on first use, so that the command starts without NumPy.
@@ -40,6 +45,9 @@ _HOMES = {
     "Estimate": "_result",
     "Result": "_result",
     "Trainer": "_trainer",
+    "Trial": "_trial",
+    "Study": "_tune",
+    "tune": "_tune",
 }
 
 if not TYPE_CHECKING:

@@ -10,6 +10,7 @@ from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, t
 from rlsmith._bridge.handover import hand_over
 from rlsmith._bridge.host import Host
 from rlsmith._result import Result, result_from
+from rlsmith._tune import study_from
 
 
 def fit(
@@ -43,6 +44,7 @@ def fit(
     step_timeout: Duration | None = None,
     no_native: bool = False,
     jobs: int | None = None,
+    cluster: Any = None,
     seed: int = 0,
     out: str | os.PathLike[str] | None = None,
     tensorboard: bool = False,
@@ -84,6 +86,7 @@ def fit(
         step_timeout: Restarts a worker whose step or reset takes longer. The default is a minute.
         no_native: Uses Gymnasium's own classic-control task, not the built-in port.
         jobs: Workers; by default one on each core. 0 runs the environment in this process, for breakpoints.
+        cluster: A Dask client, or its scheduler's address, to run trials on.
         seed: The seed that all others follow from.
         out: The run's folder, which must be new or empty. By default, a new one under `runs/`.
         tensorboard: Writes TensorBoard logs into the run's folder as it goes.
@@ -131,7 +134,7 @@ def fit(
     }
     request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
     request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
-    return result_from(_native.start(to_json(request), out, Host(given), progress))
+    return result_from(_native.start(to_json(request), out, Host(given, cluster), progress))
 
 
 def resume(
@@ -142,20 +145,23 @@ def resume(
     force: bool = False,
     feedback: str | None = None,
     jobs: int | None = None,
+    cluster: Any = None,
     progress: bool = True,
-) -> Result:
-    """Goes on with an interrupted run, or extends a finished one.
+) -> "Result | Any":
+    """Goes on with an interrupted run, or extends a finished one. For a run of `tune` it returns a `Study`.
 
     Args:
         run: The run's folder.
         budget: Time for the run from now on. By default, what was left of its limits.
-        env: The environment again, if the run was given an object; objects are never stored.
+        env: The environment or the tuned function again, if the run was given an object; objects are never stored.
         force: Goes on even though the environment's file has changed.
         feedback: More words for the language model that designs the reward.
         jobs: Workers; by default as before.
+        cluster: A Dask client or address to go on with. The earlier one is not stored.
         progress: Whether to show progress and warnings on standard error.
     """
     words = [feedback] if feedback else []
     resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force, "feedback": words}
     given = None if env is None else hand_over(env, None)[1]
-    return result_from(_native.resume(run, to_json(resumption), Host(given), progress))
+    concluded = _native.resume(run, to_json(resumption), Host(given, cluster), progress)
+    return study_from(concluded) if "study" in json.loads(concluded) else result_from(concluded)

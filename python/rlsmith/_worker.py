@@ -1,4 +1,4 @@
-"""A worker process. The driver starts it as `python -m rlsmith._worker`."""
+"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` for a tuned function."""
 
 import atexit
 import contextlib
@@ -9,7 +9,7 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Any
 
-from rlsmith import _native
+from rlsmith import _native, _trial
 from rlsmith._bridge.host import CALLER
 
 if TYPE_CHECKING:
@@ -38,15 +38,18 @@ def end_group() -> None:
 
 
 def main() -> None:
-    # The driver's pipes move out of the way, so that nothing the environment reads or prints can disturb them.
-    orders, replies = os.dup(0), os.dup(1)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
     caller = json.loads(os.environ.pop(CALLER))
     sys.path[:] = caller["path"]
     for name, value in caller["variables"].items():
         os.environ.pop(name) if value is None else os.environ.update({name: value})
     faulthandler.enable(all_threads=False)
+    if sys.argv[1:] == ["trial"]:
+        del sys.argv[1]
+        return _trial.run(sys.stdin.buffer.read())
+    # The driver's pipes move out of the way, so that nothing the environment reads or prints can disturb them.
+    orders, replies = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     faulthandler.register(signal.SIGUSR1)
     atexit.register(end_group)
     _native.serve(orders, replies, make_source)

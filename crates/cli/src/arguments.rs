@@ -9,6 +9,9 @@ use serde_json::{Map, Value};
 const ENV_HELP: &str =
     "A Gymnasium id, a .toml task file, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
 
+const CLUSTER_HELP: &str =
+    "Run trials on the Dask scheduler at this address, such as tcp://10.0.0.1:8786; this needs the `cluster` extra";
+
 /// Automated reinforcement learning: from an environment and a budget to a tested policy.
 #[derive(Parser)]
 #[command(name = "rlsmith", version, after_help = "Start with: rlsmith fit Pendulum-v1 --budget 30s")]
@@ -18,6 +21,8 @@ pub enum Command {
     Fit(Fit),
     /// Train one configuration
     Train(Train),
+    /// Search the settings of your own trainer, in any language, and confirm the best on unseen seeds
+    Tune(Tune),
     /// Look for problems in an environment, or compare it with another
     Check(Check),
     /// Score a saved policy on fresh episodes
@@ -45,6 +50,7 @@ impl Command {
             | Self::Check(Check { common, .. })
             | Self::Eval(Eval { common, .. }) => common.jobs != Some(0),
             Self::Resume(resume) => resume.jobs != Some(0),
+            Self::Tune(_) => true,
             _ => false,
         }
     }
@@ -152,6 +158,41 @@ pub struct Train {
 }
 
 #[derive(Args)]
+pub struct Tune {
+    /// A TOML file with the command and the space to search
+    pub study: PathBuf,
+    /// Wall time for the whole command, such as 30s, 5m or 2h [default: as the study says, or else 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    pub budget: Option<f64>,
+    /// The number of trials in the search [default: as the study says]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub trials: Option<u64>,
+    /// Trials at once [default: one on each core]
+    #[arg(long, value_name = "N")]
+    pub jobs: Option<usize>,
+    /// The seed that all others follow from
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
+    #[command(flatten)]
+    pub place: Place,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// Where a run is done and kept.
+#[derive(Args)]
+pub struct Place {
+    /// The run's folder, which must be new or empty [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    #[arg(long, value_name = "ADDRESS", help = CLUSTER_HELP)]
+    pub cluster: Option<String>,
+    #[command(flatten)]
+    pub extras: ExtraOptions,
+}
+
+#[derive(Args)]
 pub struct Check {
     #[arg(help = ENV_HELP)]
     pub env: String,
@@ -201,6 +242,8 @@ pub struct Resume {
     /// Go on even though the environment's file has changed
     #[arg(long)]
     pub force: bool,
+    #[arg(long, value_name = "ADDRESS", help = CLUSTER_HELP)]
+    pub cluster: Option<String>,
     /// More words for the language model that designs the reward
     #[arg(long, value_name = "TEXT")]
     pub feedback: Vec<String>,
@@ -276,11 +319,8 @@ pub struct Run {
     /// How training picks among a task file's variations [default: `fit` searches, and `train` uses none]
     #[arg(long, value_name = "HOW", value_parser = ["none", "learnability", "replay"])]
     curriculum: Option<String>,
-    /// The run's folder, which must be new or empty [default: a new one under runs/]
-    #[arg(long, value_name = "DIR")]
-    pub out: Option<PathBuf>,
     #[command(flatten)]
-    pub extras: ExtraOptions,
+    pub place: Place,
 }
 
 impl Run {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rlsmith::internal::{
-    self as core, Design, EnvSpec, Extras, Goal, LanguageModel, Limits, Observer, Provider, Reporting, Request,
-    Resumption, Scoring, Search, Showing, Training, provider_for,
+    self as core, Conclusion, Design, EnvSpec, Extras, Goal, LanguageModel, Limits, Means, Observer, Provider,
+    Reporting, Request, Resumption, Scoring, Search, Showing, Training, provider_for,
 };
-use rlsmith::{Error, Outcome, Policy};
+use rlsmith::{Error, Policy};
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::{Map, json};
 
-use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Report, Run, Train};
+use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Place, Report, Run, Train, Tune};
 use crate::summary;
 
 const DEFAULT_STEPS: u64 = 100_000;
@@ -32,11 +32,17 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
     match command {
         Command::Fit(fit) => self::fit(fit, python, observer),
         Command::Train(train) => self::train(train, python, observer),
+        Command::Tune(tune) => self::tune(tune, python, observer),
         Command::Check(check) => self::check(check, python, observer),
         Command::Eval(eval) => self::eval(eval, python, observer),
         Command::Resume(resume) => {
-            let resumption =
-                Resumption { secs: resume.budget, jobs: resume.jobs, force: resume.force, feedback: resume.feedback };
+            let resumption = Resumption {
+                secs: resume.budget,
+                jobs: resume.jobs,
+                force: resume.force,
+                feedback: resume.feedback,
+                cluster: resume.cluster,
+            };
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
         Command::Report(report) => self::report(report),
@@ -45,8 +51,25 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
     }
 }
 
-fn shown(outcome: &Outcome, as_json: bool) -> Answer {
-    if as_json { json!(outcome).to_string() } else { summary::outcome(outcome) }.into()
+fn shown(conclusion: &Conclusion, as_json: bool) -> Answer {
+    match conclusion {
+        _ if as_json => json!(conclusion).to_string(),
+        Conclusion::Trained(outcome) => summary::outcome(outcome),
+        Conclusion::Tuned(tuned) => summary::tuned(tuned),
+    }
+    .into()
+}
+
+fn launch(
+    request: Request,
+    place: Place,
+    json: bool,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let request = Request { extras: place.extras.read()?, ..request }.resolved()?;
+    let means = Means::for_request(&request, python, place.cluster.as_deref())?;
+    Ok(shown(&core::start(request, place.out, &means, observer)?, json))
 }
 
 fn start(
@@ -62,11 +85,25 @@ fn start(
         goal,
         seed: common.seed,
         jobs: common.jobs,
-        extras: run.extras.read()?,
-    }
-    .resolved()?;
-    let provider = provider_for(&request.env, python)?;
-    Ok(shown(&core::start(request, run.out, provider, observer)?, common.json))
+        extras: Extras::default(),
+    };
+    launch(request, run.place, common.json, python, observer)
+}
+
+fn tune(
+    Tune { study, budget, trials, jobs, seed, place, json }: Tune,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let (env, mut study) = core::read_study(&study)?;
+    (study.limits.secs, study.limits.trials) = (budget.or(study.limits.secs), trials.or(study.limits.trials));
+    launch(
+        Request { env, goal: Goal::Tune(study), seed, jobs, extras: Extras::default() },
+        place,
+        json,
+        python,
+        observer,
+    )
 }
 
 fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rlsmith::internal::{Observer, Status, Trial, text};
+use rlsmith::internal::{News, Observer, Status, text};
 
 const BAR_STEPS: u64 = 1000;
 /// Plain status lines start this far apart, and thin out as a run goes on.
@@ -52,6 +52,10 @@ impl Progress {
     }
 }
 
+fn in_brackets(word: &str) -> String {
+    if word.is_empty() { String::new() } else { format!(" ({word})") }
+}
+
 impl Observer for Progress {
     fn status(&mut self, status: &Status) {
         let secs = self.started.elapsed().as_secs_f64();
@@ -67,7 +71,9 @@ impl Observer for Progress {
                 .map(|left| format!("{} left", text::secs(left)))
                 .or(estimate.map(|left| format!("about {} left", text::secs(left)))),
             (status.trials > 1).then(|| format!("{} trials", status.trials)),
-            status.best.map(|(score, algorithm)| format!("best so far {} ({algorithm})", text::score(score))),
+            status
+                .best
+                .map(|(score, algorithm)| format!("best so far {}{}", text::score(score), in_brackets(algorithm))),
         ];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         match &self.bar {
@@ -82,20 +88,19 @@ impl Observer for Progress {
         }
     }
 
-    fn trial(&mut self, trial: &Trial, is_best: bool) {
-        let name = format!("trial {} ({})", trial.id, trial.config.algorithm());
-        if let Some(score) = trial.score().filter(|_| is_best) {
-            self.say(&format!(
-                "{name} leads, validating at {} after {} steps",
-                text::score(score),
-                text::count(trial.train_steps)
-            ));
-        } else if let Some(failure) =
-            trial.failures.last().filter(|failure| trial.has_failed() && !failure.is_stop() && self.failures_shown < 5)
-        {
+    fn trial(&mut self, news: &News) {
+        let name = format!("trial {}{}", news.trial, in_brackets(news.algorithm));
+        if let Some(score) = news.lead {
+            let steps = if news.train_steps > 0 {
+                format!(" after {} steps", text::count(news.train_steps))
+            } else {
+                String::new()
+            };
+            self.say(&format!("{name} leads, validating at {}{steps}", text::score(score)));
+        } else if let Some(failure) = news.failure.filter(|_| self.failures_shown < 5) {
             // The run's record has them all, in full.
             self.failures_shown += 1;
-            self.say(&format!("{name} failed: {}", failure.message.lines().next().unwrap_or_default()));
+            self.say(&format!("{name} failed: {}", failure.lines().next().unwrap_or_default()));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Results in words.
 
 use rlsmith::internal::text::counted;
-use rlsmith::internal::{Checkup, Comparison, text};
+use rlsmith::internal::{Checkup, Comparison, Tuned, text};
 use rlsmith::{Estimate, Outcome};
 use rlsmith_learn::settings::{Range, SETTINGS};
 use rlsmith_learn::{Algorithm, Config};
@@ -100,6 +100,31 @@ pub fn outcome(outcome: &Outcome) -> String {
         .as_ref()
         .map_or(String::new(), |rules| format!("\nThe test score is that of these rules:\n\n{rules}\n"));
     format!("{heading}\n{}{rules}{verdict}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
+}
+
+pub fn tuned(tuned: &Tuned) -> String {
+    let listed =
+        |scores: &[f64]| scores.iter().take(20).map(|&score| text::score(score)).collect::<Vec<_>>().join(", ");
+    let path = |name: &str| text::quoted(&tuned.run.join(name).to_string_lossy());
+    let failed = if tuned.failed_trials > 0 { format!(" ({} failed)", tuned.failed_trials) } else { String::new() };
+    let rows = [
+        ("test score", estimate(&tuned.test).replace("episodes", "seeds")),
+        ("on each seed", listed(&tuned.test_scores)),
+        ("in the search", listed(&tuned.seed_scores)),
+        (
+            "settings",
+            tuned.config.iter().map(|(name, value)| text::assignment(name, value)).collect::<Vec<_>>().join(" "),
+        ),
+        ("search", format!("{}{failed}, {}", counted(tuned.trials, "trial"), text::secs(tuned.wall_secs))),
+    ];
+    let next = [
+        ("read the report", Some(path("report.html"))),
+        ("its saved files", tuned.test_trials.first().map(|trial| path(&format!("trials/{trial}")))),
+        ("retrain it", tuned.retrain.clone()),
+    ];
+    let next = table(next.into_iter().filter_map(|(label, value)| Some((label, value?))));
+    let run = text::quoted(&tuned.run.to_string_lossy());
+    format!("Mean score of {} on unseen seeds\n{}\nSaved in {run}\n{}", tuned.study, table(rows), next.trim_end())
 }
 
 pub fn checkup(name: &str, checkup: &Checkup, comparisons: &[Comparison]) -> String {

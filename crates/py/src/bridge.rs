@@ -7,11 +7,14 @@ use std::sync::{Arc, Mutex};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
+use rlsmith::internal::cluster::Cluster;
 use rlsmith::internal::{Activity, EnvSpec, Facts, Monitor, Provider, Source};
 use rlsmith_env::{BatchEnv, EnvError, Frame, Role, Spaces};
 
+use crate::cluster::Dask;
+
 /// An exception that asks for the whole run to stop, such as KeyboardInterrupt.
-type Raised = Arc<Mutex<Option<PyErr>>>;
+pub type Raised = Arc<Mutex<Option<PyErr>>>;
 
 pub struct Gymnasium {
     host: Py<PyAny>,
@@ -58,6 +61,13 @@ impl Provider for Gymnasium {
 
     fn has_object(&self) -> bool {
         self.has_object
+    }
+
+    fn cluster(&self, address: Option<&str>) -> Option<Arc<dyn Cluster>> {
+        let link = Python::attach(|py| {
+            self.host.call_method1(py, "link", (address,)).map(|link| (!link.is_none(py)).then_some(link))
+        });
+        Some(Arc::new(Dask { link: link.transpose()?, raised: self.raised.clone() }))
     }
 }
 

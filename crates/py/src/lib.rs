@@ -1,6 +1,7 @@
 //! `rlsmith._native`. It converts between Python and Rust and decides nothing; structured data crosses as JSON.
 
 mod bridge;
+mod cluster;
 mod policy;
 mod trainer;
 
@@ -79,15 +80,17 @@ fn watched<T: Send>(
 #[pyfunction]
 fn start(py: Python, request: &str, out: Option<PathBuf>, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
     let request = from_json::<Request>(request)?.resolved().map_err(raise)?;
-    let python = Arc::new(Gymnasium::new(host, request.jobs == Some(0))?);
-    let provider = core::provider_for(&request.env, Some(python.clone())).map_err(raise)?;
-    to_json(&watched(py, progress, &python, |observer| core::start(request, out, provider, observer))?)
+    let python =
+        Arc::new(Gymnasium::new(host, request.jobs == Some(0) && !matches!(request.goal, core::Goal::Tune(_)))?);
+    let means = core::Means::for_request(&request, Some(python.clone()), None).map_err(raise)?;
+    to_json(&watched(py, progress, &python, |observer| core::start(request, out, &means, observer))?)
 }
 
 #[pyfunction]
 fn resume(py: Python, run: PathBuf, resumption: &str, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
     let resumption: Resumption = from_json(resumption)?;
-    let python = Arc::new(Gymnasium::new(host, resumption.jobs == Some(0))?);
+    let is_study = core::read_request(&run).is_ok_and(|(request, _)| matches!(request.goal, core::Goal::Tune(_)));
+    let python = Arc::new(Gymnasium::new(host, resumption.jobs == Some(0) && !is_study)?);
     let provider: Arc<dyn Provider> = python.clone();
     to_json(&watched(py, progress, &python, |observer| core::resume(&run, &resumption, Some(provider), observer))?)
 }
@@ -115,7 +118,7 @@ fn serve(py: Python, orders: i32, replies: i32, make_source: Py<PyAny>) {
 
 #[pyfunction]
 fn read_trials(run: PathBuf) -> PyResult<String> {
-    to_json(&core::read_trials(&run).map_err(raise)?.iter().map(core::Trial::to_json).collect::<Vec<_>>())
+    to_json(&core::trials_json(&run).map_err(raise)?)
 }
 
 #[pyfunction]
@@ -148,6 +151,11 @@ fn propose(race: &str, trials: &str, budget: &str) -> PyResult<String> {
 #[pyfunction]
 fn describe(outcome: &str) -> PyResult<String> {
     Ok(rlsmith_cli::summary::outcome(&from_json(outcome)?))
+}
+
+#[pyfunction]
+fn describe_study(tuned: &str) -> PyResult<String> {
+    Ok(rlsmith_cli::summary::tuned(&from_json(tuned)?))
 }
 
 #[pyfunction]
@@ -190,9 +198,9 @@ fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, V
 mod _native {
     #[pymodule_export]
     use super::{
-        best_configs, bridge::Heartbeat, check_space, describe, design, main, native_step, parse_algorithm,
-        parse_count, parse_secs, policy::Policy, propose, read_table, read_trials, records, resume, serve, start,
-        trainer::Trainer,
+        best_configs, bridge::Heartbeat, check_space, cluster::Station, describe, describe_study, design, main,
+        native_step, parse_algorithm, parse_count, parse_secs, policy::Policy, propose, read_table, read_trials,
+        records, resume, serve, start, trainer::Trainer,
     };
 
     #[pymodule_export]

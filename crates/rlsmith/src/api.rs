@@ -121,6 +121,6 @@ impl Fit {
         let env = EnvSpec { is_object: true, max_episode_steps: self.max_episode_steps, ..EnvSpec::named(self.name) };
         let request =
             Request { env, goal: Goal::Fit(self.search), seed: self.seed, jobs: self.jobs, extras: Default::default() };
-        crate::run::start(request, self.out, self.provider, &mut Silent)
+        crate::run::fit(request, self.out, self.provider, &mut Silent)
     }
 }

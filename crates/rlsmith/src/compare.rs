@@ -88,7 +88,7 @@ pub fn compare(
     let folder =
         tempfile::tempdir().map_err(|error| Error::Failed(format!("cannot make a temporary folder: {error}")))?;
     let goal = Goal::Fit(Search { limits: Limits { secs: Some(secs), ..Limits::default() }, ..Search::default() });
-    let outcome = crate::run::start(
+    let outcome = crate::run::fit(
         Request { env: env.clone(), goal, seed, jobs, extras: Default::default() },
         Some(folder.path().join("run")),
         provider.clone(),

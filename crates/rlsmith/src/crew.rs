@@ -1,6 +1,6 @@
 //! A pool of workers and whoever watches them: waits for jobs, retries mishaps, and notices interruptions.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use rlsmith_env::Role;
@@ -8,12 +8,10 @@ use rlsmith_env::Role;
 use crate::Error;
 use crate::error::{Cause, Failure};
 use crate::executor::{Event, Pool};
-use crate::trial::Trial;
+use crate::trial::{Trial, Tried};
 use crate::work::{Evaluation, Job, Output, Played};
 
 pub(crate) const POLL: Duration = Duration::from_millis(50);
-/// How long jobs get to return after being asked to stop.
-pub(crate) const STOPPING_SECS: f64 = 0.7;
 /// Crashes or freezes in a row, after which an environment is taken to fail every time.
 const MAX_MISHAPS: usize = 4;
 
@@ -30,12 +28,38 @@ pub struct Status {
     pub best: Option<(f64, &'static str)>,
 }
 
+pub struct News<'a> {
+    pub trial: usize,
+    /// Empty for an outside trainer.
+    pub algorithm: &'a str,
+    pub train_steps: u64,
+    /// Its score, if that is the best so far.
+    pub lead: Option<f64>,
+    /// Why it gave nothing, unless it was only cut short.
+    pub failure: Option<&'a str>,
+}
+
+impl<'a> News<'a> {
+    pub(crate) fn of<C: Tried>(trial: &'a Trial<C>, is_best: bool) -> Self {
+        let failure = trial.failures.last().filter(|failure| trial.has_failed() && !failure.is_stop());
+        Self {
+            trial: trial.id,
+            algorithm: Some(trial.config.algorithm_name())
+                .filter(|&name| name != crate::study::ALGORITHM)
+                .unwrap_or_default(),
+            train_steps: trial.train_steps,
+            lead: trial.score().filter(|_| is_best),
+            failure: failure.map(|failure| failure.message.as_str()),
+        }
+    }
+}
+
 /// Is told how a run goes, from the thread that started it.
 pub trait Observer {
     fn status(&mut self, _status: &Status) {}
 
     /// A trial has finished a stretch of training, or failed.
-    fn trial(&mut self, _trial: &Trial, _is_best: bool) {}
+    fn trial(&mut self, _news: &News) {}
 
     fn warning(&mut self, _message: &str) {}
 
@@ -99,10 +123,10 @@ impl<'a> Crew<'a> {
     pub fn enforce(&self, deadline: Instant) -> bool {
         let Some(late) = Instant::now().checked_duration_since(deadline) else { return true };
         self.pool.stop_jobs();
-        if late.as_secs_f64() > STOPPING_SECS {
+        if late.as_secs_f64() > self.pool.stopping_secs() {
             self.pool.kill_jobs();
         }
-        late.as_secs_f64() < 3.0 * STOPPING_SECS
+        late.as_secs_f64() < 3.0 * self.pool.stopping_secs()
     }
 
     /// Runs one job to its end, again after a crash or freeze.
@@ -158,18 +182,21 @@ impl<'a> Crew<'a> {
                     .map(|first| (index, first, size.min(evaluation.episodes - first))),
             );
         }
-        let (mut running, mut parts, mut mishaps) = (vec![(0, 0, 0); self.pool.len()], Vec::new(), 0);
-        let mut under_way = 0;
+        let (mut running, mut parts, mut mishaps) = (HashMap::new(), Vec::new(), 0);
+
         loop {
             let in_time = deadline.is_none_or(|deadline| Instant::now() < deadline);
             while let Some((lane, next)) =
                 self.pool.idle_lane().filter(|_| in_time).and_then(|lane| Some((lane, queue.pop_front()?)))
             {
-                (running[lane], under_way) = (next, under_way + 1);
+                running.insert(lane, next);
                 self.pool.submit(lane, Job::Evaluate(part(next.0, next.1, next.2)));
             }
-            let Some((lane, result)) = (if under_way > 0 { self.next_result(deadline)? } else { None }) else { break };
-            let (index, first, episodes) = running[lane];
+            let Some((lane, result)) = (if running.is_empty() { None } else { self.next_result(deadline)? }) else {
+                break;
+            };
+            // A trial that would not stop in time may still end here.
+            let Some((index, first, episodes)) = running.remove(&lane) else { continue };
             match result {
                 Ok(Output::Played(played)) => {
                     let done = played.scores.len();
@@ -180,8 +207,7 @@ impl<'a> Crew<'a> {
                     mishaps = if done > 0 { 0 } else { mishaps + 1 };
                     parts.push((index, first, played));
                 }
-                // A native trial that would not stop in time may still end here.
-                _ if episodes == 0 => continue,
+
                 Err(failure) if failure.blames_environment() && mishaps < 2 * MAX_MISHAPS => {
                     // Shorter parts get through where a simulator dies after some number of steps.
                     mishaps += 1;
@@ -191,7 +217,6 @@ impl<'a> Crew<'a> {
                 Ok(_) | Err(Failure { cause: Cause::Stopped, .. }) => {}
                 Err(failure) => return Err(failure.into()),
             }
-            under_way -= 1;
         }
         parts.sort_by_key(|part| (part.0, part.1));
         let mut results = vec![Played::default(); evaluations.len()];

@@ -55,6 +55,8 @@ pub enum Cause {
     /// The settings or their checkpoint could not be used.
     Settings,
     Storage,
+    /// The cluster cannot run jobs. This ends the run, and is never stored.
+    Cluster,
     /// It was told to stop and had nothing to show yet.
     Stopped,
 }
@@ -67,6 +69,11 @@ impl Failure {
     /// Whether the same work might well succeed in a fresh worker.
     pub fn is_mishap(&self) -> bool {
         matches!(self.cause, Cause::Crash | Cause::Freeze)
+    }
+
+    /// Whether no other job would fare better.
+    pub fn ends_run(&self) -> bool {
+        matches!(self.cause, Cause::Storage | Cause::Cluster)
     }
 
     pub fn is_stop(&self) -> bool {
@@ -106,6 +113,9 @@ impl From<Failure> for Error {
                 "{}. What was finished is kept; make room, then go on with `rlsmith resume`",
                 failure.message
             )),
+            Cause::Cluster => {
+                Self::Failed(format!("{}. What was finished is kept; go on with `rlsmith resume`", failure.message))
+            }
             Cause::Stopped => Self::Interrupted { run: None },
         }
     }

@@ -8,6 +8,7 @@
 
 mod api;
 mod check;
+mod clock;
 mod compare;
 mod config_file;
 mod crew;
@@ -25,6 +26,7 @@ mod run;
 mod score;
 mod source;
 mod store;
+mod study;
 mod task;
 mod text;
 mod trainer;
@@ -44,20 +46,21 @@ pub mod internal {
     pub use crate::check::{Checkup, check};
     pub use crate::compare::{Comparison, compare};
     pub use crate::config_file::{Recipe, read_config, read_table};
-    pub use crate::crew::{Observer, Silent, Status};
+    pub use crate::crew::{News, Observer, Silent, Status};
     pub use crate::design::{Design, LanguageModel};
-    pub use crate::executor::serve;
+    pub use crate::executor::{Station, cluster, serve};
     pub use crate::export::{Format, export, rules};
     pub use crate::outcome::Details;
     pub use crate::report::{Reporting, records, report};
     pub use crate::request::{EnvSpec, Extras, Goal, Limits, Request, Search, Showing, Strategy, Training};
-    pub use crate::run::{Resumption, resume, start};
+    pub use crate::run::{Conclusion, Resumption, resume, start};
     pub use crate::score::{Score, Scoring, score};
-    pub use crate::source::{Facts, Provider, Source, provider_for};
-    pub use crate::store::{best_configs, read_request, read_trials};
+    pub use crate::source::{Facts, Means, Provider, Source, provider_for};
+    pub use crate::store::{best_configs, read_request, read_trials, trials_json};
+    pub use crate::study::{Study, Tuned, read_study};
     pub use crate::trainer::Trainer;
     pub use crate::trial::Trial;
-    pub use crate::work::{Activity, Monitor};
+    pub use crate::work::{Activity, Best, CurvePoint, Job, Monitor, Output, Progress, Report};
 
     pub mod text {
         pub use crate::text::*;

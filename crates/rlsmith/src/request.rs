@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 
 use crate::Error;
 use crate::design::Design;
+use crate::study::Study;
 use crate::task::Task;
 
 pub const DEFAULT_BUDGET_SECS: f64 = 300.0;
@@ -92,6 +93,23 @@ pub struct Limits {
     pub target: Option<f64>,
 }
 
+impl Limits {
+    /// Checks them and a trial's length, and fills in the default budget.
+    fn settle(&mut self, length: Option<u64>) -> Result<(), Error> {
+        let Self { secs, env_steps, trials, target } = self;
+        if secs.is_some_and(|secs| !(secs > 0.0 && secs <= 1e9)) || [*env_steps, *trials, length].contains(&Some(0)) {
+            return Err(Error::Input("a limit is zero or out of range; give each a positive value".into()));
+        }
+        if target.is_some_and(|target| !target.is_finite()) {
+            return Err(Error::Input("the target is not a finite number; give the score at which to stop".into()));
+        }
+        if secs.is_none() && env_steps.is_none() && trials.is_none() {
+            *secs = Some(DEFAULT_BUDGET_SECS);
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Strategy {
@@ -150,10 +168,10 @@ impl Change {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "a run has one")]
 pub enum Goal {
     Fit(Search),
     Train(Training),
+    Tune(Study),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -182,13 +200,14 @@ impl Request {
         let settings = match &self.goal {
             Goal::Fit(search) => &search.settings,
             Goal::Train(training) => training.config.values(),
+            Goal::Tune(_) => return Ok(self),
         };
         Ok(Self { env: self.env.resolved(settings)?, ..self })
     }
 
     pub fn limits(&self) -> Limits {
         match &self.goal {
-            Goal::Fit(search) => search.limits.clone(),
+            Goal::Fit(Search { limits, .. }) | Goal::Tune(Study { limits, .. }) => limits.clone(),
             Goal::Train(_) => Limits { trials: Some(1), ..Limits::default() },
         }
     }
@@ -201,19 +220,12 @@ impl Request {
             return Err(Error::Input(format!("--jobs is {jobs}; use at most {MAX_JOBS}")));
         }
         if let Goal::Fit(search) = &mut self.goal {
-            let Limits { secs, env_steps, trials, target } = &mut search.limits;
-            if secs.is_some_and(|secs| !(secs > 0.0 && secs <= 1e9))
-                || [*env_steps, *trials, search.trial_steps].contains(&Some(0))
-            {
-                return Err(Error::Input("a limit is zero or out of range; give each a positive value".into()));
-            }
-            if target.is_some_and(|target| !target.is_finite()) {
-                return Err(Error::Input("the target is not a finite number; give the score at which to stop".into()));
-            }
-            if secs.is_none() && env_steps.is_none() && trials.is_none() {
-                *secs = Some(DEFAULT_BUDGET_SECS);
-            }
+            search.limits.settle(search.trial_steps)?;
             search.validate().map_err(Error::Input)?;
+        }
+        if let Goal::Tune(study) = &mut self.goal {
+            study.limits.settle(study.length)?;
+            study.validate(self.env.is_object).map_err(Error::Input)?;
         }
         if let Goal::Train(Training { config, schedule, .. }) = &self.goal {
             Change::apply(schedule, config, u64::MAX).map_err(Error::Input)?;

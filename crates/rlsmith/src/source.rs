@@ -9,7 +9,8 @@ use rlsmith_learn::settings::did_you_mean;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::request::EnvSpec;
+use crate::executor::cluster::Cluster;
+use crate::request::{EnvSpec, Goal, Request};
 use crate::work::Monitor;
 
 /// What a source has found out about its environment, beside its spaces.
@@ -37,6 +38,11 @@ pub trait Source {
         Facts::default()
     }
 
+    /// Starts a process that runs one trial of the caller's function, and gives the bytes for its input.
+    fn function(&self) -> Option<(Command, Vec<u8>)> {
+        None
+    }
+
     /// A variation's arguments, as JSON, for the instances of the next batch. The constructor may need them.
     fn build_with(&mut self, _args: &str) {}
 }
@@ -54,6 +60,11 @@ pub trait Provider: Send + Sync {
     /// Whether it was handed the environment itself, and needs no name to find it.
     fn has_object(&self) -> bool {
         false
+    }
+
+    /// The cluster at this address, or without one the cluster that it was handed.
+    fn cluster(&self, _address: Option<&str>) -> Option<Arc<dyn Cluster>> {
+        None
     }
 }
 
@@ -95,4 +106,32 @@ pub fn provider_for(env: &EnvSpec, python: Option<Arc<dyn Provider>>) -> Result<
             classic::IDS.join(", ")
         ))
     })
+}
+
+/// What a run's jobs are done with, and where.
+pub struct Means {
+    pub provider: Arc<dyn Provider>,
+    pub cluster: Option<Arc<dyn Cluster>>,
+}
+
+impl Means {
+    pub fn local(provider: Arc<dyn Provider>) -> Self {
+        Self { provider, cluster: None }
+    }
+
+    pub fn for_request(
+        request: &Request,
+        python: Option<Arc<dyn Provider>>,
+        address: Option<&str>,
+    ) -> Result<Self, Error> {
+        let cluster = python.as_ref().and_then(|python| python.cluster(address));
+        if address.is_some() && cluster.is_none() {
+            return Err(Error::Input("--cluster needs the Python package; install it with `pip install '.[cluster]'` in rlsmith's source folder, and use its `rlsmith` command".into()));
+        }
+        let provider = match request.goal {
+            Goal::Tune(_) => Arc::new(crate::study::Trainers(python)),
+            _ => provider_for(&request.env, python)?,
+        };
+        Ok(Self { provider, cluster })
+    }
 }

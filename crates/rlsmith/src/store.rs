@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::check::Checkup;
-use crate::request::Request;
-use crate::trial::{Trial, Tried};
+use crate::request::{Goal, Request};
+use crate::trial::{Trial, Tried, Values};
 use crate::{Error, Outcome};
 
 pub(crate) const FORMAT: u64 = 1;
@@ -49,6 +49,14 @@ pub(crate) struct Manifest {
 impl Manifest {
     pub fn new(request: Request) -> Self {
         Self { request, checkup: None, env_checksum: None, round: 0, budget_from_secs: 0.0 }
+    }
+
+    /// The file whose change would make old and new scores incomparable.
+    pub fn defining_file(&self) -> Option<&Path> {
+        match &self.request.goal {
+            Goal::Tune(study) => study.files.first().map(PathBuf::as_path),
+            _ => self.checkup.as_ref()?.facts.file.as_deref(),
+        }
     }
 }
 
@@ -133,8 +141,19 @@ pub fn read_request(folder: &Path) -> Result<(Request, Option<u64>), Error> {
     read_manifest(folder).map(|manifest| (manifest.request, manifest.checkup.map(|checkup| checkup.episode_cap)))
 }
 
+/// The trials as programs are given them.
+pub fn trials_json(folder: &Path) -> Result<Vec<Value>, Error> {
+    Ok(read_trials_as::<Values>(folder)?.iter().map(Trial::to_json).collect())
+}
+
 /// The trials of a run, which may still be going on.
 pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
+    if let Goal::Tune(_) = read_manifest(folder)?.request.goal {
+        return Err(Error::Input(format!(
+            "{} tuned an outside trainer, whose settings are not rlsmith's; give a run of `fit` or `train`",
+            folder.display()
+        )));
+    }
     read_trials_as(folder)
 }
 
@@ -289,7 +308,8 @@ impl Store {
         let lock = lock(folder)?;
         // Read again, since the lock's last holder may have changed it.
         let manifest = read_manifest(folder)?;
-        Ok((Self::connect(folder.into(), lock, manifest.checkup.is_none())?, manifest))
+        let has_not_begun = manifest.checkup.is_none() && !folder.join(LOGS).exists();
+        Ok((Self::connect(folder.into(), lock, has_not_begun)?, manifest))
     }
 
     fn connect(folder: PathBuf, lock: File, may_create: bool) -> Result<Self, Error> {
@@ -335,6 +355,17 @@ impl Store {
         [self.checkpoints(), self.logs()]
             .iter()
             .try_for_each(|folder| std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error)))
+    }
+
+    /// Whether nothing that took any work is in it.
+    pub fn is_blank(&self) -> bool {
+        !self.has_exchanges()
+            && self.database.query_row("SELECT count(*) FROM trials", [], |row| row.get::<_, i64>(0)) == Ok(0)
+    }
+
+    /// For an outside trainer's own files.
+    pub fn trial_folder(&self, trial: usize) -> PathBuf {
+        self.absolute.join("trials").join(trial.to_string())
     }
 
     pub fn logs(&self) -> PathBuf {
@@ -428,32 +459,27 @@ impl Store {
             .map_err(|error| Error::unwritable(&self.folder.join(FILE_NAME), error))
     }
 
-    pub fn write_result(&self, outcome: &Outcome) -> Result<(), Error> {
+    pub fn write_result(&self, outcome: &impl Serialize) -> Result<(), Error> {
         // A finished run is one plain file, which also opens from a read-only folder. A reader may prevent that.
         _ = self.database.execute_batch("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE");
         write_json(&self.absolute.join(RESULT), outcome)
             .map_err(|error| Error::unwritable(&self.folder.join(RESULT), error))
     }
 
-    /// `None` unless the run has finished.
-    pub fn result(&self) -> Result<Option<Outcome>, Error> {
-        let outcome = read_result::<Outcome>(&self.folder)?;
-        Ok(outcome.map(|outcome| Outcome { run: self.folder.clone(), ..outcome }))
-    }
-
     /// Keeps the finished round's result and policy under its number, since the run is to go on.
     pub fn retire_result(&self, round: u64) -> Result<(), Error> {
         let numbered = |name: &str| self.absolute.join(name.replace('.', &format!("-{round}.")));
-        let copied =
-            std::fs::read(self.absolute.join(FILE_NAME)).and_then(|file| write_atomically(&numbered(FILE_NAME), &file));
-        copied
+        // A study has no policy.
+        let policy = Some(self.absolute.join(FILE_NAME)).filter(|policy| policy.exists());
+        policy
+            .map_or(Ok(()), |policy| write_atomically(&numbered(FILE_NAME), &std::fs::read(policy)?))
             .and_then(|()| std::fs::rename(self.absolute.join(RESULT), numbered(RESULT)))
             .map_err(|error| Error::unwritable(&self.folder, error))
     }
 
     /// Removes half-written files, and checkpoints that no trial points to. Only while no job runs.
-    pub fn sweep(&self, trials: &[Trial]) {
-        let names = |trial: &'_ Trial| {
+    pub fn sweep<C>(&self, trials: &[Trial<C>]) {
+        let names = |trial: &'_ Trial<C>| {
             [trial.checkpoint.clone(), trial.stint.as_ref().and_then(|stint| stint.progress.checkpoint.clone())]
         };
         let wanted: HashSet<PathBuf> = trials.iter().flat_map(names).flatten().collect();

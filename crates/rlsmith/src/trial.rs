@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rlsmith_learn::Config;
-use rlsmith_search::{Origin, Term};
+use rlsmith_search::{Origin, State, Term};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -45,7 +45,7 @@ impl Tried for Values {
 }
 
 /// A segment that is under way, with all that is needed to take it up again.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stint {
     pub allowance: Allowance,
     pub validation: Validation,
@@ -107,6 +107,12 @@ pub struct Trial<C = Config> {
     /// Of the poorer episodes in its latest validation, for a reward designer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ending: Option<Ending>,
+    /// In a study, the round whose test it is part of. The search never sees such a trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_round: Option<u64>,
+    /// In a study, whether it was stopped early for being behind.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pruned: bool,
     /// A file in the run's checkpoints, if the trial can go on.
     pub checkpoint: Option<PathBuf>,
     pub failures: Vec<Failure>,
@@ -126,6 +132,8 @@ impl<C: Tried> Trial<C> {
             evolved: None,
             composition: Composition::default(),
             ending: None,
+            test_round: None,
+            is_pruned: false,
             train_steps: 0,
             env_steps: 0,
             secs: 0.0,
@@ -180,9 +188,21 @@ impl<C: Tried> Trial<C> {
         }
     }
 
+    /// As a strategy sees it.
+    pub(crate) fn state(&self) -> State {
+        match self.failures.last() {
+            _ if self.stint.is_some() => State::Running,
+            _ if self.best.is_some() => State::Idle,
+            Some(failure) if !failure.is_mishap() && !failure.is_stop() => State::Failed,
+            _ => State::Lost,
+        }
+    }
+
     pub fn status(&self) -> &'static str {
         match (&self.stint, self.best) {
             (Some(_), _) => "running",
+            (None, Some(_)) if self.test_round.is_some() => "test",
+            (None, Some(_)) if self.is_pruned => "pruned",
             (None, Some(_)) => "finished",
             (None, None) => "failed",
         }

@@ -4,7 +4,7 @@
 //! cost, and its cost then doubles. Here it must also still be rising, so easy tasks end up with many short trials
 //! and hard ones with a few long ones.
 
-use crate::trial::ranked;
+use crate::trial::{best_few, ranked};
 use crate::{State, Trial};
 
 /// A gain below this share of a trial's lead over the baseline is no gain.
@@ -13,15 +13,30 @@ const FLAT: f64 = 0.004;
 const STEEP: f64 = 0.1;
 /// A trial that has come this near to its best has shown what it can do.
 const NEARLY: f64 = 0.98;
+/// A trial is held against no more others than this, which bounds the time that a proposal takes.
+const MOST_RIVALS: usize = 300;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Standings<'a> {
     pub trials: &'a [Trial],
     /// The score of not learning at all.
     pub baseline: f64,
+    /// The trial with the best score; of equals, the earliest.
+    pub leader: Option<usize>,
 }
 
-impl Standings<'_> {
+impl<'a> Standings<'a> {
+    pub fn new(trials: &'a [Trial], baseline: f64) -> Self {
+        Self { trials, baseline, leader: best_few(trials.iter().map(|trial| trial.score), 1).pop() }
+    }
+
+    /// Every trial, or in a long history an even sample of them and the leader.
+    fn rivals(&self) -> impl Iterator<Item = (usize, &Trial)> {
+        let stride = self.trials.len().div_ceil(MOST_RIVALS).max(1);
+        let sample = (0..self.trials.len()).step_by(stride).chain(self.leader.filter(|leader| leader % stride != 0));
+        sample.map(|index| (index, &self.trials[index]))
+    }
+
     fn lead_by(&self, trial: &Trial, cost: f64) -> f64 {
         trial.best_by(cost).map_or(0.0, |best| best - self.baseline)
     }
@@ -34,10 +49,6 @@ impl Standings<'_> {
 
     pub fn is_steep(&self, trial: &Trial) -> bool {
         self.gain_since(trial, 0.5) > STEEP
-    }
-
-    pub fn leader(&self) -> Option<usize> {
-        ranked(self.trials.iter().map(|trial| trial.score)).first().copied()
     }
 
     /// What a trial spent to come near its best; `None` if it learned nothing.
@@ -53,18 +64,21 @@ impl Standings<'_> {
         let is_better = move |&(other, trial): &(usize, &Trial)| {
             other != index && if other < index { trial.best_by(cost) >= own } else { trial.best_by(cost) > own }
         };
-        self.trials.iter().enumerate().filter(is_better).map(|(_, trial)| trial)
+        self.rivals().filter(is_better).map(|(_, trial)| trial)
     }
 
     /// Whether a trial has earned a doubling. `trial_length` is what new trials get.
     fn has_earned_more(&self, index: usize, trial_length: f64) -> bool {
         let trial = &self.trials[index];
-        let betters: Vec<&Trial> = self.betters(index).collect();
-        if betters.is_empty() || self.leader() == Some(index) {
-            // The best at its cost is given longer to show a gain, since learning often pauses on a plateau.
-            return self.gain_since(trial, 0.25) > FLAT;
+        if self.gain_since(trial, 0.25) <= FLAT {
+            return false;
         }
-        let peers = self.trials.iter().filter(|other| other.cost >= 0.7 * trial.cost).count();
+        let betters: Vec<&Trial> = self.betters(index).collect();
+        if betters.is_empty() || self.leader == Some(index) {
+            // The best at its cost is given longer to show a gain, since learning often pauses on a plateau.
+            return true;
+        }
+        let peers = self.rivals().filter(|(_, other)| other.cost >= 0.7 * trial.cost).count();
         let in_best_third = betters.len() < peers / 3;
         // Algorithms start at different paces, so each one's best gets a second look if it is not far behind.
         let best_lead = betters.iter().map(|other| self.lead_by(other, trial.cost)).fold(0.0, f64::max);
@@ -87,7 +101,7 @@ impl Standings<'_> {
     /// Up to `count` waiting trials whose checkpoints are the likeliest to be wanted.
     pub fn worth_keeping(&self, trial_length: f64, count: usize) -> Vec<usize> {
         let mut waiting = self.waiting();
-        let leader = self.leader();
+        let leader = self.leader;
         waiting.sort_by_cached_key(|&index| {
             (
                 leader != Some(index),
@@ -102,5 +116,5 @@ impl Standings<'_> {
 
 /// Whether the latter half of a trial's training still brought a large gain over `baseline`.
 pub fn was_still_rising(trial: &Trial, baseline: f64) -> bool {
-    trial.best_by(0.5 * trial.cost).is_some() && Standings { trials: &[], baseline }.is_steep(trial)
+    trial.best_by(0.5 * trial.cost).is_some() && Standings::new(&[], baseline).is_steep(trial)
 }

@@ -6,7 +6,7 @@ use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
 
 use crate::lengthening::Standings;
-use crate::trial::ranked;
+use crate::trial::{best_few, ranked};
 use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
 
 /// The portfolio is cut short once this share of the budget is used.
@@ -15,6 +15,9 @@ const PORTFOLIO_SHARE: f64 = 0.4;
 const WARM_UP: usize = 10;
 /// The trials that are looked at to see whether sampling has begun to repeat itself.
 const RECENT: usize = 30;
+/// How far back those are compared, and the most settings that are raced. Both bound the time that a proposal takes.
+const REMEMBERED: usize = 300;
+const MOST_FINALISTS: usize = 500;
 /// The share of the budget after which finalists are raced.
 const RACE_FROM: f64 = 2.0 / 3.0;
 /// The most of what is spent that may go to lengthening, unless the trial in question is rising steeply.
@@ -62,10 +65,23 @@ pub(crate) fn stream(seed: u64, number: usize) -> u64 {
     seed ^ (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+fn root_of(trials: &[Trial], index: usize) -> usize {
+    if let Origin::Repeat { of } = trials[index].origin { of } else { index }
+}
+
 /// The trials that ran `trial`'s settings, itself included.
 pub fn seeds_of(trials: &[Trial], trial: usize) -> Vec<usize> {
-    let root = |index: usize| if let Origin::Repeat { of } = trials[index].origin { of } else { index };
-    (0..trials.len()).filter(|&index| root(index) == root(trial) && trials[index].state != State::Lost).collect()
+    groups_of(trials, &[root_of(trials, trial)]).swap_remove(0)
+}
+
+/// [`seeds_of`] for many first trials, in one pass.
+fn groups_of(trials: &[Trial], roots: &[usize]) -> Vec<Vec<usize>> {
+    let (mut places, mut groups) = (vec![None; trials.len()], vec![Vec::new(); roots.len()]);
+    roots.iter().enumerate().for_each(|(place, &root)| places[root] = Some(place));
+    for index in (0..trials.len()).filter(|&index| trials[index].state != State::Lost) {
+        places[root_of(trials, index)].into_iter().for_each(|place: usize| groups[place].push(index));
+    }
+    groups
 }
 
 /// A failed seed counts as the worst score seen.
@@ -79,11 +95,12 @@ fn mean_score(trials: &[Trial], seeds: &[usize]) -> Option<f64> {
 /// The first trial of the settings with the best mean, among those that were run on the most seeds or one fewer.
 /// A single lucky seed therefore never beats a finalist that was raced.
 pub fn best_by_mean(trials: &[Trial]) -> Option<usize> {
-    let groups: Vec<Vec<usize>> = (0..trials.len())
-        .map(|index| if trials[index].is_repeat() { vec![] } else { seeds_of(trials, index) })
-        .collect();
-    let needed = groups.iter().map(Vec::len).max()?.min(3);
-    ranked(groups.iter().map(|seeds| mean_score(trials, seeds).filter(|_| seeds.len() >= needed))).first().copied()
+    let groups = groups_of(trials, &(0..trials.len()).collect::<Vec<_>>());
+    let scored = |seeds: &Vec<usize>| seeds.iter().any(|&seed| trials[seed].score.is_some());
+    let needed = groups.iter().filter(|seeds| scored(seeds)).map(Vec::len).max()?.min(3);
+    ranked(groups.iter().map(|seeds| mean_score(trials, seeds).filter(|_| seeds.len() >= needed && scored(seeds))))
+        .first()
+        .copied()
 }
 
 impl Race {
@@ -105,7 +122,7 @@ impl Race {
     }
 
     fn standings<'a>(&self, trials: &'a [Trial]) -> Standings<'a> {
-        Standings { trials, baseline: self.baseline }
+        Standings::new(trials, self.baseline)
     }
 
     fn next_of_fixed_length(&self, trials: &[Trial], budget: Budget, pruning: Option<Pruning>) -> Proposal {
@@ -150,7 +167,7 @@ impl Race {
             return Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost };
         }
         // A new trial is worth starting only while it could still catch up with the leader.
-        let catching_up = standings.leader().map_or(length, |leader| needs(&trials[leader]));
+        let catching_up = standings.leader.map_or(length, |leader| needs(&trials[leader]));
         if budget.reach < catching_up {
             if let Some(&trial) = standings.worth_keeping(length, 1).first() {
                 return extend(trial);
@@ -166,7 +183,7 @@ impl Race {
     fn trial_length(&self, trials: &[Trial]) -> f64 {
         let Lengths::Adaptive { first, shortest, longest } = self.lengths else { return 1.0 };
         let standings = self.standings(trials);
-        let best = ranked(trials.iter().map(|trial| trial.score)).into_iter().take(3);
+        let best = best_few(trials.iter().map(|trial| trial.score), 3).into_iter();
         let mut needs: Vec<f64> = best.filter_map(|index| standings.cost_to_learn(&trials[index])).collect();
         needs.sort_by(f64::total_cmp);
         let length =
@@ -176,15 +193,15 @@ impl Race {
 
     fn start_from_portfolio(&self, trials: &[Trial], budget: Budget, cost: f64) -> Option<Proposal> {
         let is_untried = |&index: &usize| {
-            let tries: Vec<_> = trials.iter().filter(|trial| trial.origin == Origin::Portfolio { index }).collect();
-            tries.len() < 2 && tries.iter().all(|trial| trial.state == State::Lost)
+            let tries = trials.iter().filter(|trial| trial.origin == Origin::Portfolio { index });
+            tries.enumerate().all(|(earlier, trial)| earlier == 0 && trial.state == State::Lost)
         };
         let is_open = match self.sampler {
             Sampler::Tpe => budget.used < PORTFOLIO_SHARE || trials.len() < 2,
             Sampler::Random => false,
             Sampler::None => true,
         };
-        let index = (0..self.portfolio.len()).find(is_untried).filter(|_| is_open)?;
+        let index = (0..self.portfolio.len()).filter(|_| is_open).find(is_untried)?;
         Some(Proposal::Start { point: self.portfolio[index].clone(), origin: Origin::Portfolio { index }, cost })
     }
 
@@ -201,18 +218,19 @@ impl Race {
         {
             return None;
         }
-        let mut finalists =
-            ranked(trials.iter().map(|trial| trial.score.filter(|_| !trial.is_repeat() && qualifies(trial))));
+        let scores = trials.iter().map(|trial| trial.score.filter(|_| !trial.is_repeat() && qualifies(trial)));
+        let mut finalists = best_few(scores, MOST_FINALISTS);
         let spent: f64 = trials.iter().filter(|trial| !trial.is_repeat()).map(|trial| trial.cost).sum();
         let typical = finalists.first().map_or(1.0, |&best| trials[best].cost);
         finalists.truncate(((spent / typical / 4.0).round() as usize).max(2));
         let mut groups: Vec<(usize, Vec<usize>)> =
-            finalists.into_iter().map(|root| (root, seeds_of(trials, root))).collect();
+            finalists.iter().copied().zip(groups_of(trials, &finalists)).collect();
         if let Some((root, _)) = groups.iter().find(|(_, seeds)| seeds.len() < 2) {
             return Some(*root);
         }
         let mean = |seeds: &[usize]| mean_score(trials, seeds).unwrap_or(f64::MIN);
-        groups.sort_by(|a, b| mean(&b.1).total_cmp(&mean(&a.1)));
+        let order = ranked(groups.iter().map(|group| Some(mean(&group.1))));
+        groups = order.into_iter().map(|place| std::mem::take(&mut groups[place])).collect();
         let short = groups[..groups.len().div_ceil(2)].iter().find(|(_, seeds)| seeds.len() < 4);
         short.or_else(|| groups.iter().take(2).min_by_key(|(_, seeds)| seeds.len())).map(|(root, _)| *root)
     }
@@ -239,7 +257,9 @@ impl Race {
         // Where few configurations can be told apart, short moves land on ones that were tried already.
         let is_wasted = |&index: &usize| {
             trials[index].origin == Origin::Sampled
-                && trials[..index].iter().any(|earlier| earlier.point == trials[index].point)
+                && trials[index.saturating_sub(REMEMBERED)..index]
+                    .iter()
+                    .any(|earlier| earlier.point == trials[index].point)
         };
         let boldness =
             1.0 + (trials.len().saturating_sub(RECENT)..trials.len()).filter(is_wasted).count().min(3) as f64;

@@ -15,6 +15,8 @@ const GOOD_SHARE: f64 = 0.15;
 const MOST_GOOD: usize = 25;
 /// Only the latest of the other trials are modelled, which bounds the time that a proposal takes.
 const MOST_BAD: usize = 200;
+/// A candidate is new if it is none of this many of the latest trials.
+const MOST_COMPARED: usize = 1000;
 /// The kernels' deviation, as a share of a dimension's range.
 const BANDWIDTH: f64 = 0.2;
 /// How much of a categorical kernel lies on the choices not observed.
@@ -88,7 +90,8 @@ pub(crate) fn propose(
             density(&families[family], &good_units, &place).ln() - density(&families[family], &bad, &place).ln();
         (point, merit)
     });
-    let is_new = |point: &Point| observations.iter().all(|observation| observation.0 != point);
+    let is_new =
+        |point: &Point| observations.iter().rev().take(MOST_COMPARED).all(|observation| observation.0 != point);
     let mut candidates: Vec<_> = candidates.collect();
     candidates.sort_by(|a, b| b.1.total_cmp(&a.1));
     let best_new = candidates.iter().position(|candidate| is_new(&candidate.0)).unwrap_or(0);

@@ -95,3 +95,15 @@ pub(crate) fn ranked(scores: impl Iterator<Item = Option<f64>>) -> Vec<usize> {
     scored.sort_by(|a, b| b.1.total_cmp(&a.1));
     scored.into_iter().map(|(index, _)| index).collect()
 }
+
+/// The first `count` of [`ranked`], without sorting the rest.
+pub(crate) fn best_few(scores: impl Iterator<Item = Option<f64>>, count: usize) -> Vec<usize> {
+    let mut best: Vec<(usize, f64)> = Vec::new();
+    for (index, score) in scores.enumerate().filter_map(|(index, score)| Some((index, score?))) {
+        if best.len() < count || best.last().is_some_and(|last| score > last.1) {
+            best.insert(best.partition_point(|earlier| earlier.1 >= score), (index, score));
+            best.truncate(count);
+        }
+    }
+    best.into_iter().map(|(index, _)| index).collect()
+}

@@ -11,6 +11,7 @@ from rlsmith.errors import InputError
 
 if TYPE_CHECKING:
     from rlsmith._bridge.source import Source
+    from rlsmith._cluster.driver import Link
 
 CALLER = "RLSMITH_CALLER"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -25,12 +26,22 @@ class Given(NamedTuple):
 
 
 class Host:
-    def __init__(self, given: Given | None = None) -> None:
-        self.given = given
+    def __init__(self, given: Given | None = None, cluster: Any = None) -> None:
+        self.given, self.cluster = given, cluster
         self.has_object = given is not None and given.factory is not None
 
+    def path(self) -> list[str]:
+        return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+
+    def link(self, address: str | None) -> "Link | None":
+        if address is None and self.cluster is None:
+            return None
+        from rlsmith._cluster.driver import Link
+
+        return Link(address or self.cluster, self)
+
     def worker_command(self) -> tuple[list[str], list[tuple[str, str]]]:
-        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        path = self.path()
         # These let the worker find this very package, whatever its working folder holds. It puts them back afterwards.
         borrowed = {"PYTHONPATH": os.pathsep.join(path), "PYTHONSAFEPATH": "1"}
         caller = {"path": path, "variables": {name: os.environ.get(name) for name in borrowed}}

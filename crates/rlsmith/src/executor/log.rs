@@ -12,7 +12,7 @@ const MAX_LOG_BYTES: u64 = 1 << 19;
 const TAIL_BYTES: usize = 8192;
 const TAIL_LINES: usize = 30;
 
-pub(super) struct Log {
+pub(crate) struct Log {
     tail: Arc<Mutex<Vec<u8>>>,
     reader: JoinHandle<()>,
 }

@@ -52,7 +52,11 @@ pub(super) fn what_mattered(run: &Run) -> Mattered {
         setting_names(trials.iter().copied()).into_iter().filter(|name| name.1).map(|name| name.0).collect();
     let column =
         |name: &&str| trials.iter().map(|trial| trial.config.values.get(*name).unwrap_or(&Value::Null)).collect();
-    let scores: Vec<f64> = trials.iter().filter_map(|trial| trial.score()).collect();
+    // A pruned trial was behind, whatever its score would have come to.
+    let scores: Vec<f64> = trials
+        .iter()
+        .filter_map(|trial| Some(if trial.is_pruned { f64::MIN } else { run.sign() * trial.score()? }))
+        .collect();
     let shares = importance(&names.iter().map(column).collect::<Vec<_>>(), &scores);
     let mut settings: Vec<_> =
         names.into_iter().map(str::to_owned).zip(shares).filter(|entry| entry.1 >= 0.01).collect();
@@ -83,7 +87,7 @@ fn with_baseline(mut chart: Value, run: &Run) -> Value {
 fn progress(run: &Run) -> Value {
     let mut spent = 0.0;
     let mut ended: Vec<(f64, f64, &Record)> = Vec::new();
-    for trial in &run.trials {
+    for trial in run.trials.iter().filter(|trial| trial.test_round.is_none() && !trial.is_pruned) {
         spent += trial.secs;
         // A trial that is running, or was stored without its end, is placed as if all had run one after another.
         let latest = ended.last().map_or(spent, |last| spent.min(last.0 + trial.secs));
@@ -107,8 +111,9 @@ fn progress(run: &Run) -> Value {
     let mut records: Vec<(f64, f64)> = Vec::new();
     for (index, &(secs, score, _)) in ended.iter().enumerate() {
         let best = records.last().map(|record| record.1);
-        if best < Some(score) || index + 1 == ended.len() {
-            records.push((secs / unit, best.unwrap_or(score).max(score)));
+        let holds = best.filter(|best| run.sign() * best >= run.sign() * score);
+        if holds.is_none() || index + 1 == ended.len() {
+            records.push((secs / unit, holds.unwrap_or(score)));
         }
     }
     let mut best = line("best so far", records.into_iter());

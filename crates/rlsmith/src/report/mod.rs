@@ -118,6 +118,7 @@ fn render(run: &Run, verdict: &verdict::Verdict) -> Result<(String, String), Err
         "mattered": mattered,
         "rewards": rewards::of(run),
     "curriculum": run.leader().and_then(|trial| trial.config.values.get("curriculum")),
+    "is_study": run.study().is_some(),
     "failures": table::failures(run),
         "retrain": result.and_then(|result| result.retrain.as_ref()),
         "settings": table::winning_settings(run),

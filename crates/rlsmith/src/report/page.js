@@ -33,7 +33,7 @@ function shown(value) {
   return typeof value === "number" && !Number.isInteger(value) ? String(Number(value.toPrecision(4))) : String(value);
 }
 
-function showTrials({ columns, rows, winner }) {
+function showTrials({ columns, rows, winner, sign: better }) {
   const [head, body] = document.querySelectorAll("#trials thead, #trials tbody");
   const more = document.getElementById("more");
   let limit = 15;
@@ -69,7 +69,7 @@ function showTrials({ columns, rows, winner }) {
     limit *= 4;
     fill();
   };
-  sort(columns.indexOf("score"), -1);
+  sort(columns.indexOf("score"), -better);
 }
 
 for (const section of document.querySelectorAll("[data-chart]")) section.hidden = !(section.dataset.chart in data.charts);

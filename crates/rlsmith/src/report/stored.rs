@@ -6,7 +6,9 @@ use rlsmith_search::statistics::Estimate;
 use serde::Deserialize;
 
 use crate::Error;
+use crate::request::Goal;
 use crate::store::{self, Manifest};
+use crate::study::Study;
 use crate::trial::{Trial, Values};
 
 pub(super) type Record = Trial<Values>;
@@ -44,6 +46,15 @@ impl Run {
         Ok(Self { folder: folder.into(), manifest, result, trials: store::read_trials_as(folder)? })
     }
 
+    pub fn study(&self) -> Option<&Study> {
+        if let Goal::Tune(study) = &self.manifest.request.goal { Some(study) } else { None }
+    }
+
+    /// Scores times this are better the higher they are.
+    pub fn sign(&self) -> f64 {
+        self.study().map_or(1.0, Study::sign)
+    }
+
     pub fn metric(&self) -> &str {
         self.manifest.request.env.metric.as_deref().unwrap_or("return")
     }
@@ -51,12 +62,10 @@ impl Run {
     /// The winner, and then the other trials with a policy, best first.
     pub fn ranking(&self) -> Vec<&Record> {
         let winner = self.result.as_ref().map(|result| result.best_trial);
-        let merit = |trial: &Record| {
-            if Some(trial.id) == winner {
-                Some(f64::MAX)
-            } else {
-                trial.best.map(|_| trial.score().unwrap_or(f64::MIN))
-            }
+        let merit = |trial: &Record| match trial.score() {
+            _ if Some(trial.id) == winner => Some(f64::MAX),
+            _ if trial.test_round.is_some() || trial.is_pruned => None,
+            score => trial.best.map(|_| score.map_or(f64::MIN, |score| self.sign() * score)),
         };
         let mut ranking: Vec<_> = self.trials.iter().filter_map(|trial| Some((merit(trial)?, trial))).collect();
         ranking.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -95,6 +95,7 @@ pub(super) fn sortable(run: &Run) -> Value {
         "columns": shown.iter().map(|&at| FIELDS[at]).chain(varied.iter().copied()).collect::<Vec<_>>(),
         "rows": run.trials.iter().map(row).collect::<Vec<_>>(),
         "winner": run.result.as_ref().map(|result| result.best_trial),
+    "sign": run.sign(),
     })
 }
 
@@ -145,7 +146,7 @@ pub(super) fn failures(run: &Run) -> Vec<Value> {
             Cause::Freeze => "A hang",
             Cause::Diverged => "The learner diverged",
             Cause::Settings => "Unusable settings",
-            Cause::Storage | Cause::Stopped => "A file could not be written",
+            Cause::Storage | Cause::Cluster | Cause::Stopped => "An interruption",
         };
         let listed: Vec<String> = trials.iter().take(10).map(usize::to_string).collect();
         let listed = listed.join(", ") + if trials.len() > 10 { ", …" } else { "" };

@@ -52,6 +52,7 @@ impl Verdict {
 
 pub(super) fn of(run: &Run) -> Verdict {
     let mut verdict = match &run.result {
+        Some(result) if run.study().is_some() => tuned(run, result),
         Some(result) => finished(run, result),
         None => unfinished(run),
     };
@@ -140,9 +141,46 @@ fn finished(run: &Run, result: &Findings) -> Verdict {
     verdict
 }
 
+fn tuned(run: &Run, result: &Findings) -> Verdict {
+    let (test, seeds) = (&result.test, counted(result.test.episodes, "seed"));
+    let summary = format!(
+        "Trained again on {seeds} that played no part in choosing them, they score {} on average.",
+        score(test.mean)
+    );
+    let mut verdict = Verdict::new("good", "The best settings were confirmed on unseen seeds", summary);
+    verdict.figures.push(figure("Test score", test, "seed"));
+    let seen = rlsmith_search::statistics::mean(&result.seed_scores);
+    if run.sign() * seen > (run.sign() * test.ci_low).max(run.sign() * test.ci_high) {
+        (verdict.tone, verdict.headline) = ("doubtful", "The best settings did less well on unseen seeds".into());
+        verdict
+            .cautions
+            .push(format!("In the search they scored {}, which was partly luck. Trust the test.", score(seen)));
+    }
+    let start = run.trials.first().and_then(|first| first.score());
+    verdict.figures.extend(start.map(|start| Figure {
+        label: "The starting settings",
+        value: score(start),
+        note: "on one seed".into(),
+    }));
+    verdict.figures.push(spent(run, result));
+    verdict.advise("What the trainer saved in each test is in that trial's folder, under trials/ in the run.", None);
+    let longer =
+        format!("rlsmith resume {} --budget {}", run.shell_word(), text::secs((2.0 * result.wall_secs).max(30.0)));
+    verdict.advise(
+        "If the best score was still rising below, search for longer.",
+        Some(longer).filter(|_| !run.manifest.request.env.is_object),
+    );
+    verdict
+}
+
 fn spent(run: &Run, result: &Findings) -> Figure {
-    let note = format!("{} steps in {}", text::count(result.env_steps), text::secs(result.wall_secs));
-    Figure { label: "Spent", value: counted(run.trials.len(), "trial"), note }
+    let steps = if result.env_steps > 0 { format!("{} steps ", text::count(result.env_steps)) } else { String::new() };
+    let note = format!("{steps}in {}", text::secs(result.wall_secs));
+    Figure {
+        label: "Spent",
+        value: counted(run.trials.iter().filter(|trial| trial.test_round.is_none()).count(), "trial"),
+        note,
+    }
 }
 
 fn doubts(run: &Run, result: &Findings, random: &Estimate) -> Vec<String> {

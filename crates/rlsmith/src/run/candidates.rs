@@ -71,7 +71,7 @@ impl Candidates {
     pub fn new(plan: &Plan) -> Result<Self, Error> {
         let spaces = &plan.checkup.spaces;
         let every_setting = || SETTINGS.iter().map(|setting| setting.name.to_owned()).collect();
-        let memory_per_job = memory::total_bytes() / plan.workers as u64;
+        let memory_per_job = memory::total_bytes() / plan.workers_on_a_machine as u64;
         let mut candidates = Self {
             bases: vec![],
             fixed: every_setting(),
@@ -84,6 +84,7 @@ impl Candidates {
         };
         let mut space = Map::new();
         match &plan.request.goal {
+            Goal::Tune(_) => unreachable!("a study has a driver of its own"),
             Goal::Train(training) => {
                 training.config.algorithm().suits(spaces).map_err(Error::Input)?;
                 candidates.bases.push(training.config.clone());

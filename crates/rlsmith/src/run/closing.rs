@@ -43,7 +43,8 @@ impl Driver<'_> {
         self.store.write_policy(&policy.to_bytes())?;
         let [test, random] = self.test(trial, &policy, round)?;
         let (test, random) = (test.estimate()?, random.estimate().unwrap_or(self.plan.checkup.random));
-        let (history, winner) = (self.history(), self.trials[trial].clone());
+        self.refresh_history();
+        let (history, winner) = (std::mem::take(&mut self.history), self.trials[trial].clone());
         let (is_training, (first_config, schedule)) = (self.plan.is_training(), self.lineage(&winner));
         let mut outcome = Outcome {
             run: self.store.folder.clone(),

@@ -1,17 +1,17 @@
 //! The outer loop: asks the strategy what to do, keeps the workers busy with it, and records what comes back.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
 use rlsmith_env::{Role, Seeds, mix};
-use rlsmith_search::{self as search, Origin, Proposal, State};
+use rlsmith_search::{self as search, Origin, Proposal};
 
-use super::Clock;
 use super::candidates::Candidates;
 use super::plan::Plan;
 use super::strategy::Strategist;
-use crate::crew::{Crew, POLL, STOPPING_SECS};
+use crate::clock::Clock;
+use crate::crew::{Crew, POLL};
 use crate::design::{Design, Designer};
 use crate::error::{Cause, Failure};
 use crate::executor::Event;
@@ -38,7 +38,12 @@ pub(super) struct Driver<'a> {
     pub candidates: Candidates,
     pub designer: Option<Designer>,
     /// The trial in each lane.
-    pub lanes: Vec<Option<usize>>,
+    pub lanes: BTreeMap<usize, usize>,
+    /// Trials with a stint that no lane is working on.
+    pub paused: BTreeSet<usize>,
+    /// The trials as the strategy sees them, and those that have changed since.
+    pub history: Vec<search::Trial>,
+    pub stale: BTreeSet<usize>,
     /// Trials that have changed since the last commit, and checkpoints to remove after it.
     pub changed: BTreeSet<usize>,
     pub obsolete: Vec<PathBuf>,
@@ -57,8 +62,9 @@ impl<'a> Driver<'a> {
     ) -> Result<Self, Error> {
         let (candidates, crew) = (Candidates::new(&plan)?, Crew { batch: plan.batch(), ..crew });
         let strategist = Strategist::new(&plan, &candidates);
-        let (lanes, warnings) = (vec![None; plan.workers], plan.checkup.problems.clone());
-        let (changed, obsolete, failures_in_a_row) = Default::default();
+        let paused = trials.iter().filter(|trial| trial.stint.is_some()).map(|trial| trial.id).collect();
+        let (stale, warnings) = ((0..trials.len()).collect(), plan.checkup.problems.clone());
+        let (lanes, history, changed, obsolete, failures_in_a_row) = Default::default();
         let mut driver = Self {
             plan,
             strategist,
@@ -69,6 +75,9 @@ impl<'a> Driver<'a> {
             warnings,
             candidates,
             lanes,
+            paused,
+            history,
+            stale,
             changed,
             obsolete,
             failures_in_a_row,
@@ -86,17 +95,16 @@ impl<'a> Driver<'a> {
         }
     }
 
-    /// The trials as the strategy sees them.
-    pub fn history(&self) -> Vec<search::Trial> {
+    pub fn touch(&mut self, trial: usize) {
+        self.changed.insert(trial);
+        self.stale.insert(trial);
+    }
+
+    pub fn refresh_history(&mut self) {
         let view = |trial: &Trial| search::Trial {
             point: self.candidates.point(trial),
             origin: trial.origin,
-            state: match trial.failures.last() {
-                _ if trial.stint.is_some() => State::Running,
-                _ if trial.best.is_some() => State::Idle,
-                Some(failure) if !failure.is_mishap() && !failure.is_stop() => State::Failed,
-                _ => State::Lost,
-            },
+            state: trial.state(),
             cost: self.plan.cost(trial, trial.train_steps, trial.env_steps, trial.secs),
             score: trial.score(),
             curve: trial
@@ -107,7 +115,12 @@ impl<'a> Driver<'a> {
             extendable: trial.checkpoint.is_some(),
             segments: trial.segments,
         };
-        self.trials.iter().map(view).collect()
+        for id in std::mem::take(&mut self.stale) {
+            match self.history.get_mut(id) {
+                Some(seen) => *seen = view(&self.trials[id]),
+                None => self.history.push(view(&self.trials[id])),
+            }
+        }
     }
 
     pub fn search(&mut self) -> Result<(), Error> {
@@ -142,8 +155,10 @@ impl<'a> Driver<'a> {
                 break;
             }
             is_over |= deadline.is_some_and(|deadline| deadline <= Instant::now());
+            let lanes = self.crew.pool.len();
             let event = self.crew.pool.next_event(POLL);
-            has_news = event.is_some();
+            // A worker that has joined a cluster is news too.
+            has_news = event.is_some() || self.crew.pool.len() != lanes;
             event.map_or(Ok(()), |(lane, event)| self.handle(lane, event))?;
         }
         for trial in 0..self.trials.len() {
@@ -180,7 +195,7 @@ impl<'a> Driver<'a> {
         self.crew.pool.hurry();
         self.crew.pool.stop_jobs();
         let asked = Instant::now();
-        while self.crew.pool.is_busy() && asked.elapsed().as_secs_f64() < STOPPING_SECS {
+        while self.crew.pool.is_busy() && asked.elapsed().as_secs_f64() < self.crew.pool.stopping_secs() {
             match self.crew.pool.next_event(POLL) {
                 // A failure now may be the interruption's own doing, so it is not held against the trial.
                 Some((lane, event @ (Event::Snapshot(_) | Event::Done(Ok(_))))) => self.handle(lane, event)?,
@@ -193,20 +208,11 @@ impl<'a> Driver<'a> {
 
     fn fill_lanes(&mut self) -> Result<(), Error> {
         while let Some(lane) = self.crew.pool.idle_lane().filter(|_| !self.is_hopeless()) {
-            let is_paused = |trial: &&Trial| trial.stint.is_some() && !self.lanes.contains(&Some(trial.id));
-            let Some(trial) = self
-                .trials
-                .iter()
-                .find(is_paused)
-                .map(|trial| trial.id)
-                .map_or_else(|| self.propose(), |id| Ok(Some(id)))?
-            else {
-                break;
-            };
+            let Some(trial) = self.paused.pop_first().map_or_else(|| self.propose(), |id| Ok(Some(id)))? else { break };
             if let Some(segment) = self.segment(trial) {
                 // Stored first, so that a crash now cannot make the strategy choose differently.
                 self.commit()?;
-                self.lanes[lane] = Some(trial);
+                self.lanes.insert(lane, trial);
                 self.crew.pool.submit(lane, Job::Segment(Box::new(segment)));
             }
         }
@@ -215,7 +221,8 @@ impl<'a> Driver<'a> {
 
     /// Asks the strategy for work, and returns the trial that is to do it.
     fn propose(&mut self) -> Result<Option<usize>, Error> {
-        let (id, cost) = match self.strategist.next(&self.history(), self.budget()) {
+        self.refresh_history();
+        let (id, cost) = match self.strategist.next(&self.history, self.budget()) {
             Proposal::Nothing => return Ok(None),
             Proposal::Extend { trial, cost } => (trial, cost),
             Proposal::Start { mut point, origin, cost } => {
@@ -243,7 +250,7 @@ impl<'a> Driver<'a> {
         let may_go_on = self.plan.may_go_on(trial, cost);
         self.trials[id].stint =
             Some(Stint { allowance, validation, may_go_on, progress: Progress::default(), mishaps: 0 });
-        self.changed.insert(id);
+        self.touch(id);
         Ok(Some(id))
     }
 
@@ -293,14 +300,14 @@ impl<'a> Driver<'a> {
     }
 
     fn handle(&mut self, lane: usize, event: Event) -> Result<(), Error> {
-        let Some(id) = self.lanes[lane] else { return Ok(()) };
+        let Some(&id) = self.lanes.get(&lane) else { return Ok(()) };
+        let is_done = matches!(event, Event::Done(_));
         match event {
             Event::Snapshot(report) => {
                 self.failures_in_a_row.clear();
                 self.note_progress(id, *report);
             }
             Event::Done(Ok(Output::Trained(report))) => {
-                self.lanes[lane] = None;
                 let before = self.trials[id].stint.as_ref().map(|stint| stint.progress.env_steps);
                 let (is_finished, is_stuck) = (report.progress.finished, Some(report.progress.env_steps) == before);
                 self.note_progress(id, *report);
@@ -320,11 +327,14 @@ impl<'a> Driver<'a> {
                 }
             }
             Event::Done(Ok(_)) => unreachable!("a segment gives its own output"),
-            Event::Done(Err(failure)) if failure.cause == Cause::Storage => return Err(failure.into()),
+            Event::Done(Err(failure)) if failure.ends_run() => return Err(failure.into()),
             Event::Done(Err(failure)) => {
-                self.lanes[lane] = None;
                 self.fail(id, failure, self.crew.pool.env_steps(lane));
             }
+        }
+        if is_done {
+            self.lanes.remove(&lane);
+            self.paused.extend(self.trials[id].stint.is_some().then_some(id));
         }
         Ok(())
     }

@@ -11,32 +11,55 @@ mod strategy;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
+
+use rlsmith_learn::Config;
 
 use self::driver::Driver;
+use crate::clock::Clock;
 use crate::crew::{Crew, Observer};
 use crate::design::Design;
 use crate::executor::Pool;
 use crate::request::{Goal, Limits, Request, Search};
-use crate::source::{Provider, provider_for};
-use crate::store::{Manifest, Store, Tally};
-use crate::trial::Trial;
+use crate::source::{Means, Provider};
+use crate::store::{Manifest, Store, Tally, read_result};
+use crate::study::{self, Study, Tuned};
+use crate::trial::{Trial, Tried, Values};
 use crate::{Error, Outcome, check, report};
 
-pub fn start(
+/// It serialises to the object that `--json` prints.
+#[derive(Clone, serde::Serialize)]
+#[serde(untagged)]
+pub enum Conclusion {
+    Trained(Box<Outcome>),
+    Tuned(Box<Tuned>),
+}
+
+/// [`start`] on this machine, for a request that trains a policy.
+pub(crate) fn fit(
     request: Request,
     out: Option<PathBuf>,
     provider: Arc<dyn Provider>,
     observer: &mut dyn Observer,
 ) -> Result<Outcome, Error> {
+    match start(request, out, &Means::local(provider), observer)? {
+        Conclusion::Trained(outcome) => Ok(*outcome),
+        Conclusion::Tuned(_) => unreachable!("only a study is tuned"),
+    }
+}
+
+pub fn start(
+    request: Request,
+    out: Option<PathBuf>,
+    means: &Means,
+    observer: &mut dyn Observer,
+) -> Result<Conclusion, Error> {
     let started = Instant::now();
     let manifest = Manifest::new(request.validated()?);
     let is_new_folder = out.as_ref().is_none_or(|out| !out.exists());
     let mut store = Store::create(out, &manifest)?;
-    let mut trials = Vec::new();
-    let sitting = Sitting { store: &mut store, manifest, trials: &mut trials, tally: Tally::default(), started };
-    let result = sitting.carry_out(&provider, observer);
-    if trials.is_empty() && !store.has_exchanges() && matches!(result, Err(Error::Input(_) | Error::Environment(_))) {
+    let result = carry_out(&mut store, manifest, means, started, observer);
+    if store.is_blank() && matches!(result, Err(Error::Input(_) | Error::Environment(_))) {
         store.discard(is_new_folder);
     }
     result
@@ -49,22 +72,32 @@ pub struct Resumption {
     pub jobs: Option<usize>,
     /// Goes on even if the environment's file has changed.
     pub force: bool,
+    /// The address of a cluster to go on with. The earlier one is not stored.
+    #[serde(default)]
+    pub cluster: Option<String>,
     /// More of a person's words for a language model that designs the reward.
     #[serde(default)]
     pub feedback: Vec<String>,
 }
 
-/// `python` serves environments that are not native.
+/// `python` serves environments that are not native, and clusters.
 pub fn resume(
     folder: &Path,
     resumption: &Resumption,
     python: Option<Arc<dyn Provider>>,
     observer: &mut dyn Observer,
-) -> Result<Outcome, Error> {
+) -> Result<Conclusion, Error> {
     let started = Instant::now();
     let (mut store, mut manifest) = Store::open(folder)?;
-    let (mut trials, tally) = store.load()?;
-    let finished = store.result()?;
+    let (_, tally) = store.load::<Values>()?;
+    let finished = match manifest.request.goal {
+        Goal::Tune(_) => {
+            read_result(folder)?.map(|tuned| Conclusion::Tuned(Box::new(Tuned { run: folder.into(), ..tuned })))
+        }
+        _ => {
+            read_result(folder)?.map(|outcome| Conclusion::Trained(Box::new(Outcome { run: folder.into(), ..outcome })))
+        }
+    };
     if let (Some(outcome), None) = (&finished, resumption.secs) {
         observer.warning("this run had already finished; give --budget to extend it");
         return Ok(outcome.clone());
@@ -77,12 +110,12 @@ pub fn resume(
         );
         return Err(Error::Input(message));
     }
-    let provider = provider_for(env, python)?;
-    if let Some(file) = manifest.checkup.as_ref().and_then(|checkup| checkup.facts.file.as_deref()) {
+    let means = Means::for_request(&manifest.request, python, resumption.cluster.as_deref())?;
+    if let Some(file) = manifest.defining_file() {
         let checksum = checksum_of(file);
         if checksum != manifest.env_checksum && !resumption.force {
             return Err(Error::Input(format!(
-                "{} has changed since this run began, so old and new scores may not compare. Start afresh from its best \
+                "{} has changed since this run began, so old and new scores may not compare. Start afresh, from its best \
                  settings with `rlsmith fit ... --from`, or insist with --force",
                 file.display()
             )));
@@ -97,16 +130,16 @@ pub fn resume(
         _ => return Err(Error::Input("--feedback is for a run with --design-reward llm; leave it out".into())),
     }
     if let Some(secs) = resumption.secs {
-        let Goal::Fit(search) = &mut manifest.request.goal else {
+        let (Goal::Fit(Search { limits, .. }) | Goal::Tune(Study { limits, .. })) = &mut manifest.request.goal else {
             return Err(Error::Input(
                 "this run is one training of a fixed length, which takes no budget; leave out --budget".into(),
             ));
         };
         if finished.is_some() {
-            search.limits = Limits::default();
+            *limits = Limits::default();
             manifest.round += 1;
         }
-        (search.limits.secs, manifest.budget_from_secs) = (Some(secs), tally.wall_secs);
+        (limits.secs, manifest.budget_from_secs) = (Some(secs), tally.wall_secs);
     }
     if manifest.request.env.max_envs.is_some()
         && resumption.jobs.is_some_and(|jobs| Some(jobs) != manifest.request.jobs)
@@ -121,83 +154,83 @@ pub fn resume(
     if finished.is_some() {
         store.retire_result(manifest.round)?;
     }
-    Sitting { store: &mut store, manifest, trials: &mut trials, tally, started }.carry_out(&provider, observer)
+    carry_out(&mut store, manifest, &means, started, observer)
 }
 
 fn checksum_of(file: &Path) -> Option<u32> {
     file.is_file().then(|| std::fs::read(file).ok()).flatten().map(|bytes| crc32fast::hash(&bytes))
 }
 
-/// Wall time since the budget was given, over all the sittings that have used it.
-#[derive(Clone, Copy)]
-struct Clock {
-    started: Instant,
-    earlier_secs: f64,
-    /// What the run had spent by then.
-    budget_from_secs: f64,
-}
-
-impl Clock {
-    fn secs(self) -> f64 {
-        self.earlier_secs + self.started.elapsed().as_secs_f64()
-    }
-
-    fn total_secs(self) -> f64 {
-        self.budget_from_secs + self.secs()
-    }
-
-    /// The moment at which it will read `secs`.
-    fn at(self, secs: f64) -> Instant {
-        self.started + Duration::from_secs_f64((secs - self.earlier_secs).clamp(0.0, 2e9))
-    }
-}
-
-/// One sitting of a run.
-struct Sitting<'a> {
-    store: &'a mut Store,
+/// One sitting of a run, which ends with its report.
+fn carry_out(
+    store: &mut Store,
     manifest: Manifest,
-    trials: &'a mut Vec<Trial>,
-    tally: Tally,
+    means: &Means,
     started: Instant,
+    observer: &mut dyn Observer,
+) -> Result<Conclusion, Error> {
+    let result = match manifest.request.goal {
+        Goal::Tune(_) => {
+            sit(store, manifest, means, started, observer, study::work).map(|tuned| Conclusion::Tuned(Box::new(tuned)))
+        }
+        _ => sit(store, manifest, means, started, observer, work).map(|outcome| Conclusion::Trained(Box::new(outcome))),
+    };
+    report::conclude(store.folder.clone(), result, observer)
 }
 
-impl Sitting<'_> {
-    fn carry_out(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
-        let run = self.store.folder.clone();
-        let result = self.work(provider, observer);
-        report::conclude(run, result, observer)
-    }
+/// What a driver starts from.
+pub(crate) struct Sitting<'a, C> {
+    pub store: &'a mut Store,
+    pub manifest: Manifest,
+    pub trials: &'a mut Vec<Trial<C>>,
+    pub crew: Crew<'a>,
+    pub clock: Clock,
+    is_native: bool,
+}
 
-    fn work(self, provider: &Arc<dyn Provider>, observer: &mut dyn Observer) -> Result<Outcome, Error> {
-        let Self { store, mut manifest, trials, tally, started } = self;
-        let budget_from_secs = manifest.budget_from_secs.clamp(0.0, tally.wall_secs);
-        store.begin()?;
-        store.sweep(trials);
-        let (request, clock) = (
-            manifest.request.clone(),
-            Clock { started, earlier_secs: tally.wall_secs - budget_from_secs, budget_from_secs },
-        );
-        let (env, limits) = (&request.env, request.limits());
-        let jobs =
-            if let Goal::Train(_) = request.goal { Some(request.jobs.unwrap_or(1).min(1)) } else { request.jobs };
-        let mut crew = Crew::new(Pool::new(provider, env, jobs, Some(&store.logs()))?, observer);
-        (crew.ends, crew.env_steps) = (limits.secs.map(|secs| clock.at(secs)), tally.env_steps);
-        let checkup = match manifest.checkup.clone() {
-            Some(checkup) => checkup,
-            None => {
-                crew.env_steps = 0;
-                let checkup = check::examine(&mut crew, env, &limits, check::probe_for(env, &limits, request.seed))?;
-                checkup.problems.iter().for_each(|problem| crew.observer.warning(problem));
-                manifest.env_checksum = checkup.facts.file.as_deref().and_then(checksum_of);
-                manifest.checkup = Some(checkup.clone());
-                store.commit_tally(Tally { wall_secs: clock.total_secs(), env_steps: crew.env_steps })?;
-                store.write_manifest(&manifest)?;
-                checkup
-            }
-        };
-        let plan = plan::Plan::new(request, checkup, &crew.pool, provider.worker().is_none());
-        let mut driver = Driver::new(plan, store, trials, crew, clock)?;
-        driver.search()?;
-        driver.close(manifest.round)
-    }
+fn sit<C: Tried, T>(
+    store: &mut Store,
+    mut manifest: Manifest,
+    means: &Means,
+    started: Instant,
+    observer: &mut dyn Observer,
+    work: impl FnOnce(Sitting<C>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let (mut trials, tally) = store.load()?;
+    store.begin()?;
+    store.sweep(&trials);
+    manifest.env_checksum = manifest.defining_file().and_then(checksum_of);
+    let (request, clock) = (&manifest.request, Clock::new(started, tally.wall_secs, manifest.budget_from_secs));
+    let jobs = if let Goal::Train(_) = request.goal { Some(request.jobs.unwrap_or(1).min(1)) } else { request.jobs };
+    let pool = match &means.cluster {
+        Some(cluster) => Pool::on_cluster(cluster.clone(), request, jobs)?,
+        None => Pool::new(&means.provider, &request.env, jobs, Some(&store.logs()))?,
+    };
+    let mut crew = Crew::new(pool, observer);
+    (crew.ends, crew.env_steps) = (request.limits().secs.map(|secs| clock.at(secs)), tally.env_steps);
+    work(Sitting { store, manifest, trials: &mut trials, crew, clock, is_native: means.provider.worker().is_none() })
+}
+
+fn work(
+    Sitting { store, mut manifest, trials, mut crew, clock, is_native }: Sitting<Config>,
+) -> Result<Outcome, Error> {
+    let request = manifest.request.clone();
+    let (env, limits) = (&request.env, request.limits());
+    let checkup = match manifest.checkup.clone() {
+        Some(checkup) => checkup,
+        None => {
+            crew.env_steps = 0;
+            let checkup = check::examine(&mut crew, env, &limits, check::probe_for(env, &limits, request.seed))?;
+            checkup.problems.iter().for_each(|problem| crew.observer.warning(problem));
+            manifest.checkup = Some(checkup.clone());
+            manifest.env_checksum = manifest.defining_file().and_then(checksum_of);
+            store.commit_tally(Tally { wall_secs: clock.total_secs(), env_steps: crew.env_steps })?;
+            store.write_manifest(&manifest)?;
+            checkup
+        }
+    };
+    let plan = plan::Plan::new(request, checkup, &crew.pool, is_native);
+    let mut driver = Driver::new(plan, store, trials, crew, clock)?;
+    driver.search()?;
+    driver.close(manifest.round)
 }

@@ -40,6 +40,8 @@ pub(super) struct Plan {
     pub limits: Limits,
     pub checkup: Checkup,
     pub workers: usize,
+    /// A cluster's machines are taken to be like this one.
+    pub workers_on_a_machine: usize,
     /// How many instances a worker may keep alive.
     pub max_instances: Option<usize>,
     pub is_native: bool,
@@ -60,10 +62,12 @@ impl Plan {
                 Some(PRUNING).filter(|_| limits.trials.is_none() && search.strategy == Strategy::Race),
             ),
             Goal::Train(training) => (Some(training.steps), None),
+            Goal::Tune(_) => unreachable!("a study has a driver of its own"),
         };
         let mut plan = Self {
             step_secs: if limits.secs.is_some() { checkup.step_secs } else { nominal },
             workers: pool.len(),
+            workers_on_a_machine: pool.len().min(if pool.is_cluster() { crate::executor::cores() } else { usize::MAX }),
             max_instances: pool.max_instances,
             lengths: Lengths::Fixed(pruning),
             request,

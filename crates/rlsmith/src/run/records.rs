@@ -1,9 +1,11 @@
 //! Keeps the trials' records, policies and checkpoints in step with what the workers report.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::driver::Driver;
 use crate::Error;
+use crate::crew::News;
 use crate::error::{Cause, Failure};
 use crate::report::tensorboard;
 use crate::store::{PolicyKey, Tally};
@@ -78,16 +80,16 @@ impl Driver<'_> {
             );
         }
         self.store.set_policy(PolicyKey { trial: id, under_way: true }, Some(policy).filter(|file| !file.is_empty()));
-        self.changed.insert(id);
+        self.touch(id);
     }
 
     /// After a mishap the segment is tried again from its last snapshot. Any other failure ends the trial, which keeps
     /// what it had reached.
     pub fn fail(&mut self, id: usize, failure: Failure, steps_taken: u64) {
+        self.touch(id);
         let trial = &mut self.trials[id];
         trial.failures.drain(..trial.failures.len().saturating_sub(KEPT_FAILURES - 1));
         trial.failures.push(failure.clone());
-        self.changed.insert(id);
         let Some(stint) = &mut trial.stint else { return };
         // Steps since the last snapshot are lost, but they were taken.
         let lost = steps_taken.saturating_sub(stint.progress.env_steps);
@@ -125,14 +127,16 @@ impl Driver<'_> {
         self.obsolete.extend(
             [earlier, progress.checkpoint].into_iter().flatten().filter(|name| Some(name) != trial.checkpoint.as_ref()),
         );
-        self.changed.insert(id);
+        self.touch(id);
 
         let ranking = self.ranking();
         ranking
             .iter()
             .skip(KEPT_POLICIES)
             .for_each(|&trial| self.store.set_policy(PolicyKey { trial, under_way: false }, None));
-        let kept = self.strategist.worth_keeping(&self.history(), KEPT_CHECKPOINTS.max(self.plan.workers));
+        self.refresh_history();
+        let kept: HashSet<usize> =
+            self.strategist.worth_keeping(&self.history, KEPT_CHECKPOINTS.max(self.plan.workers)).into_iter().collect();
         for trial in self
             .trials
             .iter_mut()
@@ -140,8 +144,9 @@ impl Driver<'_> {
         {
             self.obsolete.extend(trial.checkpoint.take());
             self.changed.insert(trial.id);
+            self.stale.insert(trial.id);
         }
-        self.crew.observer.trial(&self.trials[id], ranking.first() == Some(&id));
+        self.crew.observer.trial(&News::of(&self.trials[id], ranking.first() == Some(&id)));
     }
 
     pub fn commit(&mut self) -> Result<(), Error> {

@@ -77,8 +77,7 @@ impl Driver<'_> {
             self.crew.status.best =
                 self.leader().and_then(|trial| Some((trial.score()?, trial.config.algorithm().name())));
         }
-        let running =
-            (0..self.lanes.len()).filter(|&lane| self.lanes[lane].is_some()).map(|lane| self.crew.pool.env_steps(lane));
+        let running = self.lanes.keys().map(|&lane| self.crew.pool.env_steps(lane));
         let (steps, limits) = ((self.env_steps() + running.sum::<u64>()) as f64, &self.plan.limits);
         let step_limit =
             if let Goal::Train(training) = &self.plan.request.goal { Some(training.steps) } else { limits.env_steps };

@@ -1,5 +1,6 @@
 //! Work as data: a job goes in and an output comes out, the same in a thread or in another process.
 
+mod attempt;
 mod disturbance;
 mod play;
 mod probe;
@@ -7,6 +8,7 @@ mod segment;
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
 
+pub use attempt::{Attempt, Cutoff};
 pub use disturbance::{Disturbance, Spread};
 pub use play::{Ending, Evaluation, Played, Player, play};
 pub use probe::{Probe, Probed, Trace, Tracing};
@@ -22,6 +24,7 @@ pub enum Job {
     Trace(Tracing),
     Segment(Box<Segment>),
     Evaluate(Evaluation),
+    Attempt(Box<Attempt>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -109,6 +112,7 @@ pub(crate) fn execute(
         Job::Probe(probe) => probe.run(source, monitor).map(|probed| Output::Probed(Box::new(probed))),
         Job::Trace(tracing) => tracing.run(source, monitor).map(Output::Traced),
         Job::Segment(segment) => segment.run(source, monitor, snapshot).map(|report| Output::Trained(Box::new(report))),
+        Job::Attempt(attempt) => attempt.run(source, monitor, snapshot).map(|report| Output::Trained(Box::new(report))),
         Job::Evaluate(evaluation) => evaluation.run(source, monitor).map(Output::Played),
     });
     // An environment written in Rust crashes by panicking.

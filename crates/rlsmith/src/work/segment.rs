@@ -29,7 +29,7 @@ pub struct Allowance {
 }
 
 /// All trials validate on the same seeds, so that their scores differ by skill and not by luck of the draw.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Validation {
     /// Points on the learning curve.
     pub points: usize,

@@ -1,0 +1,121 @@
+//! The driver alone, with simulated trials on 256 simulated workers: `cargo run --release --example driver_scale`.
+//! It gives the rate at which trials are proposed and recorded at 10,000 of history, and the time of the report.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rlsmith::internal::cluster::{Arrival, Cluster, Delivery, Parcel};
+use rlsmith::internal::*;
+use rlsmith::{Error, Estimate};
+use rlsmith_learn::Learner;
+
+const WORKERS: usize = 256;
+const HISTORY: usize = 10_000;
+const TIMED: usize = 1000;
+const CURVE_POINTS: u64 = 16;
+
+/// Training is made up. The first look at the environment and the final test are real.
+struct Simulation {
+    station: Station,
+    out: Mutex<VecDeque<(usize, Delivery)>>,
+    policy: Mutex<Vec<u8>>,
+}
+
+impl Cluster for Simulation {
+    fn open(&self, _: &Request) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn workers(&self) -> usize {
+        WORKERS
+    }
+
+    fn submit(&self, ticket: usize, parcel: Parcel) {
+        let Job::Segment(segment) = &parcel.job else {
+            return self.out.lock().unwrap().push_back((ticket, self.station.run(parcel)));
+        };
+        let mut policy = self.policy.lock().unwrap();
+        if policy.is_empty() {
+            let learner = Learner::new(segment.config.clone(), segment.spaces.clone(), 0, 1).unwrap();
+            *policy = rlsmith::Policy::from_model(learner.policy().unwrap()).to_bytes();
+        }
+        let (settings, luck) = (segment.config.settings(), (segment.seed % 1000) as f64 / 50.0);
+        let ceiling = 450.0 + luck - 100.0 * (f64::from(settings.learning_rate.at(0.0)) / 1e-3).ln().abs();
+        let steps = segment.allowance.train_steps.or(segment.allowance.env_steps).unwrap_or(1);
+        let point = |at: u64| CurvePoint {
+            train_steps: steps * at / CURVE_POINTS,
+            env_steps: steps * at / CURVE_POINTS,
+            validation: Some(ceiling * (1.0 - 0.7f64.powi(at as i32))),
+            ..CurvePoint::default()
+        };
+        let score = Some(Estimate::of(&[ceiling; 2]));
+        let progress = Progress {
+            train_steps: steps,
+            env_steps: steps,
+            curve: (1..=CURVE_POINTS).map(point).collect(),
+            best: Some(Best { train_steps: steps, score, episode_steps: 100.0, longest_episode: 100, step_secs: 1e-6 }),
+            checkpoint: segment.may_go_on.then(|| segment.checkpoint_stem.clone()),
+            finished: true,
+            ..Progress::default()
+        };
+        let result = Ok(Output::Trained(Box::new(Report { progress, policy: policy.clone() })));
+        self.out.lock().unwrap().push_back((ticket, Delivery { result, env_steps: steps, files: vec![] }));
+    }
+
+    fn next(&self, _: Duration) -> Option<(usize, Arrival)> {
+        self.out.lock().unwrap().pop_front().map(|(ticket, delivery)| (ticket, Arrival::Delivered(Box::new(delivery))))
+    }
+
+    fn stop_jobs(&self) {}
+
+    fn abandon_jobs(&self) {}
+
+    fn close(&self) {}
+}
+
+/// When each trial first came back.
+struct Timer(Vec<Instant>);
+
+impl Observer for Timer {
+    fn trial(&mut self, news: &News) {
+        self.0.resize(self.0.len().max(news.trial + 1), Instant::now());
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let trials = Some((HISTORY + TIMED + WORKERS) as u64);
+    let lengths = [("of one length", Some(50_000), None), ("whose lengths follow their curves", None, Some(1 << 50))];
+    for (name, trial_steps, env_steps) in lengths {
+        let (folder, env) = (tempfile::tempdir()?, EnvSpec::named("CartPole-v1"));
+        let provider = provider_for(&env, None)?;
+        let station = Station::new(provider.clone(), env.clone(), folder.path().into());
+        let cluster = Arc::new(Simulation { station, out: Mutex::default(), policy: Mutex::default() });
+        let goal = Goal::Fit(Search {
+            limits: Limits { trials, env_steps, ..Limits::default() },
+            trial_steps,
+            ..Search::default()
+        });
+        let (request, run, mut timer) = (
+            Request { env, goal, seed: 0, jobs: None, extras: Extras::default() },
+            folder.path().join("run"),
+            Timer(vec![]),
+        );
+        start(request, Some(run.clone()), &Means { provider, cluster: Some(cluster) }, &mut timer)?;
+        let rate = |from: usize| TIMED as f64 / (timer.0[from + TIMED] - timer.0[from]).as_secs_f64();
+        let started = Instant::now();
+        report(&run, &Reporting::default())?;
+        println!(
+            "Trials {name}: {:.0} a second at {HISTORY} while racing, and {:.0} at 6000 while sampling; the report takes {:.2} s",
+            rate(HISTORY),
+            rate(6000),
+            started.elapsed().as_secs_f64()
+        );
+    }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    println!(
+        "Peak memory: {}",
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim()
+    );
+    Ok(())
+}

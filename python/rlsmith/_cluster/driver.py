@@ -1,0 +1,168 @@
+"""The driver's side of a Dask cluster. Each job is one task, which Dask runs again if its worker dies."""
+
+import contextlib
+import functools
+import itertools
+import queue
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from rlsmith import _native
+from rlsmith._bridge.host import Host
+from rlsmith._cluster.kit import Kit, pack
+from rlsmith.errors import InputError
+
+CONNECTING_SECS = 10
+FIRST_WORKER_SECS = 60
+
+# A ticket, what became of its job, and the delivery or the reason.
+Arrival = tuple[int, str, bytes]
+
+
+def _on_worker(version: str, name: str | None) -> Callable[..., Any]:
+    """A function that calls one of `station`'s. It is sent whole, so it can say that rlsmith is missing there."""
+
+    def call(*arguments: Any) -> Any:
+        import importlib
+
+        try:
+            found = importlib.import_module("rlsmith").__version__
+        except ImportError:
+            raise RuntimeError(f"rlsmith is not installed there; install version {version} on every worker") from None
+        if found != version:
+            raise RuntimeError(f"it has rlsmith {found} and the driver has {version}; install the same on both")
+        return name and getattr(importlib.import_module("rlsmith._cluster.station"), name)(*arguments)
+
+    return call
+
+
+class Link:
+    def __init__(self, cluster: Any, host: Host) -> None:
+        self.cluster, self.host = cluster, host
+        self.client: Any = None
+        self.kit: Kit = {}
+        self.threads = 1
+        self.out: dict[int, Any] = {}
+        self.told_to_stop: set[str] = set()
+        self.done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self.numbers = itertools.count()
+        self.closed = threading.Event()
+
+    def _connect(self) -> Any:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError("a cluster needs Dask; install it with `pip install 'dask[distributed]'`") from None
+        if isinstance(self.cluster, distributed.Client):
+            return self.cluster
+        address = getattr(self.cluster, "scheduler_address", self.cluster)
+        if not isinstance(address, str) or not address.strip():
+            raise InputError(f"cluster is {self.cluster!r}; give a Dask client, or its scheduler's address")
+        try:
+            return distributed.Client(self.cluster, timeout=CONNECTING_SECS, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise InputError(
+                f"no Dask scheduler answers at {address} ({error}); check the address, and that one is running"
+            ) from None
+
+    def open(self, request: str) -> None:
+        self.kit = pack(request, self.host)
+        self.client = self._connect()
+        try:
+            self.client.wait_for_workers(1, timeout=FIRST_WORKER_SECS)
+        except Exception:
+            raise InputError(
+                f"no worker joined the cluster within {FIRST_WORKER_SECS} s; start one with `dask worker`"
+            ) from None
+        for address, fault in self.client.run(_on_worker(_native.VERSION, None), on_error="return").items():
+            if fault is not None:
+                raise InputError(f"the worker at {address} cannot be used: {fault}")
+        self._count_threads()
+        threading.Thread(target=self._follow_workers, name="rlsmith", daemon=True).start()
+
+    def _count_threads(self) -> None:
+        self.threads = sum(self.client.nthreads().values())
+
+    def _follow_workers(self) -> None:
+        while not self.closed.wait(1):
+            with contextlib.suppress(Exception):
+                self._count_threads()
+
+    def submit(self, ticket: int, parcel: bytes) -> None:
+        key = f"rlsmith-{self.kit['run']}-{next(self.numbers)}"
+        try:
+            with warnings.catch_warnings():
+                # Checkpoints are meant to travel this way, since a worker that holds one may die.
+                warnings.filterwarnings("ignore", "Sending large graph")
+                task = functools.partial(_on_worker(_native.VERSION, "run"), self.kit, key, parcel)
+                self.out[ticket] = self.client.submit(task, key=key)
+        except Exception as error:
+            self.done.put((ticket, error))
+        else:
+            self.out[ticket].add_done_callback(lambda future: self.done.put((ticket, future)))
+
+    def next(self, timeout: float) -> Arrival | None:
+        import distributed
+
+        try:
+            ticket, future = self.done.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        if future is None:
+            return ticket, "abandoned", b""
+        if isinstance(future, Exception):
+            return ticket, "broken", f"the cluster takes no more work ({future})".encode()
+        if ticket not in self.out or self.out[ticket] is not future:
+            return None
+        try:
+            delivery = future.result(timeout=1)
+        except TimeoutError:
+            # Its worker died with the result, so Dask is running it again.
+            future.add_done_callback(lambda _: self.done.put((ticket, future)))
+            return None
+        except distributed.KilledWorker:
+            arrival = ticket, "lost", b"every cluster worker that took the job died"
+        except Exception as error:
+            is_gone = future.cancelled() or self.client.status != "running"
+            reason = (
+                "the connection to the Dask scheduler was lost"
+                if is_gone
+                else f"a cluster worker cannot be used: {error}"
+            )
+            arrival = ticket, "broken", reason.encode()
+        else:
+            arrival = ticket, "delivered", delivery
+        del self.out[ticket]
+        return arrival
+
+    def _tell_workers(self, name: str, argument: Any) -> threading.Thread:
+        """From a thread, since a worker that has hung would never answer."""
+
+        def tell() -> None:
+            with contextlib.suppress(Exception):
+                self.client.run(_on_worker(_native.VERSION, name), argument, on_error="ignore")
+
+        thread = threading.Thread(target=tell, name="rlsmith", daemon=True)
+        thread.start()
+        return thread
+
+    def stop_jobs(self) -> None:
+        if keys := {future.key for future in self.out.values()} - self.told_to_stop:
+            self.told_to_stop |= keys
+            self._tell_workers("stop", list(keys))
+
+    def abandon_jobs(self) -> None:
+        while self.out:
+            ticket, future = self.out.popitem()
+            future.release()
+            self.done.put((ticket, None))
+
+    def close(self) -> None:
+        self.closed.set()
+        if self.client is not None:
+            self.abandon_jobs()
+            self._tell_workers("dismiss", self.kit["run"]).join(1)
+            if self.client is not self.cluster:
+                self.client.close(timeout=2)

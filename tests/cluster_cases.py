@@ -1,0 +1,174 @@
+"""A real scheduler and workers on the loopback interface. test_cluster.py runs these."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import distributed
+import pytest
+import rlsmith
+
+ADDRESS = "tcp://127.0.0.1:8786"
+LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+SIMULATOR = """
+import os, signal, time
+from pathlib import Path
+from parts.lamps import Lamps
+
+class Slow(Lamps):
+    steps = 0
+
+    def __init__(self, rounds_file, crashes=False):
+        self.rounds, self.crashes = int(Path(rounds_file).read_text()), crashes
+
+    def step(self, action):
+        Slow.steps += 1
+        if self.crashes and Slow.steps == 2500:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        time.sleep(1e-4)
+        return super().step(action)
+"""
+
+
+def wait_until(is_done, secs=60):
+    deadline = time.monotonic() + secs
+    while not is_done():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+class Cluster:
+    """Its processes see an empty folder where the driver's is, so nothing can be shared through the file system."""
+
+    def __init__(self, folder, hidden):
+        self.folder, self.hidden, self.processes = folder, hidden, []
+        self.start("scheduler", *LOCAL, "--port", 8786)
+        self.client = distributed.Client(ADDRESS, timeout=60)
+
+    def start(self, *words, **variables):
+        home = self.folder / str(len(self.processes))
+        home.mkdir()
+        hiding = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none "$0" && exec "$@"', self.hidden]
+        words = [*hiding, sys.executable, "-m", "dask", *map(str, words)]
+        self.processes.append(subprocess.Popen(words, cwd=home, env=os.environ | variables, start_new_session=True))
+        return self.processes[-1]
+
+    def add_workers(self, count, **variables):
+        before = len(self.client.nthreads())
+        options = ["--nthreads", 1, "--no-nanny", "--local-directory", "scratch", *LOCAL]
+        workers = [self.start("worker", ADDRESS, *options, **variables) for _ in range(count)]
+        wait_until(lambda: len(self.client.nthreads()) == before + count)
+        return workers
+
+
+@pytest.fixture
+def cluster(tmp_path, tmp_path_factory):
+    assert [name for _, name in socket.if_nameindex() if not name.startswith(("tunl", "sit", "ip6", "gre"))] == ["lo"]
+    with socket.socket() as control:
+        # SIOCSIFFLAGS with IFF_UP: a new namespace's loopback starts down.
+        fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))
+    Path("parts").mkdir()
+    shutil.copy(Path(__file__).with_name("lamps.py"), "parts")
+    Path("simulator.py").write_text(SIMULATOR)
+    Path("rounds.txt").write_text("4")
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), tmp_path)
+    yield cluster
+    cluster.client.close(timeout=2)
+    for process in cluster.processes:
+        process.kill()
+        process.wait()
+
+
+def finished(run):
+    try:
+        return [trial for trial in json.loads(rlsmith._native.read_trials(run)) if trial["status"] == "finished"]
+    except rlsmith.InputError:
+        return []
+
+
+def test_a_worker_and_then_the_driver_are_killed_and_no_trial_is_lost(command, cluster):
+    doomed, _ = cluster.add_workers(2)
+    limits = ["--trials", 14, "--trial-steps", 2000, "--algo", "ppo", "--env-arg", "rounds_file=rounds.txt"]
+    driver = command.spawn("fit", "simulator.py:Slow", *limits, "--cluster", ADDRESS, "--out", "run")
+    wait_until(lambda: len(finished("run")) >= 2 and all(cluster.client.processing().values()))
+    doomed.send_signal(signal.SIGKILL)
+    count = len(finished("run"))
+    wait_until(lambda: len(finished("run")) >= count + 3)
+    assert driver.poll() is None
+    driver.kill()
+    driver.communicate()
+    before = finished("run")
+
+    resumed = command.spawn("resume", "run", "--cluster", ADDRESS, "--json")
+    cluster.add_workers(1)
+    result = json.loads(resumed.communicate()[0])
+    after = finished("run")
+    assert all(trial in after for trial in before) and len(after) == result["trials"] == 14
+    assert all(2000 <= trial["train_steps"] < 2010 for trial in after) and result["test"]["mean"] == 4
+
+    Path("simulator.py").write_text(SIMULATOR + "# edited")
+    assert "has changed" in command.refusal("resume", "run", "--budget", "5s")
+
+
+def test_checkpoints_objects_and_studies_travel_and_a_crash_spares_the_worker(command, cluster, monkeypatch):
+    workers = cluster.add_workers(2)
+    options = {"cluster": cluster.client, "progress": False}
+    bred = rlsmith.fit("CartPole-v1", strategy="pbt", population=4, algo="ppo", trials=8, trial_steps="20k", **options)
+    assert len(bred.trials) > 4 and bred.learned and not any(trial["error"] for trial in bred.trials)
+
+    monkeypatch.syspath_prepend(os.getcwd())
+    simulator = __import__("simulator")
+    arguments = {"rounds_file": os.path.abspath("rounds.txt"), "crashes": True}
+    crashed = rlsmith.fit(
+        lambda **own: simulator.Slow(**own), env_args=arguments, trials=4, trial_steps=1000, **options
+    )
+    assert any("SIGSEGV" in warning for warning in crashed.warnings) and crashed.learned
+    assert [worker.poll() for worker in workers] == [None, None]
+
+    def saver(trial):
+        (trial.folder / "model").write_text(os.getcwd())
+        return simulator.Slow.rounds * trial.settings["x"]
+
+    study = rlsmith.tune(saver, {"x": [1, 2]}, trials=4, test_seeds=2, **options)
+    assert study.test.mean == 10 and (study.test_folders[0] / "model").read_text().startswith(str(cluster.folder))
+    Path("train").write_text('#!/bin/sh\necho "rlsmith score=$(($1 * $(cat rounds.txt)))"')
+    Path("train").chmod(0o755)
+    Path("study.toml").write_text('command = ["./train", "{x}"]\nfiles = ["rounds.txt"]\n[space]\nx = [1, 2]')
+    assert command.json("tune", "study.toml", "--trials", 4, "--cluster", ADDRESS)["test"]["mean"] == 8
+
+
+def test_a_cluster_that_cannot_work_is_refused_at_the_start(command, cluster):
+    def refusal(address=ADDRESS):
+        message = command.refusal("fit", "simulator.py:Slow", "--cluster", address, "--out", "run")
+        assert not Path("run").exists()
+        return message
+
+    assert "no Dask scheduler answers" in refusal("tcp://127.0.0.1:9")
+    cluster.add_workers(1)
+    Path("simulator.py").write_text("import absent_physics")
+    assert "No module named 'absent_physics'" in refusal()
+    for source, words in [("__version__ = '0.0.1'", "it has rlsmith 0.0.1"), ("import absent", "is not installed")]:
+        (cluster.folder / "rlsmith.py").write_text(source)
+        cluster.processes[-1].kill()
+        wait_until(lambda: not cluster.client.nthreads())
+        cluster.add_workers(1, PYTHONPATH=str(cluster.folder), PYTHONDONTWRITEBYTECODE="1")
+        assert words in refusal()
+
+
+def test_losing_the_scheduler_ends_the_run_so_that_it_can_go_on(command, cluster):
+    cluster.add_workers(1)
+    driver = command.spawn(
+        "fit", "CartPole-v1", "--trials", 30, "--trial-steps", "10k", "--cluster", ADDRESS, "--out", "run"
+    )
+    wait_until(lambda: finished("run"))
+    cluster.processes[0].kill()
+    assert "scheduler was lost" in driver.communicate(timeout=90)[1] and driver.returncode == 1
+    assert command.json("resume", "run")["failed_trials"] == 0

@@ -1,0 +1,134 @@
+"""Tuning a trainer that is not ours, as a function and as a command."""
+
+import json
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import rlsmith
+
+# A shell script, so that dozens of trials take a second. It keeps what it was given.
+SCRIPT = """
+printf '%s\\n' "$@" > "$RLSMITH_FOLDER/arguments"
+case $1 in
+  crash) echo "out of memory" >&2; kill -SEGV $$;;
+  hang) sleep 600 & echo $! > "$RLSMITH_FOLDER/child"; wait;;
+  mute) exit 0;;
+  nan) echo "rlsmith score=nan"; exit 0;;
+esac
+for step in 30 100; do
+  echo "rlsmith score=$(( ($2 - 70) * ($2 - 70) + RLSMITH_SEED % 7 )) step=$step"
+  sleep ${PAUSE:-0.02}
+done
+"""
+HOSTILE = "a b'; touch hacked; $(touch hacked) {seed}"
+STUDY = f"""
+command = ["sh", "train.sh", "{{mood}}", "{{x}}", "{{note}}", "--extra", "{{extra}}"]
+minimize = true
+length = 100
+trial_timeout = "1s"
+[space]
+mood = ["fine", "crash", "hang", "mute", "nan"]
+x = {{ low = 0, high = 100, default = 10 }}
+note = {json.dumps(HOSTILE)}
+extra = {{ choices = [1], when = {{ mood = "crash" }} }}
+"""
+
+
+@pytest.fixture
+def study():
+    Path("study").mkdir()
+    Path("study/train.sh").write_text(SCRIPT)
+    Path("study/study.toml").write_text(STUDY)
+    return Path("study/study.toml")
+
+
+def trials_of(run):
+    return json.loads(rlsmith._native.read_trials(run))
+
+
+def is_alive(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    return stat.exists() and stat.read_text().split()[2] != "Z"
+
+
+def test_a_command_is_tuned_and_each_fault_fails_its_own_trial_only(command, study):
+    result = command.json("tune", study, "--trials", 70, "--jobs", 1, "--out", "run")
+    trials = trials_of("run")
+    assert abs(result["config"]["x"] - 70) <= 4 and "extra" not in result["config"] and result["trials"] == 70
+    assert Path("run/trials/0/arguments").read_text().splitlines() == ["fine", "10", HOSTILE]
+    assert not list(Path().rglob("hacked")) and "pruned" in {trial["status"] for trial in trials}
+
+    causes = {"crash": "SIGSEGV", "hang": "stopped after 1s", "mute": "gave no score", "nan": "no finite score"}
+    failed = {trial["config"]["mood"]: trial for trial in trials if trial["status"] == "failed"}
+    assert {mood: words in failed[mood]["error"] for mood, words in causes.items()} == dict.fromkeys(causes, True)
+    assert "out of memory" in Path(f"run/trials/{failed['crash']['trial']}/output.log").read_text()
+    assert not is_alive(Path(f"run/trials/{failed['hang']['trial']}/child").read_text().strip())
+
+    searched, tests = trials[:70], trials[70:]
+    assert [trial["score"] for trial in tests] == result["test_scores"] and len(result["seed_scores"]) >= 3
+    assert not {trial["seed"] for trial in searched} & {trial["seed"] for trial in tests}
+    page = Path("run/report.html").read_text()
+    assert "unseen seeds" in page and "A hang in" in page
+
+
+def test_a_killed_study_resumes_and_an_extended_one_is_tested_on_new_seeds(command, study, monkeypatch):
+    study.write_text(STUDY.replace(', "hang"', ""))
+    unbroken = command.json("tune", study, "--trials", 12, "--jobs", 1, "--out", "unbroken")
+    monkeypatch.setenv("PAUSE", "0.1")
+    running = command.spawn("tune", study, "--trials", 12, "--jobs", 1, "--out", "run")
+    while not Path("run/trials/4/arguments").exists():
+        assert running.poll() is None
+        time.sleep(0.01)
+    running.send_signal(signal.SIGKILL)
+    running.communicate()
+    monkeypatch.delenv("PAUSE")
+    resumed = command.json("resume", "run")
+    assert (resumed["config"], resumed["test"]) == (unbroken["config"], unbroken["test"])
+
+    extended = command.json("resume", "run", "--budget", "2s")
+    seeds = [trial["seed"] for trial in trials_of("run")]
+    assert extended["trials"] > 12 and len(set(seeds)) == len(seeds) and Path("run/result-1.json").exists()
+    Path("study/train.sh").write_text(SCRIPT + "# edited")
+    assert "has changed" in command.refusal("resume", "run", "--budget", "2s")
+
+
+def test_the_reported_score_is_not_the_luckiest_of_many():
+    def lottery(trial):
+        (trial.folder / "model").write_text(str(trial.seed))
+        print("no line end", end="")
+        trial.report(-5, trial.length // 2)
+        return random.Random(trial.seed).gauss(0, 1)
+
+    study = rlsmith.tune(lottery, {"x": {"low": 0.0, "high": 1.0}}, trials=24, length=10, test_seeds=10, jobs=1)
+    assert study.test.ci_low < 0 < study.test.ci_high < max(trial["score"] for trial in study.trials[:24])
+    assert [
+        random.Random(int((folder / "model").read_text())).gauss(0, 1) for folder in study.test_folders
+    ] == study.test_scores
+    assert rlsmith.resume(study.run, progress=False).config == study.config and "seeds" in study._repr_html_()
+
+
+def test_a_function_that_always_fails_gives_its_traceback():
+    def broken(trial):
+        raise KeyError(trial.settings["kind"])
+
+    with pytest.raises(rlsmith.EnvError, match="KeyError: 'only'"):
+        rlsmith.tune(broken, {"kind": "only", "x": [1, 2]}, "1m", progress=False)
+    with pytest.raises(rlsmith.InputError, match="tuple"):
+        rlsmith.tune(broken, {"x": (1, 2)})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"{x}"', '"{y}"', "line 2, column 40: the command has {y}, which is no setting"),
+        ("low = 0,", "low = 200,", "line 8, column 5: in the space, `x` runs from 200"),
+        (STUDY.splitlines()[1], 'command = "sh train.sh"', "never given to a shell"),
+        ('"sh"', '"no-such-program"', "cannot start `no-such-program`"),
+    ],
+)
+def test_mistakes_in_a_study_are_named(command, study, old, new, words):
+    study.write_text(STUDY.replace(old, new))
+    assert words in command.refusal("tune", study)
