@@ -31,6 +31,7 @@ def test_an_example_is_a_sound_environment(command, name):
         "Kurse für X\n\nDatum;Schlusskurs\n12.01.24;999,50 €\n15.01.24;1.234,25 €\n01.02.24;1.200 €\n".encode("cp1252"),
         "date\tprice (USD)\n12-Jan-2024\t999.5\n15-Jan-2024\t1 234.25\n1-Feb-2024\t1.2E+03\n".encode("utf-16"),
         b"\xef\xbb\xbfsep=;\n<DATE>;<TIME>;<CLOSE>\n20240112;00:00;999.5\n20240115;00:00;1234.25\n20240201;0:00;1200\n",
+        b"Price,Close,High\nTicker,X,X\nDate,,\n24-01-12,999.5,1\n24-01-15,1234.25,1\n24-02-01,1200,1\n",
         b"timestamp,close\n1705017600000,999.5\n1705276800000,1234.25\n1706745600000,1200\n",
         b"Date,Close\n45303,999.5\n45306,1234.25\n45306,1234.25\n45323,1200\n",
         b"Date,Close\n2024-01-11T19:00:00-05:00,999.5\n2024-01-15 12:00 AM,1234.25\n2024-02-01T00:00:00Z,1200\n",
@@ -44,7 +45,9 @@ def test_prices_are_read_as_brokers_and_spreadsheets_save_them(prices, saved):
 @pytest.mark.parametrize(
     ("saved", "words"),
     [
-        ("Date,Close\n01/02/2024,5\n02/02/2024,6", "line 2: `01/02/2024` may have the day or the month first"),
+        ("Date,Close\n01/02/2024,5\n02/02/2024,6", "line 2: `01/02/2024` may have the day, the month or the year"),
+        ("Date,Close\n24-01-02,5\n24-01-03,6", "or the year first"),
+        ("Date,Close,Volume\n2024-01-01,5,\n2024-01-02,6,\n2024-01-03,1,005.25,", "line 4 has more cells"),
         ("Date;Close\n2024-01-01;1.234\n2024-01-02;1.240", "may have decimals or thousands"),
         ("Date,Close\n2024-01-01,1,5", "line 2 has more cells"),
         ("Date,Close\n2024-01-01,5\n2024-01-02,-1", "line 3: `-1` is not a positive price"),

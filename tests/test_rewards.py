@@ -117,6 +117,7 @@ def test_a_formula_that_pays_for_circling_loses_and_is_flagged(command):
         (["train", "task.toml", "--reward", "steep = log(height)"], "`steep` gave"),
         (["fit", "task.toml", "--reward", "1", "--design-reward", "search"], "leave one out"),
         (["fit", "task.toml", "--feedback", "Faster."], "are for --design-reward llm"),
+        (["fit", "FrozenLake-v1", "--design-reward", "search"], "nothing to build a reward from"),
         (["fit", "missing.toml"], "missing.toml: cannot read it"),
     ],
 )

@@ -95,6 +95,29 @@ def test_a_killed_study_resumes_and_an_extended_one_is_tested_on_new_seeds(comma
     assert "has changed" in command.refusal("resume", "run", "--budget", "2s")
 
 
+def test_killing_the_driver_kills_what_its_trainer_started(command, study):
+    study.write_text(STUDY.replace('"fine", "crash", "hang"', '"hang", "crash"').replace('"1s"', '"10m"'))
+    running, child = command.spawn("tune", study, "--jobs", 1, "--out", "run"), Path("run/trials/0/child")
+    while not (child.exists() and child.read_text()):
+        assert running.poll() is None
+        time.sleep(0.05)
+    running.kill()
+    running.communicate()
+    deadline = time.monotonic() + 10
+    while is_alive(child.read_text().strip()):
+        assert time.monotonic() < deadline
+
+
+def test_a_trainer_that_failed_in_the_search_and_then_in_the_test_goes_on_once_it_is_mended(command, study):
+    study.write_text('command = ["sh", "train.sh"]\ntest_seeds = 2\n[space]\nx = [1, 2]')
+    Path("study/train.sh").write_text("exit 3")
+    assert "none of 8 trials" in command.refusal("tune", study, "--trials", 12, "--jobs", 1, "--out", "run")
+    Path("study/train.sh").write_text("test $RLSMITH_SEED -ge 1000000000 && echo rlsmith score=1")
+    assert "too few to trust it" in command.refusal("resume", "run", "--force")
+    Path("study/train.sh").write_text("echo rlsmith score=2")
+    assert command.json("resume", "run", "--force")["test_scores"] == [2, 2]
+
+
 def test_the_reported_score_is_not_the_luckiest_of_many():
     def lottery(trial):
         (trial.folder / "model").write_text(str(trial.seed))

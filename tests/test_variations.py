@@ -29,6 +29,7 @@ class Logged(lamps.Lamps):
     alive = 0
 
     def __init__(self, size):
+        assert size != "vast", "too vast"
         self.size = size
         Logged.alive += 1
 
@@ -70,6 +71,7 @@ def test_each_role_plays_its_own_variations(command, more):
         ("low = 1.0", "low = 3.0", "line 9, column 20: a range needs two numbers"),
         ("target = true", "target = 'yes'", "`target` must be true or false"),
         ("held_out", "heldout", "did you mean `held_out`"),
+        ('"huge" }\noptions = { wind = 9', '{ choices = ["huge", "vast"] } }\noptions = { wind = 9', "too vast"),
         ('"hard"', '"easy"', "two variations are named"),
         (f"{__file__}:Logged'", f"{lamps.__file__}:vector'\n[[variation]]", "a vector environment"),
     ],

@@ -38,6 +38,7 @@ DATE_HEADINGS = ("date", "datetime", "timestamp", "tradedate", "opentime", "time
 NO_VALUE = {"", "null", "nan", "na", "n/a", "#n/a", "none", "-", "--", "."}
 DATE_FORMS = {
     "year first": ("%Y %m %d", "%Y%m%d"),
+    "short year first": ("%y %m %d",),
     "with the month's name": ("%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %y"),
     "day first": ("%d %m %Y", "%d %m %y"),
     "month first": ("%m %d %Y", "%m %d %y"),
@@ -76,6 +77,9 @@ def columns(text: str, wanted: str | None) -> tuple[Column, Column]:
             price_heading = next(
                 (heading for heading in ([plain(wanted)] if wanted else PRICE_HEADINGS) if heading in headings), None
             )
+            if date_heading is None and headings[:1] == ["price"] and price_heading not in (None, "price"):
+                # yfinance puts three rows above its columns, and names the dates only in the last.
+                date_heading = "price"
             if date_heading is None or price_heading is None:
                 continue
             if headings.count(price_heading) > 1:
@@ -84,17 +88,18 @@ def columns(text: str, wanted: str | None) -> tuple[Column, Column]:
                 )
             date_at, price_at = headings.index(date_heading), headings.index(price_heading)
             time_at = headings.index("time") if date_heading != "time" and "time" in headings else None
+            rows = [(reader.line_num, row) for row in reader]
+            usual_width = max(Counter(len(row) for _, row in rows if any(row)).most_common(1) or [(0, 0)])[0]
+            named_width = max(at for at, heading in enumerate(header) if heading.strip()) + 1
             dates, prices = [], []
-            for row in reader:
+            for line, row in rows:
                 cells = [cell.strip().lstrip("='").strip('"') for cell in row] + [""] * len(header)
-                if any(cells[len(header) :]):
-                    raise PricesError(
-                        f"line {reader.line_num} has more cells than the header; put numbers with commas in quotes"
-                    )
+                if any(cells[named_width:]) or (any(cells) and len(row) > max(usual_width, len(header))):
+                    raise PricesError(f"line {line} has more cells than the header; put numbers with commas in quotes")
                 # Notes, totals and repeated headers have no digit where the date should be.
                 if re.search(r"\d", cells[date_at]) and cells[price_at].casefold() not in NO_VALUE:
-                    dates.append((reader.line_num, cells[date_at] + ("" if time_at is None else f" {cells[time_at]}")))
-                    prices.append((reader.line_num, cells[price_at]))
+                    dates.append((line, cells[date_at] + ("" if time_at is None else f" {cells[time_at]}")))
+                    prices.append((line, cells[price_at]))
             return dates, prices
     price = f"`{wanted}`" if wanted else "a price such as Close"
     raise PricesError(f"no header names both a date and {price}; add one, or name the price with --env-arg column=NAME")
@@ -109,7 +114,7 @@ def read_prices(cells: Column, decimal: str | None) -> list[float]:
         form = re.compile(
             rf"\+?(\d*|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{mark}\d*)?(?<=[\d{mark}])([eE][+-]?\d{{1,2}})?"
         )
-        bad = [(line, cell) for line, cell in bare if not (form.fullmatch(cell) and re.match(r"\D*\d", cell))]
+        bad = [(line, cell) for line, cell in bare if not (form.fullmatch(cell) and re.match(r"[+.,]*\d", cell))]
         misfits.append(bad)
         if not bad:
             readings.append([float(cell.replace(group, "").replace(mark, ".")) for _, cell in bare])
@@ -138,7 +143,9 @@ def calendar_date(form: str) -> Callable[[str], datetime]:
         day = re.sub(r"[-/., ]+", " ", cell).strip()
         if form == "%Y%m%d" and len(day) != 8:
             raise ValueError(cell)
-        return datetime.strptime(day, form) + since_midnight
+        date = datetime.strptime(day, form) + since_midnight
+        # Two digits mean the latest such year that is not still to come.
+        return date.replace(year=date.year - 100) if "%y" in form and date.year > datetime.now().year + 1 else date
 
     return read
 
@@ -158,7 +165,8 @@ def read_dates(cells: Column, day_first: bool | None) -> list[datetime]:
     forms = {kind: [calendar_date(form) for form in own] for kind, own in DATE_FORMS.items()} | {
         "counted": [counted_date]
     }
-    forms.pop({True: "month first", False: "day first", None: ""}[day_first], None)
+    if day_first is not None:
+        del forms["month first" if day_first else "day first"], forms["short year first"]
     readings, furthest = {}, 0
     for kind, readers in forms.items():
         for read in readers:
@@ -167,18 +175,22 @@ def read_dates(cells: Column, day_first: bool | None) -> list[datetime]:
                 for _, cell in cells:
                     dates.append(read(cell))
                 readings[kind] = dates
-            except ValueError:
+            except (ValueError, OverflowError):
                 furthest = max(furthest, len(dates))
     if not readings:
         raise PricesError(
             f"line {cells[furthest][0]}: `{cells[furthest][1]}` is not a date like the others; write it as 2024-01-31"
         )
-    if "day first" in readings and readings.get("month first", readings["day first"]) != readings["day first"]:
+    # Files run forwards or backwards in time, which rules out most wrong readings.
+    in_order = [dates for dates in readings.values() if sorted(dates) in (dates, dates[::-1])]
+    first, *others = in_order or readings.values()
+    if any(other != first for other in others):
         line, cell = cells[0]
         raise PricesError(
-            f"line {line}: `{cell}` may have the day or the month first; give --env-arg day_first=true or false"
+            f"line {line}: `{cell}` may have the day, the month or the year first; give --env-arg day_first=true or "
+            "false, or write it as 2024-01-31"
         )
-    return next(iter(readings.values()))
+    return first
 
 
 def read(

@@ -45,9 +45,12 @@ class Trading(gym.Env[Floats, np.int64]):
         split: str = "training",
         cost: float = 0.0005,
         synthetic_seed: int = 0,
-        **how: Any,
+        column: str | None = None,
+        day_first: bool | None = None,
+        decimal: str | None = None,
     ) -> None:
-        closes, reach = history(prices, synthetic_seed, **how), max(LOOKBACKS)
+        closes = history(prices, synthetic_seed, column=column, day_first=day_first, decimal=decimal)
+        reach = max(LOOKBACKS)
         fewest = reach + 5 * (FEWEST_EPISODES * EPISODE_STEPS + 2)
         if len(closes) < fewest:
             raise ValueError(

@@ -379,6 +379,7 @@ impl EnvOptions {
     /// `env` with the options that were given laid over it.
     pub fn over(&self, mut env: EnvSpec) -> EnvSpec {
         env.args.extend(self.env_arg.clone());
+        self.env_arg.iter().for_each(|(argument, _)| env.task.pin(argument));
         env.validation_args.extend(self.validation_arg.clone());
         env.test_args.extend(self.test_arg.clone());
         EnvSpec {

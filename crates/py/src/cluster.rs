@@ -40,7 +40,13 @@ impl Dask {
 
 impl Cluster for Dask {
     fn open(&self, request: &Request) -> Result<(), Error> {
-        self.call(|link| link.call_method1("open", (to_json(request)?,)).map(drop)).map_err(Error::Input)
+        self.call(|link| link.call_method1("open", (to_json(request)?,)).map(drop)).map_err(|problem| {
+            if self.raised.lock().is_ok_and(|raised| raised.is_some()) {
+                core::interruption()
+            } else {
+                Error::Input(problem)
+            }
+        })
     }
 
     fn workers(&self) -> usize {

@@ -68,7 +68,7 @@ pub(crate) fn probe_for(env: &EnvSpec, limits: &Limits, seed: u64) -> Probe {
     let steps = limits.env_steps.unwrap_or(u64::MAX);
     let has_variations = !env.task.variations.is_empty();
     let role = if has_variations { Role::Validation } else { Role::Training };
-    let differs = |&other: &Role| other != role && (has_variations || env.args_for(other) != env.args);
+    let differs = |&other: &Role| has_variations || env.args_for(other) != env.args;
     Probe {
         seeds: Seeds::new(Role::Training, seed),
         episodes: 30,

@@ -29,6 +29,11 @@ impl Error {
     }
 }
 
+/// For other crates, which cannot build this variant themselves.
+pub fn interruption() -> Error {
+    Error::Interrupted { run: None }
+}
+
 impl From<rlsmith_policy::PolicyError> for Error {
     fn from(error: rlsmith_policy::PolicyError) -> Self {
         Self::Input(error.to_string())

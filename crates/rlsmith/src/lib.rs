@@ -48,6 +48,7 @@ pub mod internal {
     pub use crate::config_file::{Recipe, read_config, read_table};
     pub use crate::crew::{News, Observer, Silent, Status};
     pub use crate::design::{Design, LanguageModel};
+    pub use crate::error::interruption;
     pub use crate::executor::{Station, cluster, serve};
     pub use crate::export::{Format, export, rules};
     pub use crate::outcome::Details;

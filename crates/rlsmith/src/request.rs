@@ -196,13 +196,20 @@ pub struct Extras {
 
 impl Request {
     /// With its task file read.
-    pub fn resolved(self) -> Result<Self, Error> {
+    pub fn resolved(mut self) -> Result<Self, Error> {
         let settings = match &self.goal {
             Goal::Fit(search) => &search.settings,
             Goal::Train(training) => training.config.values(),
             Goal::Tune(_) => return Ok(self),
         };
-        Ok(Self { env: self.env.resolved(settings)?, ..self })
+        self.env = self.env.resolved(settings)?;
+        if let Goal::Fit(search) = &self.goal {
+            let ranges =
+                search.space.get("reward").map(|given| given.as_array().cloned().unwrap_or(vec![given.clone()]));
+            let formulas = search.starts.iter().map(|start| &start.values()["reward"]).chain(ranges.iter().flatten());
+            formulas.for_each(|formula| self.env.task.report_for(formula));
+        }
+        Ok(self)
     }
 
     pub fn limits(&self) -> Limits {

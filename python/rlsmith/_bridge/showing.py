@@ -84,7 +84,7 @@ class Viewer:
         self.mode = "rgb_array" if self.video else "human"
 
     def build(self, factory: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        cannot = f"the environment cannot render in the mode {self.mode!r}; take `render_mode` in its constructor"
+        cannot = f"the environment cannot render in the mode {self.mode!r}; it must take and offer that `render_mode`"
         try:
             env = factory(**arguments | {"render_mode": self.mode})
         except TypeError as error:
@@ -93,8 +93,10 @@ class Viewer:
             raise EnvError(cannot) from None
         if is_vector(env):
             raise EnvError("a vector environment cannot be shown; name a single one with --env")
-        if self.mode not in (modes := getattr(env, "metadata", {}).get("render_modes") or [self.mode]):
-            raise EnvError(f"the environment renders only as {', '.join(modes)}; add the mode {self.mode!r}")
+        # Gymnasium's base class declares no modes, and many environments that do render leave that as it is.
+        modes = getattr(env, "metadata", {}).get("render_modes") or [getattr(env, "render_mode", None)]
+        if self.mode not in modes:
+            raise EnvError(cannot)
         return Recorded(env, self.video) if self.video else env
 
     def finish(self, keep: bool) -> None:

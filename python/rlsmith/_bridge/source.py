@@ -37,9 +37,10 @@ class Source:
         metric, wanted = self.spec["metric"] or "", [entry["name"] for entry in self.spec["task"]["info"]]
         self.context = Context(metric.removeprefix("info.") or None, wanted, heartbeat.beat)
         self.stored_layers = [self.spec[name] for name in LAYER_NAMES]
-        # A task file adds to what was stored, and what was given has the objects that could not be.
-        given_layers = (given and given.layers) or ({}, {}, {})
-        self.layers = [stored | own for stored, own in zip(self.stored_layers, given_layers, strict=True)]
+        # What was given has the objects that JSON cannot hold. Text is taken as stored: a cluster moves paths there.
+        self.layers = [dict(layer) for layer in self.stored_layers]
+        for layer, own in zip(self.layers, (given and given.layers) or (), strict=False):
+            layer |= {key: value for key, value in own.items() if not isinstance(value, str)}
         self.factory: Callable[..., Any] | None = given.factory if given else None
         self.file: str | None = None
         self.viewer: Viewer | None = None

@@ -1,5 +1,6 @@
 """The driver's side of a Dask cluster. Each job is one task, which Dask runs again if its worker dies."""
 
+import concurrent.futures
 import contextlib
 import functools
 import itertools
@@ -46,7 +47,7 @@ class Link:
         self.threads = 1
         self.out: dict[int, Any] = {}
         self.told_to_stop: set[str] = set()
-        self.done: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self.done: queue.SimpleQueue[tuple[Any, Arrival]] = queue.SimpleQueue()
         self.numbers = itertools.count()
         self.closed = threading.Event()
 
@@ -97,44 +98,38 @@ class Link:
                 # Checkpoints are meant to travel this way, since a worker that holds one may die.
                 warnings.filterwarnings("ignore", "Sending large graph")
                 task = functools.partial(_on_worker(_native.VERSION, "run"), self.kit, key, parcel)
-                self.out[ticket] = self.client.submit(task, key=key)
+                future = self.out[ticket] = self.client.submit(task, key=key)
         except Exception as error:
-            self.done.put((ticket, error))
+            self.done.put((None, (ticket, "broken", self._explain(error))))
         else:
-            self.out[ticket].add_done_callback(lambda future: self.done.put((ticket, future)))
+            threading.Thread(target=self._await, args=(ticket, future), name="rlsmith", daemon=True).start()
 
-    def next(self, timeout: float) -> Arrival | None:
+    def _explain(self, error: BaseException) -> bytes:
+        if isinstance(error, concurrent.futures.CancelledError) or self.client.status != "running":
+            return b"the connection to the Dask scheduler was lost"
+        return f"a cluster worker cannot be used: {error}".encode()
+
+    def _await(self, ticket: int, future: Any) -> None:
+        """In a thread of its own, since a large result is slow to fetch, and one that is lost is computed again."""
         import distributed
 
         try:
-            ticket, future = self.done.get(timeout=timeout)
-        except queue.Empty:
-            return None
-        if future is None:
-            return ticket, "abandoned", b""
-        if isinstance(future, Exception):
-            return ticket, "broken", f"the cluster takes no more work ({future})".encode()
-        if ticket not in self.out or self.out[ticket] is not future:
-            return None
-        try:
-            delivery = future.result(timeout=1)
-        except TimeoutError:
-            # Its worker died with the result, so Dask is running it again.
-            future.add_done_callback(lambda _: self.done.put((ticket, future)))
-            return None
+            arrival = ticket, "delivered", future.result()
         except distributed.KilledWorker:
             arrival = ticket, "lost", b"every cluster worker that took the job died"
-        except Exception as error:
-            is_gone = future.cancelled() or self.client.status != "running"
-            reason = (
-                "the connection to the Dask scheduler was lost"
-                if is_gone
-                else f"a cluster worker cannot be used: {error}"
-            )
-            arrival = ticket, "broken", reason.encode()
-        else:
-            arrival = ticket, "delivered", delivery
-        del self.out[ticket]
+        except BaseException as error:
+            arrival = ticket, "broken", self._explain(error)
+        self.done.put((future, arrival))
+
+    def next(self, timeout: float) -> Arrival | None:
+        try:
+            future, arrival = self.done.get(timeout=timeout)
+        except queue.Empty:
+            return None
+        # A job that was abandoned has arrived already.
+        if self.out.get(arrival[0]) is not future:
+            return None
+        self.out.pop(arrival[0], None)
         return arrival
 
     def _tell_workers(self, name: str, argument: Any) -> threading.Thread:
@@ -157,7 +152,7 @@ class Link:
         while self.out:
             ticket, future = self.out.popitem()
             future.release()
-            self.done.put((ticket, None))
+            self.done.put((None, (ticket, "abandoned", b"")))
 
     def close(self) -> None:
         self.closed.set()

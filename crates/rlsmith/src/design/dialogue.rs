@@ -138,12 +138,18 @@ impl Dialogue {
 
     pub fn propose(&mut self, critic: &Critic, desk: &mut Desk) -> Result<Option<(String, Composition)>, Error> {
         let first = desk.trials.iter().filter_map(|trial| trial.composition.candidate).max().map_or(0, |last| last + 1);
-        let mut last_problem = String::new();
-        for candidate in (first..first + MOST_FAILURES).take_while(|_| !self.has_given_up).collect::<Vec<_>>() {
+        let (mut last_problem, mut asked) = (String::new(), 0);
+        // Only fresh replies count towards giving up, so that a resumed run gets a new chance.
+        for candidate in first.. {
+            if self.has_given_up || asked >= MOST_FAILURES * ATTEMPTS {
+                break;
+            }
             let mut messages = self.opening(desk.trials);
             for attempt in 0..ATTEMPTS {
                 let name = format!("{candidate:04}-{attempt}");
-                let exchange = match desk.store.read_exchange::<Exchange>(&name)? {
+                let stored = desk.store.read_exchange::<Exchange>(&name)?;
+                asked += usize::from(stored.is_none());
+                let exchange = match stored {
                     Some(stored) => stored,
                     None => match self.model.ask(&messages, desk)? {
                         Answer::Reply(reply) => desk
@@ -184,13 +190,8 @@ impl Dialogue {
         }
         match self.has_given_up {
             true => Ok(None),
-            false => self.give_up(
-                format!(
-                    "{} replies in a row held no usable formula; in the last, {last_problem}",
-                    MOST_FAILURES * ATTEMPTS
-                ),
-                desk,
-            ),
+            false => self
+                .give_up(format!("{asked} replies in a row held no usable formula; in the last, {last_problem}"), desk),
         }
     }
 }

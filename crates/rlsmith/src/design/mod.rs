@@ -77,7 +77,9 @@ impl Designer {
         seed: u64,
     ) -> Result<Self, Error> {
         let method = match design {
-            Design::Search => Method::Search { primitives: Primitives::new(&critic), learns, seed },
+            Design::Search => {
+                Method::Search { primitives: Primitives::new(&critic).map_err(Error::Input)?, learns, seed }
+            }
             Design::Llm(_) if task.goal.is_empty() => {
                 return Err(Error::Input(
                     "a language model must be told the goal; name a task file with `goal = \"...\"` as the environment"
@@ -109,7 +111,8 @@ impl Designer {
                 let scored: Vec<_> =
                     composed.filter_map(|trial| Some((&trial.composition.terms[..], first_score(trial)?))).collect();
                 let terms = primitives.composer().propose(&scored, mix(*seed, trials.len() as u64), |terms| {
-                    trials.iter().all(|trial| trial.composition.terms != terms)
+                    primitives.are_usable(terms)
+                        && trials.iter().all(|trial| trial.composition.terms != terms)
                         && self.critic.review(&primitives.formula(terms)).is_ok()
                 });
                 Ok(terms.map(|terms| (primitives.formula(&terms), Composition { terms, ..Composition::default() })))

@@ -15,7 +15,9 @@ const FORMS: [(&str, f64); 6] =
 const INFO_LEANING: f64 = 1.5;
 
 pub(super) struct Primitives {
+    /// All of them, so that a stored choice means the same whatever a later recording sees.
     quantities: Vec<Survey>,
+    usable: Vec<bool>,
     /// What a whole episode of the environment's own reward amounts to, and how long one is.
     episode_worth: f64,
     episode_steps: f64,
@@ -26,29 +28,38 @@ fn rounded(value: f64, digits: usize) -> f64 {
 }
 
 impl Primitives {
-    pub fn new(critic: &Critic) -> Self {
+    pub fn new(critic: &Critic) -> Result<Self, String> {
         let slots = critic.spaces.observation.slots();
-        let is_usable = |(index, survey): &(usize, Survey)| {
+        let is_usable = |(index, survey): (usize, &Survey)| {
             survey.deviation > 1e-9 * survey.mean.abs()
                 && survey.deviation.is_normal()
-                && !matches!(slots.get(*index), Some(Slot::Choice { count: 3.., .. }))
+                && !matches!(slots.get(index), Some(Slot::Choice { count: 3.., .. }))
         };
-        let quantities = critic.survey().into_iter().enumerate().filter(is_usable).map(|(_, survey)| survey).collect();
+        let quantities = critic.survey();
+        let usable: Vec<bool> = quantities.iter().enumerate().map(is_usable).collect();
+        if !usable.contains(&true) {
+            return Err("there is nothing to build a reward from: no number of the observation varied in random play, other than labels. Name measures of progress under [info] in a task file".into());
+        }
         let worths: Vec<f64> =
             critic.traces.iter().map(|trace| trace.rewards.iter().map(|reward| reward.abs()).sum()).collect();
         let lengths: Vec<f64> = critic.traces.iter().map(|trace| trace.rewards.len() as f64).collect();
         // A sparse reward shows nothing of its size in random play, and is then taken to be about 1.
         let earned: Vec<f64> = worths.into_iter().filter(|&worth| worth > 0.0).collect();
-        Self {
-            quantities,
-            episode_worth: if earned.is_empty() { 1.0 } else { mean(&earned) },
-            episode_steps: mean(&lengths),
-        }
+        let episode_worth = if earned.is_empty() { 1.0 } else { mean(&earned) };
+        Ok(Self { quantities, usable, episode_worth, episode_steps: mean(&lengths) })
+    }
+
+    pub fn are_usable(&self, terms: &[Term]) -> bool {
+        terms.iter().all(|term| self.usable[term[0]])
     }
 
     pub fn composer(&self) -> Composer {
-        let leaning = |quantity: &Survey| if quantity.is_info && !quantity.is_flag { INFO_LEANING } else { 0.0 };
-        let leanings = self.quantities.iter().map(leaning).collect();
+        let leaning = |(quantity, &is_usable): (&Survey, &bool)| match is_usable {
+            true if quantity.is_info && !quantity.is_flag => INFO_LEANING,
+            true => 0.0,
+            false => -100.0,
+        };
+        let leanings = self.quantities.iter().zip(&self.usable).map(leaning).collect();
         let form_leanings = FORMS.iter().flat_map(|form| [form.1; 2]).collect();
         Composer { leanings, form_leanings, strengths: STRENGTHS.len() }
     }

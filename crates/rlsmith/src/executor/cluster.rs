@@ -89,6 +89,10 @@ impl Job {
 
 impl Parcel {
     pub(super) fn pack(mut job: Job) -> Result<Self, Failure> {
+        if let Job::Attempt(attempt) = &job {
+            // As on this machine, a trial that starts again does not keep the files of its interrupted start.
+            _ = std::fs::remove_dir_all(&attempt.folder);
+        }
         let read = |path: &mut PathBuf| {
             std::fs::read(&path)
                 .map_err(|error| Failure::new(Cause::Settings, format!("cannot read {}: {error}", path.display())))

@@ -183,24 +183,33 @@ impl Candidates {
             let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
             starts.insert(1, Start { algorithm: Algorithm::Ppo, settings });
         }
-        let earlier = search
+        let mut earlier: Vec<Start> = search
             .starts
             .iter()
-            .map(|config| Start { algorithm: config.algorithm(), settings: config.values().clone() });
-        starts.splice(0..0, earlier);
+            .map(|config| Start { algorithm: config.algorithm(), settings: config.values().clone() })
+            .collect();
+        earlier.truncate(if search.no_tune { 1 } else { usize::MAX });
+        if let Some(best) = earlier.first().filter(|_| search.design.is_some()) {
+            // The environment's own reward is always a candidate, whatever the earlier run trained on.
+            let mut plain = Start { algorithm: best.algorithm, settings: best.settings.clone() };
+            plain.settings["reward"] = "".into();
+            earlier.insert(0, plain);
+        }
         starts.truncate(match (search.no_tune, &search.design) {
-            (true, _) => search.starts.len().min(1),
+            (true, _) => 0,
             // Where the reward is at fault, more starts on it would only fail alike.
-            (false, Some(_)) => search.starts.len() + 2,
+            (false, Some(_)) => 2,
             (false, None) => usize::MAX,
         });
+        let earlier_count = earlier.len();
+        starts.splice(0..0, earlier);
         for (place, start) in starts.into_iter().enumerate() {
             let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
             let mut values = self.bases[family].values().clone();
             let is_held =
                 |name: &str| if search.no_tune { search.settings.contains_key(name) } else { self.is_fixed(name) };
             values.extend(start.settings.into_iter().filter(|(name, _)| !is_held(name)));
-            if place >= search.starts.len() && !self.is_fixed("curriculum") {
+            if place >= earlier_count && !self.is_fixed("curriculum") {
                 values["curriculum"] = ["learnability", "replay", "none"][self.portfolio.len() % 3].into();
             }
             if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {

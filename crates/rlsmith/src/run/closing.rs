@@ -253,7 +253,9 @@ impl Driver<'_> {
             ("test-arg", &env.test_args),
         ];
         for (flag, values) in assignments {
-            values.iter().for_each(|(key, value)| option(flag, text::assignment(key, value)));
+            // As a flag, an argument of the task file's would win over its variations.
+            let given = values.iter().filter(|(key, _)| flag != "env-arg" || !env.task.varies(key));
+            given.for_each(|(key, value)| option(flag, text::assignment(key, value)));
         }
         env.metric.iter().for_each(|metric| option("metric", metric.clone()));
         env.max_episode_steps.iter().for_each(|steps| option("max-episode-steps", steps.to_string()));

@@ -20,8 +20,9 @@ impl Driver<'_> {
     pub fn prepare_rewards(&mut self) -> Result<(), Error> {
         let request = self.plan.request.clone();
         let Goal::Fit(search) = &request.goal else { return Ok(()) };
-        let given = self.candidates.given_formula();
-        if search.design.is_none() && given.is_none() {
+        let given = self.candidates.given_formula().filter(|_| self.trials.is_empty());
+        let is_over = !self.trials.is_empty() && self.end_secs().is_some_and(|end| end <= self.clock.secs());
+        if is_over || (search.design.is_none() && given.is_none()) {
             return Ok(());
         }
         let checkup = &self.plan.checkup;
@@ -33,8 +34,15 @@ impl Driver<'_> {
             episode_cap: checkup.episode_cap,
             steps: (steps / self.plan.batch() as f64).clamp(1.0, RECORDED_STEPS) as u64,
         };
-        let Output::Traced(traces) = self.crew.complete(&Job::Trace(tracing), self.crew.ends)? else {
-            unreachable!("tracing gives its own output")
+        let traces = match self.crew.complete(&Job::Trace(tracing), self.crew.ends) {
+            Ok(Output::Traced(traces)) => traces,
+            Ok(_) => unreachable!("tracing gives its own output"),
+            // What the run has reached must still get its test.
+            Err(Error::Environment(message)) if !self.trials.is_empty() => {
+                self.warn(format!("no more rewards are designed, because {message}"));
+                return Ok(());
+            }
+            Err(error) => return Err(error),
         };
         let critic = Critic {
             names: request.env.task.names(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::time::Instant;
 
 use rlsmith_env::{Role, Seeds, mix};
 use rlsmith_search::statistics::{Estimate, mean};
@@ -9,7 +10,7 @@ use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, Race, Sa
 
 use super::{ALGORITHM, Placeholders, Space, Study, Tuned, expand};
 use crate::crew::{News, POLL};
-use crate::error::Failure;
+use crate::error::{Cause, Failure};
 use crate::executor::Event;
 use crate::report::tensorboard;
 use crate::request::Goal;
@@ -39,11 +40,17 @@ struct Driver<'a> {
     lanes: BTreeMap<usize, usize>,
     /// Trials that were running when an earlier sitting ended.
     paused: BTreeSet<usize>,
+    /// In this sitting, so that a trainer that has been mended gets a new chance.
+    failures: usize,
     warnings: Vec<String>,
 }
 
-pub(crate) fn work(sitting: Sitting<Values>) -> Result<Tuned, Error> {
-    let Goal::Tune(study) = sitting.manifest.request.goal.clone() else { unreachable!("only a study is sent here") };
+pub(crate) fn work(mut sitting: Sitting<Values>) -> Result<Tuned, Error> {
+    let Goal::Tune(study) = &mut sitting.manifest.request.goal else { unreachable!("only a study is sent here") };
+    // A short extension of a long study must not make its trials time out.
+    study.usual_timeout_secs =
+        study.limits.secs.map_or(UNBUDGETED_TRIAL_SECS, |limit| TRIAL_SHARE * limit).max(study.usual_timeout_secs);
+    let study = study.clone();
     sitting.store.write_manifest(&sitting.manifest)?;
     let space = Space::read(&study.space).map_err(|(_, problem)| Error::Input(problem))?;
     let race = Race {
@@ -55,8 +62,17 @@ pub(crate) fn work(sitting: Sitting<Values>) -> Result<Tuned, Error> {
         seed: mix(sitting.manifest.request.seed, u64::MAX),
     };
     let paused = sitting.trials.iter().filter(|trial| trial.stint.is_some()).map(|trial| trial.id).collect();
-    let mut driver =
-        Driver { sitting, study, space, race, history: vec![], lanes: BTreeMap::new(), paused, warnings: vec![] };
+    let mut driver = Driver {
+        sitting,
+        study,
+        space,
+        race,
+        history: vec![],
+        lanes: BTreeMap::new(),
+        paused,
+        failures: 0,
+        warnings: vec![],
+    };
     driver.history = driver.sitting.trials.iter().map(|trial| driver.view(trial)).collect();
     let tested = driver.tests().next().map(|trial| trial.origin);
     let winner = match tested {
@@ -125,7 +141,7 @@ impl Driver<'_> {
     fn propose(&mut self) -> Option<usize> {
         let (now, count, end) = (self.sitting.clock.secs(), self.searched().count() as u64, self.end_secs());
         let has_worked = self.searched().any(|trial| trial.best.is_some());
-        let is_hopeless = !has_worked && self.searched().filter(|trial| trial.has_failed()).count() >= HOPELESS;
+        let is_hopeless = !has_worked && self.failures >= HOPELESS;
         let shares = [
             end.map(|end| (now + self.trial_secs()) / end),
             self.study.limits.trials.map(|limit| count as f64 / limit as f64),
@@ -181,11 +197,7 @@ impl Driver<'_> {
             settings: trial.config.values.clone(),
             seed: trial.seed,
             length: self.study.length,
-            timeout_secs: self
-                .study
-                .trial_timeout_secs
-                .or(self.study.limits.secs.map(|limit| TRIAL_SHARE * limit))
-                .unwrap_or(UNBUDGETED_TRIAL_SECS),
+            timeout_secs: self.study.trial_timeout_secs.unwrap_or(self.study.usual_timeout_secs),
             cutoff: self.cutoff(trial),
         };
         self.lanes.insert(lane, id);
@@ -216,7 +228,10 @@ impl Driver<'_> {
             }
             Event::Done(Ok(_)) => unreachable!("an attempt gives its own output"),
             Event::Done(Err(failure)) if failure.ends_run() => return Err(failure.into()),
-            Event::Done(Err(failure)) => trial.failures.push(failure),
+            Event::Done(Err(failure)) => {
+                self.failures += usize::from(!failure.is_stop());
+                trial.failures.push(failure);
+            }
         }
         (trial.stint, trial.ended_secs) = (None, Some(self.sitting.clock.total_secs()));
         self.lanes.remove(&lane);
@@ -238,7 +253,7 @@ impl Driver<'_> {
         let (mut stopped_at, mut has_news, mut ticks) = (None, true, 0u32);
         loop {
             if stopped_at.is_none() && is_over(self) {
-                stopped_at = Some(std::time::Instant::now());
+                stopped_at = Some(Instant::now());
             }
             while let Some(lane) = self.sitting.crew.pool.idle_lane().filter(|_| has_news && stopped_at.is_none()) {
                 let Some(id) = self.paused.pop_first().or_else(|| next(self)) else { break };
@@ -251,14 +266,7 @@ impl Driver<'_> {
             ];
             crew.status.done = shares.into_iter().flatten().fold(0.0, f64::max).min(1.0);
             if crew.report() {
-                // The running trials stay as they are stored, and start again when the run is resumed.
-                crew.pool.stop_jobs();
-                let asked = std::time::Instant::now();
-                while crew.pool.is_busy() && asked.elapsed().as_secs_f64() < crew.pool.stopping_secs() {
-                    crew.pool.next_event(POLL);
-                }
-                self.commit(None)?;
-                return Err(Error::Interrupted { run: None });
+                return self.interrupt();
             } else if !crew.pool.is_busy() || stopped_at.is_some_and(|at| !crew.enforce(at)) {
                 break;
             }
@@ -272,13 +280,24 @@ impl Driver<'_> {
         }
         for id in std::mem::take(&mut self.paused).into_iter().chain(self.lanes.values().copied()).collect::<Vec<_>>() {
             self.lanes.insert(usize::MAX, id);
-            self.handle(
-                usize::MAX,
-                Event::Done(Err(Failure::new(crate::error::Cause::Stopped, "the budget ended first"))),
-            )?;
+            self.handle(usize::MAX, Event::Done(Err(Failure::new(Cause::Stopped, "the budget ended first"))))?;
         }
         self.lanes.clear();
         Ok(())
+    }
+
+    /// Trials that are still running stay as they are stored, and start again when the run is resumed.
+    fn interrupt(&mut self) -> Result<(), Error> {
+        self.sitting.crew.pool.stop_jobs();
+        let asked = Instant::now();
+        while self.sitting.crew.pool.is_busy() && asked.elapsed().as_secs_f64() < self.sitting.crew.pool.stopping_secs()
+        {
+            if let Some((lane, event @ Event::Done(Ok(_)))) = self.sitting.crew.pool.next_event(POLL) {
+                self.handle(lane, event)?;
+            }
+        }
+        self.commit(None)?;
+        Err(Error::Interrupted { run: None })
     }
 
     fn search(&mut self) -> Result<usize, Error> {
@@ -301,12 +320,14 @@ impl Driver<'_> {
     /// An interval needs two scores, so those are waited for even past the budget.
     fn test(&mut self, winner: usize) -> Result<(), Error> {
         self.sitting.crew.status.phase = "training the winner on unseen seeds";
+        let most = self.tests().count() as u64 + self.study.test_seeds + 2;
         let next = |driver: &mut Self| {
+            let is_short = driver.tests().filter(|trial| !trial.has_failed()).count() < 2;
             let (count, Sitting { manifest, trials, .. }) = (driver.tests().count() as u64, &driver.sitting);
             let seed = Seeds::new(Role::Test, mix(manifest.request.seed, manifest.round)).skip(count).draw();
             let trial = Trial::new(trials.len(), trials[winner].config.clone(), seed, Origin::Repeat { of: winner }, 0);
             let trial = Trial { test_round: Some(manifest.round), ..trial };
-            (count < driver.study.test_seeds).then(|| driver.add(trial))
+            (count < driver.study.test_seeds || (is_short && count < most)).then(|| driver.add(trial))
         };
         let is_late = |driver: &Self| {
             driver.study.limits.secs.is_some_and(|limit| driver.sitting.clock.secs() > limit + (0.03 * limit).max(1.0))
@@ -325,11 +346,13 @@ impl Driver<'_> {
         let counted = format!(
             "{} of the winner's {} trainings on unseen seeds gave a score",
             test_scores.len(),
-            self.study.test_seeds
+            self.tests().count()
         );
         match failure {
             Some(failure) if test_scores.len() < 2 => {
-                return Err(Error::Environment(format!("{counted}, which is too few to trust it: {failure}")));
+                return Err(Error::Environment(format!(
+                    "{counted}, which is too few to trust it; `rlsmith resume` tries more seeds. In one, {failure}"
+                )));
             }
             None if test_scores.len() < 2 => {
                 return Err(Error::Environment(format!("{counted}; the others did not stop in time")));

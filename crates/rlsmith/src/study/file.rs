@@ -42,6 +42,7 @@ pub fn read_study(path: &Path) -> Result<(EnvSpec, Study), Error> {
             limits: Limits { secs: secs(budget)?, trials: count(trials)?, ..Limits::default() },
             length: count(length)?,
             trial_timeout_secs: secs(timeout)?,
+            usual_timeout_secs: 0.0,
             minimize: minimize.map_or(Ok(usual.minimize), |flag| flag.flag())?,
             prune: prune.map_or(Ok(usual.prune), |flag| flag.flag())?,
             test_seeds: count(test_seeds)?.unwrap_or(usual.test_seeds),

@@ -38,6 +38,8 @@ pub struct Study {
     /// In the trainer's own unit, such as steps.
     pub length: Option<u64>,
     pub trial_timeout_secs: Option<f64>,
+    /// The time-out where none is given, which follows the longest budget that the study has had.
+    pub usual_timeout_secs: f64,
     pub minimize: bool,
     pub prune: bool,
     pub test_seeds: u64,
@@ -53,6 +55,7 @@ impl Default for Study {
             limits,
             length: None,
             trial_timeout_secs: None,
+            usual_timeout_secs: 0.0,
             minimize: false,
             prune: true,
             test_seeds: 5,

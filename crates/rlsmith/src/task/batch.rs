@@ -91,6 +91,6 @@ impl BatchEnv for TaskBatch {
     }
 
     fn distinct_episodes(&self) -> Option<usize> {
-        self.batch.distinct_episodes().filter(|_| self.levels.len() <= 1)
+        self.batch.distinct_episodes()
     }
 }

@@ -46,13 +46,14 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
                     .collect(),
             )
         };
-        let task = Task {
+        let mut task = Task {
             file: given.name.clone(),
             goal: goal.map(|goal| goal.text()).transpose()?.unwrap_or_default().trim().into(),
             observation: observation.map(observation_names).transpose()?.unwrap_or_default(),
             info: info.map(info_names).transpose()?.unwrap_or_default(),
             variations: variations.map(Variation::read_all).transpose()?.unwrap_or_default(),
         };
+        given.args.keys().for_each(|argument| task.pin(argument));
         Ok(EnvSpec {
             name: env_name(env)?,
             args: under(args, &given.args)?,

@@ -39,6 +39,29 @@ impl Task {
         Names { observation: names(&self.observation), info: names(&self.info) }
     }
 
+    /// Has the environment report the entries that a formula names as `info.KEY`.
+    pub(crate) fn report_for(&mut self, formula: &Value) {
+        for key in formula.as_str().and_then(|text| Formula::parse(text).ok()).iter().flat_map(Formula::info_keys) {
+            if self.info.iter().all(|entry| entry.name != key) {
+                self.info.push(Quantity { name: key.into(), about: String::new() });
+            }
+        }
+    }
+
+    /// An argument that a flag gives is no longer varied.
+    pub fn pin(&mut self, argument: &str) {
+        self.variations
+            .iter_mut()
+            .for_each(|variation| variation.parameters.retain(|own| !own.is_argument || own.name != argument));
+    }
+
+    pub(crate) fn varies(&self, argument: &str) -> bool {
+        self.variations
+            .iter()
+            .flat_map(|variation| &variation.parameters)
+            .any(|own| own.is_argument && own.name == argument)
+    }
+
     pub(crate) fn levels(&self, role: Role) -> Vec<Level> {
         variations::levels(&self.variations, role)
     }
@@ -77,12 +100,7 @@ impl EnvSpec {
         if !self.is_object && self.name.to_lowercase().ends_with(".toml") {
             self = file::read(self)?;
         }
-        let formula = settings.get("reward").and_then(Value::as_str).and_then(|text| Formula::parse(text).ok());
-        for key in formula.iter().flat_map(Formula::info_keys) {
-            if self.task.info.iter().all(|entry| entry.name != key) {
-                self.task.info.push(Quantity { name: key.into(), about: String::new() });
-            }
-        }
+        settings.get("reward").iter().for_each(|formula| self.task.report_for(formula));
         if settings.get("curriculum").and_then(Value::as_str).is_some_and(|method| !method.eq_ignore_ascii_case("none"))
             && !self.task.has_levels()
         {

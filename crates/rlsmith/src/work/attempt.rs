@@ -1,7 +1,7 @@
 //! One trial of an outside trainer: a process of its own, which is given its settings and prints its scores.
 
 use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(5);
 const SNAPSHOT: Duration = Duration::from_secs(5);
 const MARK: &str = "rlsmith score=";
 const MAX_LINE: usize = 4096;
-/// Beyond this, every other point of the curve is dropped.
+/// Beyond this, the curve keeps every second report, then every fourth, and so on.
 const MOST_POINTS: usize = 200;
 const THREAD_VARIABLES: [&str; 4] =
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"];
@@ -53,7 +53,9 @@ type Line = Result<(f64, Option<u64>), String>;
 fn parse_line(line: &str) -> Option<Line> {
     let (_, rest) = line.rsplit_once(MARK)?;
     let mut words = rest.split_whitespace();
-    let score = words.next().and_then(|score| score.parse().ok()).filter(|score: &f64| score.abs() < 1e100);
+    // What is no number at all may be a traceback's quotation of the code that prints scores.
+    let score: Option<f64> = words.next().and_then(|score| score.parse().ok());
+    let score = (score.is_some() || line.starts_with(MARK)).then_some(score)?.filter(|score| score.abs() < 1e100);
     let step = match words.next().and_then(|word| word.strip_prefix("step=")) {
         Some(step) => step.parse::<f64>().ok().filter(|step| (0.0..1e18).contains(step)).map(|step| Some(step as u64)),
         None => Some(None),
@@ -73,11 +75,7 @@ impl<R: Read> Read for Tap<R> {
         let len = self.output.read(buffer)?;
         for &byte in buffer[..len].iter().chain(b"\n".iter().filter(|_| len == 0)) {
             if byte == b'\n' || byte == b'\r' {
-                // A bad score within a line may be a traceback's quotation of the code that prints scores.
-                let line = String::from_utf8_lossy(&self.line);
-                parse_line(&line)
-                    .filter(|line_of| line_of.is_ok() || line.starts_with(MARK))
-                    .map(|line| self.lines.send(line));
+                parse_line(&String::from_utf8_lossy(&self.line)).map(|line| self.lines.send(line));
                 self.line.clear();
             } else {
                 self.line.drain(..if self.line.len() >= MAX_LINE { MAX_LINE / 2 } else { 0 });
@@ -89,24 +87,52 @@ impl<R: Read> Read for Tap<R> {
 }
 
 /// Kills the trainer, and all that it started, however the trial ends.
-struct Group(Child);
+struct Group {
+    trainer: Child,
+    /// Does so if this process is killed outright: it waits for the end of an input that only this process holds.
+    watcher: Option<Child>,
+}
+
+impl Group {
+    fn spawn(command: &mut Command) -> std::io::Result<Self> {
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(command, 0);
+        let (trainer, mut watcher) = (command.spawn()?, Command::new("sh"));
+        watcher
+            .args(["-c", "read -r nothing; kill -s KILL 0"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut watcher, trainer.id() as i32);
+        Ok(Self { trainer, watcher: cfg!(unix).then(|| watcher.spawn().ok()).flatten() })
+    }
+}
 
 impl Drop for Group {
     fn drop(&mut self) {
         #[cfg(unix)]
         // SAFETY: sending a signal touches no memory, and the group is the one made for this trainer.
         unsafe {
-            libc::killpg(self.0.id() as libc::pid_t, libc::SIGKILL)
+            libc::killpg(self.trainer.id() as libc::pid_t, libc::SIGKILL)
         };
-        _ = self.0.kill();
-        _ = self.0.wait();
+        for process in self.watcher.iter_mut().chain([&mut self.trainer]) {
+            _ = process.kill();
+            _ = process.wait();
+        }
     }
 }
 
 impl Attempt {
     /// For a cluster's worker, where the driver's files lie under `mirror`.
     pub(crate) fn relocate(&mut self, folder: &Path, mirror: &Path) {
-        let mirrored = |path: &Path| mirror.join(path.strip_prefix("/").unwrap_or(path));
+        let mirrored = |path: &Path| {
+            path.components().fold(mirror.to_owned(), |mirrored, part| match part {
+                Component::Normal(name) => mirrored.join(name),
+                Component::ParentDir if mirrored != mirror => mirrored.parent().unwrap_or(mirror).into(),
+                _ => mirrored,
+            })
+        };
         (self.folder, self.working_folder) = (folder.into(), mirrored(&self.working_folder));
         for word in self.command.iter_mut().filter(|word| word.starts_with('/')) {
             *word = Some(mirrored(Path::new(word)))
@@ -147,32 +173,21 @@ impl Attempt {
         let (output, writer) = std::io::pipe().map_err(unwritable)?;
         command
             .current_dir(&self.working_folder)
-            .envs(THREAD_VARIABLES.into_iter().filter(|name| std::env::var_os(name).is_none()).map(|name| (name, "1")))
+            .envs(THREAD_VARIABLES.map(|name| (name, std::env::var_os(name).unwrap_or("1".into()))))
             .envs([("PYTHONUNBUFFERED", "1".into()), ("RLSMITH_SEED", self.seed.to_string())])
             .envs([("RLSMITH_FOLDER", &self.folder), ("RLSMITH_SETTINGS", &file)])
             .env("RLSMITH_LENGTH", self.length.map_or(String::new(), |length| length.to_string()))
             .stdin(Stdio::piped())
             .stdout(writer.try_clone().map_err(unwritable)?)
             .stderr(writer);
-        #[cfg(unix)]
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        #[cfg(target_os = "linux")]
-        // SAFETY: the closure makes one system call, which is allowed between fork and exec.
-        unsafe {
-            // The trainer then dies with a driver that is killed outright.
-            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-                Ok(())
-            })
-        };
-        let mut child = command.spawn().map_err(|error| {
+        let mut group = Group::spawn(&mut command).map_err(|error| {
             Failure::new(
                 Cause::Settings,
                 format!("cannot start `{}`: {error}; check the study's command", command.get_program().display()),
             )
         })?;
-        child.stdin.take().map(|mut stdin| std::thread::spawn(move || stdin.write_all(&input)));
-        Ok((Group(child), Log::follow(Tap { output, line: Vec::new(), lines }, Some(self.folder.join("output.log")))))
+        group.trainer.stdin.take().map(|mut stdin| std::thread::spawn(move || stdin.write_all(&input)));
+        Ok((group, Log::follow(Tap { output, line: Vec::new(), lines }, Some(self.folder.join("output.log")))))
     }
 
     /// Its score is the last that it printed. One that is cut off for being behind comes back unfinished.
@@ -185,10 +200,14 @@ impl Attempt {
         let ((sender, lines), started) = (mpsc::channel(), Instant::now());
         let (mut group, log) = self.spawn(source, sender)?;
         let (mut progress, mut last_snapshot, mut ended) = (Progress::default(), started, None::<(_, Instant)>);
+        let mut reports = 0;
         let fault = loop {
             progress.secs = started.elapsed().as_secs_f64();
             match lines.recv_timeout(POLL) {
-                Ok(Ok((score, step))) => self.record(&mut progress, score, step, started),
+                Ok(Ok((score, step))) => {
+                    record(&mut progress, reports, score, step, started.elapsed().as_secs_f64());
+                    reports += 1;
+                }
                 Ok(Err(line)) => {
                     break Some((
                         Cause::Environment,
@@ -210,7 +229,7 @@ impl Attempt {
             {
                 return Ok(Report { progress, policy: Vec::new() });
             }
-            ended = ended.or_else(|| Some((group.0.try_wait().ok()??, Instant::now())));
+            ended = ended.or_else(|| Some((group.trainer.try_wait().ok()??, Instant::now())));
             if ended.is_none() {
                 monitor.go_on()?;
             }
@@ -244,29 +263,33 @@ impl Attempt {
             .map_or(String::new(), |words| format!(". Its output ended:{words}"));
         Err(Failure::new(cause, problem + &ending))
     }
+}
 
-    fn record(&self, progress: &mut Progress, score: f64, step: Option<u64>, started: Instant) {
-        let train_steps = step.unwrap_or(progress.train_steps);
-        if progress.curve.len() == MOST_POINTS {
-            progress.curve = progress.curve.drain(..).step_by(2).collect();
-        }
-        let secs = started.elapsed().as_secs_f64();
-        progress.curve.push(CurvePoint {
-            train_steps,
-            env_steps: train_steps,
-            secs,
-            validation: Some(score),
-            ..CurvePoint::default()
-        });
-        (progress.train_steps, progress.env_steps, progress.secs) = (train_steps, train_steps, secs);
-        progress.best = Some(Best {
-            train_steps,
-            score: Some(Estimate::of(&[score])),
-            episode_steps: 0.0,
-            longest_episode: 0,
-            step_secs: 0.0,
-        });
+/// Adds the score of report number `report`. The curve stays evenly spread, and always ends with the latest.
+fn record(progress: &mut Progress, report: usize, score: f64, step: Option<u64>, secs: f64) {
+    let stride = |reports: usize| reports.div_ceil(MOST_POINTS).next_power_of_two();
+    if report > 0 && !(report - 1).is_multiple_of(stride(report)) {
+        progress.curve.pop();
     }
+    if stride(report + 1) > stride(report) {
+        progress.curve = progress.curve.drain(..).step_by(2).collect();
+    }
+    let train_steps = step.unwrap_or(progress.train_steps);
+    progress.curve.push(CurvePoint {
+        train_steps,
+        env_steps: train_steps,
+        secs,
+        validation: Some(score),
+        ..CurvePoint::default()
+    });
+    (progress.train_steps, progress.env_steps, progress.secs) = (train_steps, train_steps, secs);
+    progress.best = Some(Best {
+        train_steps,
+        score: Some(Estimate::of(&[score])),
+        episode_steps: 0.0,
+        longest_episode: 0,
+        step_secs: 0.0,
+    });
 }
 
 #[cfg(test)]
@@ -276,12 +299,20 @@ mod tests {
     #[test]
     fn scores_are_found_among_progress_bars_and_in_an_unfinished_last_line() {
         let output = format!(
-            "50%|##\rrlsmith score=-1.5 step=1e3\r\n{}rlsmith score=2\n    print('rlsmith score=%d')\nrlsmith score=nan\nrlsmith score=3 step=9",
+            "50%|##\rrlsmith score=-1.5 step=1e3\r\n{}rlsmith score=2\n    print('rlsmith score=%d')\nINFO rlsmith score=nan\nrlsmith score=3 step=9",
             "#".repeat(9000)
         );
         let (lines, found) = mpsc::channel();
         Tap { output: output.as_bytes(), line: vec![], lines }.read_to_end(&mut Vec::new()).unwrap();
         let expected = [Ok((-1.5, Some(1000))), Ok((2.0, None)), Err("rlsmith score=nan".into()), Ok((3.0, Some(9)))];
         assert_eq!(found.iter().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_curve_of_many_reports_stays_evenly_spread() {
+        let mut progress = Progress::default();
+        (0..10_000).for_each(|report| record(&mut progress, report, 0.0, Some(report as u64), 0.0));
+        let steps: Vec<u64> = progress.curve.iter().map(|point| point.train_steps).collect();
+        assert_eq!(steps, (0..10_000).step_by(64).chain([9999]).collect::<Vec<_>>());
     }
 }

@@ -25,7 +25,7 @@ pub struct Probe {
     pub episode_cap: Option<u64>,
     /// Whose variations are played, so that random play's score can be held against validation scores.
     pub role: Role,
-    /// Roles whose environments differ from that one. Their environments are built to compare spaces.
+    /// Roles with variations or arguments of their own. Their environments are built to compare spaces.
     pub other_roles: Vec<Role>,
 }
 
@@ -123,7 +123,14 @@ impl Probe {
         probed.secs = secs * probed.steps as f64 / steps.max(1) as f64;
         drop(episodes);
         for role in self.other_roles {
-            if let Some(mismatch) = probed.spaces.mismatch(source.open(role, 1)?.spaces()) {
+            let mut other = Episodes::new(source.open(role, 1)?, u64::MAX);
+            // A variation that cannot start is better found now than in the test, when the budget is spent.
+            for level in 0..other.batch().level_shares().len() {
+                monitor.go_on()?;
+                other.choose_level(0, level);
+                other.start(self.seeds)?;
+            }
+            if let Some(mismatch) = probed.spaces.mismatch(other.spaces()) {
                 let message = format!("the held-out arguments give an environment that does not fit: {mismatch}");
                 return Err(Failure::new(Cause::Environment, message));
             }
