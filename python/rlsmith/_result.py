@@ -40,11 +40,28 @@ def as_html(heading: str, rows: dict[str, str], details: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """A finished run. Printing it gives the command's summary."""
-
+class Finished:
     run: Path
     """The run's folder."""
+    _summary: str = field(repr=False)
+
+    @property
+    def report(self) -> Path:
+        """The run's report, one HTML file that works offline."""
+        return self.run / "report.html"
+
+    def records(self) -> list[dict[str, Any]]:
+        """The trials as flat rows for `pandas.DataFrame`, with a `config.NAME` column for each setting."""
+        return list(json.loads(_native.records(self.run)))
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Finished):
+    """A finished run. Printing it gives the command's summary."""
+
     policy: Policy = field(repr=False)
     algorithm: str
     config: dict[str, Any] = field(repr=False)
@@ -65,16 +82,6 @@ class Result:
     warnings: list[str] = field(repr=False)
     rules: str | None = field(default=None, repr=False)
     """For `policy=experts`, the whole policy as a Python function that needs only `tanh`."""
-    _summary: str = field(repr=False)
-
-    @property
-    def report(self) -> Path:
-        """The run's report, one HTML file that works offline."""
-        return self.run / "report.html"
-
-    def records(self) -> list[dict[str, Any]]:
-        """The trials as flat rows for `pandas.DataFrame`, with a `config.NAME` column for each setting."""
-        return list(json.loads(_native.records(self.run)))
 
     def _repr_html_(self) -> str:
         verdict = "The policy clearly beats random play" if self.learned else "Nothing was learned"
@@ -86,9 +93,6 @@ class Result:
             "Report": str(self.report),
         }
         return as_html(verdict + (", and was still improving" if self.still_rising else ""), rows, self._summary)
-
-    def __str__(self) -> str:
-        return self._summary
 
 
 def result_from(outcome_json: str) -> Result:

@@ -10,17 +10,15 @@ from typing import Any
 from rlsmith import _native
 from rlsmith._arguments import Count, Duration, count, natural, secs, table, to_json
 from rlsmith._bridge.host import Given, Host
-from rlsmith._result import Estimate, as_html, described
+from rlsmith._result import Estimate, Finished, as_html, described
 from rlsmith._trial import Trial
 from rlsmith.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study:
+class Study(Finished):
     """A finished search of your own trainer's settings. Printing it gives the command's summary."""
 
-    run: Path
-    """The run's folder."""
     config: dict[str, Any]
     """The winner's settings."""
     test: Estimate
@@ -33,23 +31,10 @@ class Study:
     trials: list[dict[str, Any]] = field(repr=False)
     wall_secs: float
     warnings: list[str] = field(repr=False)
-    _summary: str = field(repr=False)
-
-    @property
-    def report(self) -> Path:
-        """The run's report, one HTML file that works offline."""
-        return self.run / "report.html"
-
-    def records(self) -> list[dict[str, Any]]:
-        """The trials as flat rows for `pandas.DataFrame`, with a `config.NAME` column for each setting."""
-        return list(json.loads(_native.records(self.run)))
 
     def _repr_html_(self) -> str:
         settings = {name: str(value) for name, value in self.config.items()}
         return as_html(f"On unseen seeds: {described(self.test, 'seeds')}", settings, self._summary)
-
-    def __str__(self) -> str:
-        return self._summary
 
 
 def study_from(tuned_json: str) -> Study:

@@ -1,14 +1,13 @@
 //! A study's outer loop: search, race the finalists, and then train the winner again on seeds that it has never had.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 use std::time::Instant;
 
 use rlsmith_env::{Role, Seeds, mix};
-use rlsmith_search::statistics::{Estimate, mean};
+use rlsmith_search::statistics::mean;
 use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, Race, Sampler, State, best_by_mean, seeds_of};
 
-use super::{ALGORITHM, Placeholders, Space, Study, Tuned, expand};
+use super::{ALGORITHM, Space, Study, Tuned};
 use crate::crew::{News, POLL};
 use crate::error::{Cause, Failure};
 use crate::executor::Event;
@@ -30,19 +29,19 @@ const TEST_SHARE: f64 = 0.5;
 const TRIAL_SHARE: f64 = 0.25;
 const UNBUDGETED_TRIAL_SECS: f64 = 3600.0;
 
-struct Driver<'a> {
-    sitting: Sitting<'a, Values>,
-    study: Study,
+pub(super) struct Driver<'a> {
+    pub sitting: Sitting<'a, Values>,
+    pub study: Study,
     space: Space,
     race: Race,
     /// The trials as the strategy sees them.
-    history: Vec<search::Trial>,
+    pub history: Vec<search::Trial>,
     lanes: BTreeMap<usize, usize>,
     /// Trials that were running when an earlier sitting ended.
     paused: BTreeSet<usize>,
     /// In this sitting, so that a trainer that has been mended gets a new chance.
     failures: usize,
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 pub(crate) fn work(mut sitting: Sitting<Values>) -> Result<Tuned, Error> {
@@ -103,11 +102,11 @@ impl Driver<'_> {
         }
     }
 
-    fn searched(&self) -> impl Iterator<Item = &Trial<Values>> {
+    pub fn searched(&self) -> impl Iterator<Item = &Trial<Values>> {
         self.sitting.trials.iter().filter(|trial| trial.test_round.is_none())
     }
 
-    fn tests(&self) -> impl Iterator<Item = &Trial<Values>> {
+    pub fn tests(&self) -> impl Iterator<Item = &Trial<Values>> {
         self.sitting.trials.iter().filter(|trial| trial.test_round == Some(self.sitting.manifest.round))
     }
 
@@ -160,7 +159,7 @@ impl Driver<'_> {
         )))
     }
 
-    fn add(&mut self, trial: Trial<Values>) -> usize {
+    pub fn add(&mut self, trial: Trial<Values>) -> usize {
         let trial = Trial { stint: Some(Stint::default()), planned_steps: self.study.length.unwrap_or(0), ..trial };
         self.history.push(self.view(&trial));
         self.sitting.trials.push(trial);
@@ -205,7 +204,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn commit(&mut self, id: Option<usize>) -> Result<(), Error> {
+    pub fn commit(&mut self, id: Option<usize>) -> Result<(), Error> {
         let Sitting { store, trials, clock, manifest, .. } = &mut self.sitting;
         let trial = id.map(|id| &trials[id]);
         store.commit(trial, Tally { wall_secs: clock.total_secs(), env_steps: 0 })?;
@@ -245,7 +244,7 @@ impl Driver<'_> {
     }
 
     /// Keeps the lanes busy with what `next` offers, until it has nothing more or `is_over` says so.
-    fn drive(
+    pub fn drive(
         &mut self,
         mut next: impl FnMut(&mut Self) -> Option<usize>,
         is_over: impl Fn(&Self) -> bool,
@@ -315,89 +314,5 @@ impl Driver<'_> {
                 ),
             }
         })
-    }
-
-    /// An interval needs two scores, so those are waited for even past the budget.
-    fn test(&mut self, winner: usize) -> Result<(), Error> {
-        self.sitting.crew.status.phase = "training the winner on unseen seeds";
-        let most = self.tests().count() as u64 + self.study.test_seeds + 2;
-        let next = |driver: &mut Self| {
-            let is_short = driver.tests().filter(|trial| !trial.has_failed()).count() < 2;
-            let (count, Sitting { manifest, trials, .. }) = (driver.tests().count() as u64, &driver.sitting);
-            let seed = Seeds::new(Role::Test, mix(manifest.request.seed, manifest.round)).skip(count).draw();
-            let trial = Trial::new(trials.len(), trials[winner].config.clone(), seed, Origin::Repeat { of: winner }, 0);
-            let trial = Trial { test_round: Some(manifest.round), ..trial };
-            (count < driver.study.test_seeds || (is_short && count < most)).then(|| driver.add(trial))
-        };
-        let is_late = |driver: &Self| {
-            driver.study.limits.secs.is_some_and(|limit| driver.sitting.clock.secs() > limit + (0.03 * limit).max(1.0))
-        };
-        self.drive(next, |driver| is_late(driver) && driver.tests().filter(|trial| trial.best.is_some()).count() >= 2)
-    }
-
-    fn close(mut self, winner: usize) -> Result<Tuned, Error> {
-        let (test_trials, test_scores): (Vec<usize>, Vec<f64>) =
-            self.tests().filter_map(|trial| Some((trial.id, trial.score()?))).unzip();
-        let failure = self
-            .tests()
-            .flat_map(|trial| &trial.failures)
-            .find(|failure| !failure.is_stop())
-            .map(|failure| failure.message.clone());
-        let counted = format!(
-            "{} of the winner's {} trainings on unseen seeds gave a score",
-            test_scores.len(),
-            self.tests().count()
-        );
-        match failure {
-            Some(failure) if test_scores.len() < 2 => {
-                return Err(Error::Environment(format!(
-                    "{counted}, which is too few to trust it; `rlsmith resume` tries more seeds. In one, {failure}"
-                )));
-            }
-            None if test_scores.len() < 2 => {
-                return Err(Error::Environment(format!("{counted}; the others did not stop in time")));
-            }
-            Some(failure) => {
-                self.warnings.push(format!("only {counted}, and the test leaves out the failures: {failure}"))
-            }
-            None if (test_scores.len() as u64) < self.study.test_seeds => {
-                self.warnings.push(format!("only {counted} before the budget ended"))
-            }
-            None => {}
-        }
-        let (trial, request) = (&self.sitting.trials[winner], &self.sitting.manifest.request);
-        let (folder, file) = (Path::new("."), self.sitting.store.trial_folder(winner).join("settings.json"));
-        let given = Placeholders {
-            settings: &trial.config.values,
-            seed: 0,
-            length: self.study.length,
-            folder,
-            settings_file: &file,
-        };
-        let words: Vec<String> = expand(&self.study.command, &given).iter().map(|word| text::quoted(word)).collect();
-        let tuned = Tuned {
-            run: self.sitting.store.folder.clone(),
-            study: request.env.name.clone(),
-            algorithm: ALGORITHM.into(),
-            config: trial.config.values.clone(),
-            trials: self.searched().count(),
-            failed_trials: self.history.iter().filter(|trial| trial.state == State::Failed).count(),
-            best_trial: winner,
-            env_steps: self.sitting.trials.iter().map(|trial| trial.env_steps).sum(),
-            wall_secs: self.sitting.clock.total_secs(),
-            test: Estimate::of(&test_scores),
-            test_scores,
-            test_trials,
-            seed_scores: seeds_of(&self.history, winner)
-                .into_iter()
-                .filter_map(|seed| self.sitting.trials[seed].score())
-                .collect(),
-            warnings: self.warnings.clone(),
-            retrain: (!words.is_empty()).then(|| words.join(" ")),
-        };
-        self.warnings.iter().for_each(|warning| self.sitting.crew.observer.warning(warning));
-        self.commit(None)?;
-        self.sitting.store.write_result(&tuned)?;
-        Ok(tuned)
     }
 }

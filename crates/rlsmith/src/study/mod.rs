@@ -1,5 +1,6 @@
 //! `rlsmith tune`: the same search, store and report, for a trainer that is not ours.
 
+mod closing;
 mod command;
 mod driver;
 mod file;

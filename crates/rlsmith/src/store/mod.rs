@@ -3,22 +3,26 @@
 //! A file is written under a new name before the database points to it, and removed only afterwards. So at every
 //! moment the folder holds one consistent state.
 
+mod formats;
+mod reading;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use rlsmith_learn::Config;
 use rlsmith_policy::internal::{FILE_NAME, PARTIAL_PREFIX, write_atomically};
-use rlsmith_search::Origin;
 use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
+use self::formats::{create_database, damaged, open_database, read_json, trials_in, write_json};
+pub use self::reading::{best_configs, read_request, read_trials, trials_json};
+pub(crate) use self::reading::{read_manifest, read_result, read_trials_as};
+use crate::Error;
 use crate::check::Checkup;
 use crate::request::{Goal, Request};
-use crate::trial::{Trial, Tried, Values};
-use crate::{Error, Outcome};
+use crate::trial::{Trial, Tried};
 
 pub(crate) const FORMAT: u64 = 1;
 const MANIFEST: &str = "run.json";
@@ -28,9 +32,6 @@ const LOCK: &str = "lock";
 const CHECKPOINTS: &str = "checkpoints";
 const LOGS: &str = "logs";
 const EXCHANGES: &str = "exchanges";
-/// "rlsm"
-const APPLICATION_ID: u32 = 0x726c_736d;
-const MAX_JSON_BYTES: u64 = 64 << 20;
 
 /// What was asked for, and what the environment turned out to be.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,163 +84,6 @@ pub(crate) struct Store {
     /// Policies that have changed since the last commit.
     unsaved: Vec<PolicyKey>,
     _lock: File,
-}
-
-fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::Input(format!(
-        "{} is damaged or is not rlsmith's ({cause}). It was left as it is; restore it from a copy, or start a new run",
-        path.display()
-    ))
-}
-
-fn check_format(path: &Path, format: Option<u64>) -> Result<(), Error> {
-    match format {
-        Some(FORMAT) => Ok(()),
-        Some(newer) if newer > FORMAT => Err(Error::Input(format!(
-            "{} has format {newer}, which is newer than this release reads; upgrade rlsmith",
-            path.display()
-        ))),
-        _ => Err(damaged(path, "it has no format version")),
-    }
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let metadata = path.metadata().map_err(|error| damaged(path, error))?;
-    if !metadata.is_file() || metadata.len() > MAX_JSON_BYTES {
-        return Err(damaged(path, "it is not a plain file of at most 64 MiB"));
-    }
-    let bytes = std::fs::read(path).map_err(|error| damaged(path, error))?;
-    let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))?;
-    check_format(path, value["format"].as_u64())?;
-    serde_json::from_value(value).map_err(|error| damaged(path, error))
-}
-
-fn write_json(path: &Path, value: &impl Serialize) -> std::io::Result<()> {
-    let mut versioned = json!({"format": FORMAT, "written_by": env!("CARGO_PKG_VERSION")});
-    if let (Some(fields), Value::Object(own)) = (versioned.as_object_mut(), serde_json::to_value(value)?) {
-        fields.extend(own);
-    }
-    write_atomically(path, format!("{versioned:#}\n").as_bytes())
-}
-
-pub(crate) fn read_manifest(folder: &Path) -> Result<Manifest, Error> {
-    let path = folder.join(MANIFEST);
-    if !path.exists() {
-        return Err(Error::Input(format!(
-            "{} is not a run: it has no {MANIFEST}. Give the folder that `fit` or `train` wrote",
-            folder.display()
-        )));
-    }
-    let manifest: Manifest = read_json(&path)?;
-    manifest.request.clone().validated().map_err(|error| damaged(&path, error))?;
-    manifest.checkup.iter().try_for_each(|checkup| checkup.spaces.validate()).map_err(|error| damaged(&path, error))?;
-    Ok(manifest)
-}
-
-/// A run's request, and the cap that it put on episodes.
-pub fn read_request(folder: &Path) -> Result<(Request, Option<u64>), Error> {
-    read_manifest(folder).map(|manifest| (manifest.request, manifest.checkup.map(|checkup| checkup.episode_cap)))
-}
-
-/// The trials as programs are given them.
-pub fn trials_json(folder: &Path) -> Result<Vec<Value>, Error> {
-    Ok(read_trials_as::<Values>(folder)?.iter().map(Trial::to_json).collect())
-}
-
-/// The trials of a run, which may still be going on.
-pub fn read_trials(folder: &Path) -> Result<Vec<Trial>, Error> {
-    if let Goal::Tune(_) = read_manifest(folder)?.request.goal {
-        return Err(Error::Input(format!(
-            "{} tuned an outside trainer, whose settings are not rlsmith's; give a run of `fit` or `train`",
-            folder.display()
-        )));
-    }
-    read_trials_as(folder)
-}
-
-/// `None` unless the run has finished.
-pub(crate) fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>, Error> {
-    let path = folder.join(RESULT);
-    path.exists().then(|| read_json(&path)).transpose()
-}
-
-pub(crate) fn read_trials_as<C: Tried>(folder: &Path) -> Result<Vec<Trial<C>>, Error> {
-    read_manifest(folder)?;
-    let path = folder.join(DATABASE);
-    trials_in(&open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, &path)
-}
-
-/// The settings of a run's best few trials, its winner first.
-pub fn best_configs(folder: &Path) -> Result<Vec<Config>, Error> {
-    let mut trials = read_trials(folder)?;
-    let winner = read_result::<Outcome>(folder)?.map(|outcome| outcome.details.best_trial);
-    trials.retain(|trial| trial.best.is_some());
-    let merit = |trial: &Trial| if Some(trial.id) == winner { f64::MAX } else { trial.score().unwrap_or(f64::MIN) };
-    trials.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
-    let mut configs: Vec<Config> = Vec::new();
-    for trial in trials {
-        if configs.len() < 3 && !configs.contains(&trial.config) {
-            configs.push(trial.config);
-        }
-    }
-    match configs.is_empty() {
-        true => Err(Error::Input(format!(
-            "{} has no finished trial to start from; resume it, or leave out --from",
-            folder.display()
-        ))),
-        false => Ok(configs),
-    }
-}
-
-/// Looks at the header first, since SQLite may write to a file as it opens it.
-fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
-    let mut header = [0; 72];
-    File::open(path)
-        .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut header))
-        .map_err(|error| damaged(path, error))?;
-    let field = |at: usize| u32::from_be_bytes([header[at], header[at + 1], header[at + 2], header[at + 3]]);
-    if !header.starts_with(b"SQLite format 3\0") || field(68) != APPLICATION_ID {
-        return Err(damaged(path, "its header is another program's"));
-    }
-    check_format(path, Some(field(60).into()))?;
-    let database = Connection::open_with_flags(path, flags).map_err(|error| damaged(path, error))?;
-    match database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
-        Ok(verdict) if verdict == "ok" => Ok(database),
-        Ok(verdict) => Err(damaged(path, verdict.replace('\n', " "))),
-        Err(error) => Err(damaged(path, error)),
-    }
-}
-
-fn trials_in<C: Tried>(database: &Connection, path: &Path) -> Result<Vec<Trial<C>>, Error> {
-    let rows = || -> rusqlite::Result<Vec<(String, u32)>> {
-        database
-            .prepare("SELECT record, checksum FROM trials ORDER BY id")?
-            .query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?
-            .collect()
-    };
-    let parse = |(id, (record, checksum)): (usize, (String, u32))| {
-        let trial: Trial<C> = serde_json::from_str(&record).map_err(|error| damaged(path, error))?;
-        let has_parent = !matches!(trial.origin, Origin::Repeat { of } | Origin::Offspring { of, .. } if of >= id);
-        let is_sound = trial.id == id && has_parent && crc32fast::hash(record.as_bytes()) == checksum;
-        if is_sound { Ok(trial) } else { Err(damaged(path, format!("the record of trial {id} does not check out"))) }
-    };
-    rows().map_err(|error| damaged(path, error))?.into_iter().enumerate().map(parse).collect()
-}
-
-/// Built under another name, so that a database that exists is always a whole one.
-fn create_database(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let partial = path.with_file_name(format!("{PARTIAL_PREFIX}{DATABASE}"));
-    _ = std::fs::remove_file(&partial);
-    Connection::open(&partial)?.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT};
-         BEGIN;
-         CREATE TABLE trials (id INTEGER PRIMARY KEY, algorithm TEXT NOT NULL, score REAL, record TEXT NOT NULL, checksum INTEGER NOT NULL);
-         CREATE TABLE policies (trial INTEGER, under_way INTEGER, file BLOB NOT NULL, PRIMARY KEY (trial, under_way));
-         CREATE TABLE tally (wall_secs REAL NOT NULL, env_steps INTEGER NOT NULL);
-         INSERT INTO tally VALUES (0, 0);
-         COMMIT;"
-    ))?;
-    Ok(std::fs::rename(partial, path)?)
 }
 
 /// A folder under `runs/` that did not exist before.
