@@ -34,9 +34,14 @@ class Logged(lamps.Lamps):
         Logged.alive += 1
 
     def reset(self, *, seed=None, options=None):
-        with Path(os.environ["MARKS"], "resets").open("a") as log:
-            print(json.dumps([seed, self.size, options, Logged.alive]), file=log)
+        self.start = [seed, self.size, options, Logged.alive]
         return super().reset(seed=seed)
+
+    def step(self, action):
+        if self.round == 0:
+            with Path(os.environ["MARKS"], "resets").open("a") as log:
+                print(json.dumps(self.start), file=log)
+        return super().step(action)
 
     def close(self):
         Logged.alive -= 1
@@ -47,7 +52,7 @@ def test_each_role_plays_its_own_variations(command, more):
     Path("task.toml").write_text(TASK)
     result = command.json("fit", "task.toml", "--trials", 4, "--trial-steps", 800, "--algo", "ppo", "--jobs", 1, *more)
     resets = [json.loads(line) for line in Path("resets").read_text().splitlines()]
-    # Seeds show the role. The very first training seed only looks for a mask.
+    # Seeds show the role. The first look at the environment plays validation's variations on training seeds.
     test, validation, training = (
         [reset[1:3] for reset in resets if low < reset[0] < high] for low, high in [(0, 5e8), (5e8, 1e9), (1e9, 2e9)]
     )

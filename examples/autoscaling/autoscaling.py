@@ -1,7 +1,7 @@
 """A web service over one day, in steps of five minutes. More servers cost money and fewer cost latency, and a new
 server takes a quarter of an hour to start.
 
-The load is synthetic: a morning ramp, an evening peak, slow drift and short bursts.
+The load is synthetic: a rush when offices open, an evening peak, slow drift and short bursts.
 Its unit is the work that one server can do.
 """
 
@@ -26,8 +26,8 @@ Floats = NDArray[np.float32]
 
 def daily_shape(hour: float) -> float:
     """From about 0.2 at night to 1 in the evening."""
-    awake = 1 / (1 + math.exp(-2.5 * (hour - 7.5))) - 1 / (1 + math.exp(-2.0 * (hour - 23)))
-    return 0.2 + 0.45 * awake + 0.35 * math.exp(-(((hour - 19.5) / 1.2) ** 2))
+    awake = 1 / (1 + math.exp(-7.0 * (hour - 8))) - 1 / (1 + math.exp(-2.0 * (hour - 23)))
+    return 0.2 + 0.45 * awake + 0.35 * math.exp(-(((hour - 19.5) / 0.7) ** 2))
 
 
 class Autoscaling(gym.Env[Floats, np.int64]):
@@ -47,7 +47,7 @@ class Autoscaling(gym.Env[Floats, np.int64]):
         )
         for step, (shock, chance) in enumerate(draws):
             drift = 0.95 * drift + 0.02 * shock
-            burst = 0.85 * burst + 0.3 * (chance < day["bursts"] / STEPS_IN_A_DAY)
+            burst = 0.85 * burst + 0.2 * (chance < day["bursts"] / STEPS_IN_A_DAY)
             self.loads.append(day["peak"] * daily_shape(24 * step / STEPS_IN_A_DAY) * math.exp(drift + burst))
         self.step_count, self.running = 0, math.ceil(self.loads[0] / 0.7)
         self.starting = deque([0] * START_UP_STEPS)
