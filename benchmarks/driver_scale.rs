@@ -106,7 +106,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let started = Instant::now();
         report(&run, &Reporting::default())?;
         println!(
-            "Trials {name}: {:.0} a second at {HISTORY} while racing, and {:.0} at 6000 while sampling; the report takes {:.2} s",
+            "Trials {name}: {:.0} a second at {HISTORY} while racing, and {:.0} at 6000 while sampling; the \
+             report takes {:.2} s",
             rate(HISTORY),
             rate(6000),
             started.elapsed().as_secs_f64()

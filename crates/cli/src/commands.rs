@@ -221,7 +221,13 @@ fn eval(
     let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
     let (name, metric) = (scoring.env.label(), scoring.env.metric.as_deref().unwrap_or("return"));
     if common.json {
-        let mut result = json!({"run": run.to_string_lossy(), "env": name, "metric": metric, "env_steps": score.env_steps, "test": score.test});
+        let mut result = json!({
+            "run": run.to_string_lossy(),
+            "env": name,
+            "metric": metric,
+            "env_steps": score.env_steps,
+            "test": score.test,
+        });
         score.undisturbed.iter().for_each(|estimate| result["undisturbed"] = json!(estimate));
         return Ok(result.to_string().into());
     }

@@ -79,10 +79,13 @@ pub fn outcome(outcome: &Outcome) -> String {
     let verdict = match (outcome.learned, outcome.still_rising, details.train_secs) {
         (true, false, _) | (true, true, Some(_)) => String::new(),
         (true, true, None) => format!("\nScores were still rising at the end, so more time should help: {extend}\n"),
-        (false, _, Some(_)) => "\nNothing was learned: the policy is not clearly better than random play. Train for longer, or let `rlsmith fit` choose the settings.\n".into(),
+        (false, _, Some(_)) => "\nNothing was learned: the policy is not clearly better than random play. Train \
+             for longer, or let `rlsmith fit` choose the settings.\n"
+            .into(),
         (false, _, None) => format!(
-            "\nNothing was learned: the policy is not clearly better than random play. Check that the observation shows what \
-             the task needs and that the reward marks progress, or search for longer: {extend}\n"
+            "\nNothing was learned: the policy is not clearly better than random play. Check that the \
+             observation shows what the task needs and that the reward marks progress (`--design-reward search` \
+             looks for one that does), or search for longer: {extend}\n"
         ),
     };
     let mut next = vec![

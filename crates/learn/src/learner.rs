@@ -18,7 +18,8 @@ pub enum LearnError {
     #[error(transparent)]
     Environment(#[from] EnvError),
     #[error(
-        "the learner diverged: its {0} stopped being finite, though the environment's numbers were sound; lower learning_rate, or set norm_obs and norm_reward"
+        "the learner diverged: its {0} stopped being finite, though the environment's numbers were sound; lower \
+         learning_rate, or set norm_obs and norm_reward"
     )]
     Diverged(&'static str),
     #[error("cannot write a checkpoint: {0}")]

@@ -103,7 +103,8 @@ pub(crate) fn examine(crew: &mut Crew, env: &EnvSpec, limits: &Limits, probe: Pr
         }
         let cap = ((test_steps / 20.0) as u64).clamp(50, ENDLESS_CAP);
         problems.push(format!(
-            "no episode ended within {unfinished_steps} steps, so episodes are capped at {cap}; choose their length with --max-episode-steps"
+            "no episode ended within {unfinished_steps} steps, so episodes are capped at {cap}; choose their \
+             length with --max-episode-steps"
         ));
         cap
     });
@@ -139,7 +140,8 @@ fn missing_metric(metric: &str, facts: &Facts) -> Error {
     let nearest = did_you_mean(metric, known.iter().map(String::as_str));
     let seen = if known.is_empty() { "nothing".into() } else { known.join(", ") };
     Error::Environment(format!(
-        "no step reported `{metric}`{nearest}; its steps report {seen}. Put the metric in the info of each episode's last step"
+        "no step reported `{metric}`{nearest}; its steps report {seen}. Put the metric in the info of each \
+         episode's last step"
     ))
 }
 
@@ -176,10 +178,18 @@ fn problems_of(probed: &Probed) -> Vec<String> {
     }
     if let Some(real) = ActionMap::new(action, true).reals.iter().find(|real| !real.spans_bounds) {
         let name = action.slot_name("action", real.slot);
-        problems.push(format!("{name} has no usable bounds, so only ppo applies and it explores near {}; declare the range that makes sense", real.centre));
+        problems.push(format!(
+            "{name} has no usable bounds, so only ppo applies and it explores near {}; \
+             declare the range that makes sense",
+            real.centre
+        ));
     }
     if !probed.repeatable {
-        problems.push("the same seed and actions gave different episodes, so scores are noisier and runs will not repeat; draw random numbers from `self.np_random` after `super().reset(seed=seed)`".into());
+        problems.push(
+            "the same seed and actions gave different episodes, so scores are noisier and runs will \
+             not repeat; draw random numbers from `self.np_random` after `super().reset(seed=seed)`"
+                .into(),
+        );
     }
     if !probed.observations_vary && probed.steps > 100 {
         problems.push("the observation never changed in random play; check that it reflects the state".into());
@@ -208,7 +218,8 @@ impl Checkup {
         };
         Err(Error::Input(format!(
             "the budget is too small to test a policy honestly: an episode takes about {:.0} steps ({} s), and \
-             {episodes} of them must fit in 15% of it. The minimum is {needed}; or shorten episodes with --max-episode-steps",
+             {episodes} of them must fit in 15% of it. The minimum is {needed}; or shorten episodes with \
+             --max-episode-steps",
             self.mean_episode_steps,
             text::score(self.mean_episode_steps * self.step_secs)
         )))

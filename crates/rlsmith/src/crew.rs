@@ -132,7 +132,11 @@ impl<'a> Crew<'a> {
     /// Runs one job to its end, again after a crash or freeze.
     pub fn complete(&mut self, job: &Job, deadline: Option<Instant>) -> Result<Output, Error> {
         let too_slow = || {
-            Error::Environment("the environment did not answer within the budget; raise --budget, or lower --step-timeout to see where it is stuck".into())
+            Error::Environment(
+                "the environment did not answer within the budget; raise --budget, or lower \
+                 --step-timeout to see where it is stuck"
+                    .into(),
+            )
         };
         for attempt in 1.. {
             self.pool.submit(self.pool.idle_lane().ok_or_else(too_slow)?, job.clone());
@@ -151,7 +155,11 @@ impl<'a> Crew<'a> {
                 }
                 Err(Failure { cause: Cause::Stopped, .. }) if attempt < MAX_MISHAPS => {}
                 Err(Failure { cause: Cause::Stopped, .. }) => {
-                    return Err(Error::Environment("the environment leaks over 500 MB or 400 files within a few episodes; free what each step allocates".into()));
+                    return Err(Error::Environment(
+                        "the environment leaks over 500 MB or 400 files within a few \
+                         episodes; free what each step allocates"
+                            .into(),
+                    ));
                 }
                 Err(failure) => return Err(failure.into()),
             }

@@ -126,7 +126,11 @@ impl Means {
     ) -> Result<Self, Error> {
         let cluster = python.as_ref().and_then(|python| python.cluster(address));
         if address.is_some() && cluster.is_none() {
-            return Err(Error::Input("--cluster needs the Python package; install it with `pip install '.[cluster]'` in rlsmith's source folder, and use its `rlsmith` command".into()));
+            return Err(Error::Input(
+                "--cluster needs the Python package; install it with `pip install \
+                 '.[cluster]'` in rlsmith's source folder, and use its `rlsmith` command"
+                    .into(),
+            ));
         }
         let provider = match request.goal {
             Goal::Tune(_) => Arc::new(crate::study::Trainers(python)),

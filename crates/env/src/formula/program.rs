@@ -66,10 +66,14 @@ impl Formula {
                 let observed = names.observation.iter().position(|own| *own == full).map(Input::Observation);
                 observed.or(names.info.iter().position(|own| own == info_key).map(Input::Info)).ok_or_else(|| {
                     if self.term_names().any(|term| term == name) {
-                        return format!("`{name}` is a term, and terms are added up by themselves; to use it elsewhere, call it `_{name}`");
+                        return format!(
+                            "`{name}` is a term, and terms are added up by themselves; to use it \
+                             elsewhere, call it `_{name}`"
+                        );
                     }
                     let given = names.observation.iter().chain(&names.info).map(String::as_str);
-                    let known: Vec<&str> = given.chain(["obs[i]", "action", "reward", "terminated", "truncated"]).collect();
+                    let known: Vec<&str> =
+                        given.chain(["obs[i]", "action", "reward", "terminated", "truncated"]).collect();
                     let listed = known[known.len().saturating_sub(60)..].join(", ");
                     format!("there is no name `{full}`{}; use {listed}", did_you_mean(&full, known))
                 })
@@ -129,13 +133,22 @@ impl Formula {
             for when in (0..2).filter(|&when| wanted[when]) {
                 registers[index][when] = match node {
                     Node::Number(value) => program.register(*value),
-                    Node::Name(name, entry) => program.input(match (self.look_up(name, *entry, names, spaces).map_err(mistake)?, when) {
-                        (input, 0) => input,
-                        (Input::Observation(entry), _) => Input::EarlierObservation(entry),
-                        (Input::Info(entry), _) => Input::EarlierInfo(entry),
-                        _ => return Err(mistake(format!("`{name}` is not part of the state; `prev` and `potential` take only the observation and info"))),
-                    }),
-                    Node::Apply(operator, operands) => program.operation(*operator, operands.map(|at| registers[at][when])),
+                    Node::Name(name, entry) => {
+                        program.input(match (self.look_up(name, *entry, names, spaces).map_err(mistake)?, when) {
+                            (input, 0) => input,
+                            (Input::Observation(entry), _) => Input::EarlierObservation(entry),
+                            (Input::Info(entry), _) => Input::EarlierInfo(entry),
+                            _ => {
+                                return Err(mistake(format!(
+                                    "`{name}` is not part of the state; `prev` and `potential` take only the \
+                                     observation and info"
+                                )));
+                            }
+                        })
+                    }
+                    Node::Apply(operator, operands) => {
+                        program.operation(*operator, operands.map(|at| registers[at][when]))
+                    }
                     Node::Previous(at) => registers[*at][1],
                     Node::Potential(at) => {
                         let discount = program.input(Input::Discount);

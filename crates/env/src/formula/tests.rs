@@ -169,7 +169,9 @@ const PIECES: [&str; 24] = [
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 1000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(0), cases: 1000, failure_persistence: None, ..ProptestConfig::default()
+    })]
 
     #[test]
     fn any_expression_has_its_value_whatever_its_precedence((text, _, expected) in expressions()) {
@@ -178,7 +180,10 @@ proptest! {
 
     #[test]
     fn any_text_runs_or_is_refused_at_a_place_within_it(
-        text in prop_oneof![".{0,30}", prop::collection::vec(prop::sample::select(&PIECES[..]), 0..9).prop_map(|pieces| pieces.concat())]
+        text in prop_oneof![
+            ".{0,30}",
+            prop::collection::vec(prop::sample::select(&PIECES[..]), 0..9).prop_map(|pieces| pieces.concat()),
+        ]
     ) {
         match compile(&text) {
             Ok(_) => prop_assert!(value(&text).is_ok_and(f64::is_finite) || value(&text).is_err()),

@@ -105,7 +105,8 @@ settings! {
 
     /// How training picks among a task file's variations.
     live curriculum: Method {
-        Ppo | Dqn | Sac | Td3 => Word(&["none", "learnability", "replay"]), "\"none\"", Unordered(r#"["none", "learnability", "replay"]"#);
+        Ppo | Dqn | Sac | Td3 => Word(&["none", "learnability", "replay"]), "\"none\"",
+            Unordered(r#"["none", "learnability", "replay"]"#);
     }
 
     /// The weight of a training bonus for unfamiliar observations (random network distillation), for sparse rewards.

@@ -83,7 +83,8 @@ pub(super) fn describe(trial: &Trial, names: &[String], random: f64) -> String {
             .map(|(name, value)| format!("{name} = {}", score(*value)))
             .collect();
         lines.push(format!(
-            "Its poorer episodes lasted {:.0} steps; {:.0}% terminated and the rest ran out of time. On average they ended with {}.",
+            "Its poorer episodes lasted {:.0} steps; {:.0}% terminated and the rest ran out of time. On average \
+             they ended with {}.",
             ending.steps,
             100.0 * ending.terminated,
             state.join(", ")

@@ -44,10 +44,12 @@ fn message(role: &str, content: &str) -> Value {
 fn rules() -> String {
     let functions: Vec<&str> = FUNCTIONS.iter().map(|function| function.0).filter(|&name| name != "tune").collect();
     format!(
-        "You design reward formulas for reinforcement learning. Reply with one formula in a fenced block, and nothing else.\n\
-         A formula has one term on each line, as `name = expression`. The terms are added up to give the reward for one step.\n\
-         An expression has numbers, the names you are given, + - * / **, comparisons, and, or, not, `a if condition else b`, \
-         and the functions {}.\n\
+        "You design reward formulas for reinforcement learning. Reply with one formula in a fenced block, and \
+         nothing else.\n\
+         A formula has one term on each line, as `name = expression`. The terms are added up to give the reward \
+         for one step.\n\
+         An expression has numbers, the names you are given, + - * / **, comparisons, and, or, not, \
+         `a if condition else b`, and the functions {}.\n\
          prev(x) is x before the step. potential(x) pays for raising x, and cannot be farmed. There is no other code: \
          no def, return, import or loop.",
         functions.join(", ")
@@ -89,7 +91,8 @@ impl Dialogue {
             "Goal: {}\nThe agent is scored on {}.\n\nNames:\n{}\
              - {}: the action, from {action}\n- reward: the environment's own reward; random play earns {} an episode\n\
              - terminated, truncated: 1 on the step that ends the task, or runs out of time\n\n\
-             The form of a reply, with a term that may be of no use here:\n```\ntask = reward\nhint = 0.1 * potential(abs({example}))\n```\n",
+             The form of a reply, with a term that may be of no use here:\n\
+             ```\ntask = reward\nhint = 0.1 * potential(abs({example}))\n```\n",
             task.goal,
             metric.map_or("the sum of the environment's own reward".into(), |metric| format!(
                 "{metric} at the episode's end"

@@ -34,7 +34,10 @@ impl Design {
     pub fn from_options(kind: Option<&str>, model: LanguageModel) -> Result<Option<Self>, String> {
         match kind {
             Some("llm") => Ok(Some(Self::Llm(model))),
-            _ if model != LanguageModel::default() => Err("--llm-url, --llm-model, --llm-timeout and --feedback are for --design-reward llm; add it, or leave them out".into()),
+            _ if model != LanguageModel::default() => {
+                let flags = "--llm-url, --llm-model, --llm-timeout and --feedback";
+                Err(format!("{flags} are for --design-reward llm; add it, or leave them out"))
+            }
             Some("search") => Ok(Some(Self::Search)),
             Some(other) => Err(format!("there is no way `{other}` to design a reward; use search or llm")),
             None => Ok(None),

@@ -38,7 +38,9 @@ impl Primitives {
         let quantities = critic.survey();
         let usable: Vec<bool> = quantities.iter().enumerate().map(is_usable).collect();
         if !usable.contains(&true) {
-            return Err("there is nothing to build a reward from: no number of the observation varied in random play, other than labels. Name measures of progress under [info] in a task file".into());
+            return Err("there is nothing to build a reward from: no number of the observation varied in random \
+                 play, other than labels. Name measures of progress under [info] in a task file"
+                .into());
         }
         let worths: Vec<f64> =
             critic.traces.iter().map(|trace| trace.rewards.iter().map(|reward| reward.abs()).sum()).collect();

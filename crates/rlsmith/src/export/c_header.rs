@@ -41,7 +41,10 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         _ => format!("  {label:<13}{len} of {kind}{}{help}\n", if help.is_empty() { "" } else { ": " }),
     };
     let usage = [
-        format!("{name}_act(batch, observations, masks, noise, states, actions), where each array has a row for each episode:\n"),
+        format!(
+            "{name}_act(batch, observations, masks, noise, states, actions), where each array has a row for \
+             each episode:\n"
+        ),
         part("observations", "double", observation_len, ""),
         layout(&spaces.observation, "observation"),
         part("masks", "unsigned char", actions.score_len(), &format!("{MASK_HELP}; NULL allows all")),

@@ -92,7 +92,8 @@ fn noise_help(model: &Model) -> String {
     let kinds = [(reals, "standard normal draws"), (scores, "Gumbel draws, -log(-log(u)) for u uniform in (0, 1)")];
     let draws: Vec<_> = kinds.iter().filter(|kind| kind.0 > 0).map(|(count, kind)| format!("{count} {kind}")).collect();
     format!(
-        "This policy was tested sampling its actions. To sample, give `noise` fresh values on every step: {}. Without it the policy is greedy, and may score less.\n",
+        "This policy was tested sampling its actions. To sample, give `noise` fresh values on every step: {}. \
+         Without it the policy is greedy, and may score less.\n",
         draws.join(", then ")
     )
 }

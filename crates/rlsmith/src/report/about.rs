@@ -29,7 +29,8 @@ pub(crate) fn check_about(about: &Map<String, Value>) -> Result<(), String> {
         let is_text = value.is_string() || value.as_array().is_some_and(|items| items.iter().all(Value::is_string));
         if !is_text || value.to_string().len() > MAX_CHARACTERS {
             return Err(format!(
-                "the Reward Report's `{key}` must be text, or a list of texts, of up to {MAX_CHARACTERS} characters; put it in quotes"
+                "the Reward Report's `{key}` must be text, or a list of texts, of up to {MAX_CHARACTERS} \
+                 characters; put it in quotes"
             ));
         }
     }

@@ -131,7 +131,8 @@ fn render(run: &Run, verdict: &verdict::Verdict) -> Result<(String, String), Err
     let data = json!({"charts": charts::all(run, &mattered), "table": table::sortable(run)});
     let data = data.to_string().replace('<', "\\u003c");
     let before = format!(
-        "<!doctype html>\n{MARK}\n{page}\n<style>\n{}</style>\n<script type=\"application/json\" id=\"data\">{data}</script>\n<script>",
+        "<!doctype html>\n{MARK}\n{page}\n<style>\n{}</style>\n\
+         <script type=\"application/json\" id=\"data\">{data}</script>\n<script>",
         include_str!("page.css")
     );
     Ok((before, format!("</script>\n<script>\n{}</script>\n", include_str!("page.js"))))

@@ -93,7 +93,12 @@ fn measured(run: &Run, checkup: &Checkup) -> Rows {
 
 fn evaluated(run: &Run) -> Rows {
     let env = &run.manifest.request.env;
-    let mut rows = vec![("Seeds", "Training, validation and test draw on three sets of seeds that do not overlap. The search saw only the first two.".into())];
+    let mut rows = vec![(
+        "Seeds",
+        "Training, validation and test draw on three sets of seeds that do not \
+         overlap. The search saw only the first two."
+            .into(),
+    )];
     for (label, role) in [("Validation differs by", Role::Validation), ("The test differs by", Role::Test)] {
         let changed: Map<_, _> =
             env.args_for(role).into_iter().filter(|(key, value)| env.args.get(key) != Some(value)).collect();
@@ -123,7 +128,9 @@ fn evaluated(run: &Run) -> Rows {
 fn limits(run: &Run, checkup: &Checkup) -> Rows {
     let mut rows = vec![(
         "Scope",
-        "The score is a mean in this simulator. It says nothing of the worst episode, or of conditions that the simulator lacks.".into(),
+        "The score is a mean in this simulator. It says nothing of the worst episode, or of conditions that the \
+         simulator lacks."
+            .into(),
     )];
     if let Some(result) = &run.result {
         if result.seed_scores.len() < 2 {

@@ -125,7 +125,11 @@ fn finished(run: &Run, result: &Findings) -> Verdict {
         verdict
     } else {
         let mut verdict = Verdict::new("bad", "Nothing was learned", format!("Do not use this policy. {summary}"));
-        verdict.advise("Check that the observation shows what the task needs, and that the reward marks progress. If it does not, `fit --design-reward search` can look for one that does.", None);
+        verdict.advise(
+            "Check that the observation shows what the task needs, and that the reward marks progress. \
+             `fit --design-reward search` can look for a reward that does.",
+            None,
+        );
         match extend {
             Some(_) => verdict.advise("If both do, search for longer:", extend),
             None => verdict.advise("If both do, train for longer, or let `rlsmith fit` choose the settings.", None),
@@ -199,7 +203,8 @@ fn doubts(run: &Run, result: &Findings, random: &Estimate) -> Vec<String> {
     }
     if let Some(worst) = result.seed_scores.iter().copied().find(|seed| seed - random.mean < 0.5 * lead) {
         doubts.push(format!(
-            "On another training seed these settings reached only {}. The score above holds for this policy, but training again may not repeat it.",
+            "On another training seed these settings reached only {}. The score above holds for this policy, \
+             but training again may not repeat it.",
             score(worst)
         ));
     }

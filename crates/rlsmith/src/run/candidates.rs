@@ -156,8 +156,10 @@ impl Candidates {
             Some(Dimension { name: setting.name.into(), domain })
         };
         self.families.push(Family { dimensions: SETTINGS.iter().filter_map(dimension).collect() });
-        let has_other_starts = matches!(&plan.request.goal, Goal::Fit(search) if (search.no_tune && !search.starts.is_empty()) || (!search.no_tune && search.design.is_some()))
-            && !self.portfolio.is_empty();
+        let keeps_to_starts =
+            |search: &Search| if search.no_tune { !search.starts.is_empty() } else { search.design.is_some() };
+        let has_other_starts =
+            matches!(&plan.request.goal, Goal::Fit(search) if keeps_to_starts(search)) && !self.portfolio.is_empty();
         if self.portfolio.iter().all(|point| point.family != family) && !has_other_starts {
             self.portfolio.push(Point { family, values: self.bases[family].values().clone() });
         }

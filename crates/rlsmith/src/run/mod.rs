@@ -55,7 +55,8 @@ pub fn start(
     observer: &mut dyn Observer,
 ) -> Result<Conclusion, Error> {
     let started = Instant::now();
-    let manifest = Manifest::new(request.validated()?);
+    let mut manifest = Manifest::new(request.validated()?);
+    manifest.env_checksum = manifest.defining_file().and_then(checksum_of);
     let is_new_folder = out.as_ref().is_none_or(|out| !out.exists());
     let mut store = Store::create(out, &manifest)?;
     let result = carry_out(&mut store, manifest, means, started, observer);
@@ -190,7 +191,7 @@ pub(crate) struct Sitting<'a, C> {
 
 fn sit<C: Tried, T>(
     store: &mut Store,
-    mut manifest: Manifest,
+    manifest: Manifest,
     means: &Means,
     started: Instant,
     observer: &mut dyn Observer,
@@ -199,7 +200,6 @@ fn sit<C: Tried, T>(
     let (mut trials, tally) = store.load()?;
     store.begin()?;
     store.sweep(&trials);
-    manifest.env_checksum = manifest.defining_file().and_then(checksum_of);
     let (request, clock) = (&manifest.request, Clock::new(started, tally.wall_secs, manifest.budget_from_secs));
     let jobs = if let Goal::Train(_) = request.goal { Some(request.jobs.unwrap_or(1).min(1)) } else { request.jobs };
     let pool = match &means.cluster {

@@ -109,7 +109,10 @@ impl Space {
     }
 
     pub fn family(&self) -> Family {
-        let can_vary = |dimension: &Dimension| !matches!(&dimension.domain, Domain::Ordered(values) | Domain::Unordered(values) if values.len() == 1);
+        let can_vary = |dimension: &Dimension| match &dimension.domain {
+            Domain::Ordered(values) | Domain::Unordered(values) => values.len() > 1,
+            _ => true,
+        };
         Family { dimensions: self.0.iter().map(|setting| setting.dimension.clone()).filter(can_vary).collect() }
     }
 
@@ -146,7 +149,13 @@ mod tests {
 
     #[test]
     fn a_setting_applies_only_while_its_whole_chain_of_conditions_does() {
-        let space = read("kind = ['adam', 'sgd']\nfancy = {choices = [true, false], when = {kind = 'sgd'}}\nrate = {low = 1e-4, high = 1.0, log = true, when = {fancy = true}}\nn = {low = 1, high = 3}").unwrap();
+        let space = read(
+            "kind = ['adam', 'sgd']\n\
+             fancy = {choices = [true, false], when = {kind = 'sgd'}}\n\
+             rate = {low = 1e-4, high = 1.0, log = true, when = {fancy = true}}\n\
+             n = {low = 1, high = 3}",
+        )
+        .unwrap();
         let applying = |given: Value| Value::from(space.applying(&space.point(given.as_object().unwrap())));
         assert_eq!(applying(json!({})), json!({"kind": "adam", "n": 2}));
         assert_eq!(applying(json!({"kind": "sgd"})), json!({"kind": "sgd", "fancy": true, "rate": 0.01, "n": 2}));

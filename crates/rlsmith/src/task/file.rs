@@ -13,8 +13,8 @@ use crate::text::parse_count;
 
 const MAX_NAMED_NUMBERS: u64 = 100_000;
 const MAX_INFO: usize = 256;
-const PYTHON_KEYWORDS: &str = "as assert async await break class continue def del elif except finally for from global import in \
-                               is lambda max min nonlocal None pass raise return round try while with yield";
+const PYTHON_KEYWORDS: &str = "as assert async await break class continue def del elif except finally for from \
+    global import in is lambda max min nonlocal None pass raise return round try while with yield";
 
 /// `given` names the file. What else it holds wins over the file.
 pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
@@ -163,8 +163,24 @@ mod tests {
 
     use super::*;
 
-    const TASK: &str = "env = \"CartPole-v1\"\ngoal = \"\"\"\nStay up,\nà tout prix.\"\"\"\nscore = \"info.won\"\n\n[args]\nfrom = 2024-01-31\n\
-                        mass = 1_000\n\n[observation]\nx = \"place\"\nrays = { size = 2 }\nangle = \"tilt\"\n\n[info]\narm.gap = \"to go\"\n";
+    const TASK: &str = r#"env = "CartPole-v1"
+goal = """
+Stay up,
+à tout prix."""
+score = "info.won"
+
+[args]
+from = 2024-01-31
+mass = 1_000
+
+[observation]
+x = "place"
+rays = { size = 2 }
+angle = "tilt"
+
+[info]
+arm.gap = "to go"
+"#;
 
     fn read_bytes(bytes: &[u8]) -> Result<EnvSpec, String> {
         let folder = tempfile::tempdir().unwrap();

@@ -78,7 +78,8 @@ impl Task {
     pub(crate) fn check_against(&self, spaces: &Spaces) -> Result<(), String> {
         match (self.observation.len(), spaces.observation.flat_len()) {
             (named, len) if named > 0 && named != len => Err(format!(
-                "{} names {named} numbers under [observation], but {} has {len}; name each in order, and give a run of them a `size`",
+                "{} names {named} numbers under [observation], but {} has {len}; name each in order, and give a \
+                 run of them a `size`",
                 self.file, spaces.observation
             )),
             _ => Ok(()),

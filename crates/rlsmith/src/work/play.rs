@@ -151,7 +151,8 @@ impl Played {
 
     pub fn estimate(&self) -> Result<Estimate, Error> {
         if self.scores.len() < 2 {
-            let message = "too few test episodes ended in time to give a score; the policy is saved, and `rlsmith eval` can score it";
+            let message = "too few test episodes ended in time to give a score; the policy is saved, and \
+                 `rlsmith eval` can score it";
             return Err(Error::Environment(message.into()));
         }
         Ok(Estimate::of(&self.scores))
@@ -161,7 +162,10 @@ impl Played {
     pub fn cap_warning(&self, cap: u64, env: &EnvSpec) -> Option<String> {
         (self.capped > 0 && env.max_episode_steps.is_none()).then(|| {
             let (capped, all) = (self.capped, self.scores.len());
-            format!("{capped} of {all} test episodes were capped at {cap} steps; choose their length with --max-episode-steps")
+            format!(
+                "{capped} of {all} test episodes were capped at {cap} steps; choose their length with \
+                 --max-episode-steps"
+            )
         })
     }
 

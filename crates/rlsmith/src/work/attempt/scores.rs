@@ -85,7 +85,8 @@ mod tests {
     #[test]
     fn scores_are_found_among_progress_bars_and_in_an_unfinished_last_line() {
         let output = format!(
-            "50%|##\rrlsmith score=-1.5 step=1e3\r\n{}rlsmith score=2\n    print('rlsmith score=%d')\nINFO rlsmith score=nan\nrlsmith score=3 step=9",
+            "50%|##\rrlsmith score=-1.5 step=1e3\r\n{}rlsmith score=2\n    print('rlsmith score=%d')\n\
+             INFO rlsmith score=nan\nrlsmith score=3 step=9",
             "#".repeat(9000)
         );
         let (lines, found) = mpsc::channel();
