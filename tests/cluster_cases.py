@@ -127,8 +127,9 @@ def test_checkpoints_objects_and_studies_travel_and_a_crash_spares_the_worker(co
     monkeypatch.syspath_prepend(os.getcwd())
     simulator = __import__("simulator")
     arguments = {"rounds_file": os.path.abspath("rounds.txt"), "crashes": True}
+    # However they are shared out, one worker gets three trials, and so reaches the crash while training.
     crashed = rlsmith.fit(
-        lambda **own: simulator.Slow(**own), env_args=arguments, trials=4, trial_steps=1000, **options
+        lambda **own: simulator.Slow(**own), env_args=arguments, trials=5, trial_steps=1000, **options
     )
     assert any("SIGSEGV" in warning for warning in crashed.warnings) and crashed.learned
     assert [worker.poll() for worker in workers] == [None, None]
