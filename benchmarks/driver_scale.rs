@@ -13,6 +13,9 @@ use rlsmith_learn::Learner;
 const WORKERS: usize = 256;
 const HISTORY: usize = 10_000;
 const TIMED: usize = 1000;
+/// The last third is the race, so trials are still being sampled at `HISTORY`, which is the slower work.
+const TRIALS: usize = 17_000;
+const RACING: usize = 14_000;
 const CURVE_POINTS: u64 = 16;
 
 /// Training is made up. The first look at the environment and the final test are real.
@@ -84,7 +87,7 @@ impl Observer for Timer {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let trials = Some((HISTORY + TIMED + WORKERS) as u64);
+    let trials = Some(TRIALS as u64);
     let lengths = [("of one length", Some(50_000), None), ("whose lengths follow their curves", None, Some(1 << 50))];
     for (name, trial_steps, env_steps) in lengths {
         let (folder, env) = (tempfile::tempdir()?, EnvSpec::named("CartPole-v1"));
@@ -106,10 +109,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let started = Instant::now();
         report(&run, &Reporting::default())?;
         println!(
-            "Trials {name}: {:.0} a second at {HISTORY} while racing, and {:.0} at 6000 while sampling; the \
-             report takes {:.2} s",
+            "Trials {name}: {:.0} a second at {HISTORY} while sampling, and {:.0} at {RACING} while racing; the \
+             report of {TRIALS} takes {:.2} s",
             rate(HISTORY),
-            rate(6000),
+            rate(RACING),
             started.elapsed().as_secs_f64()
         );
     }

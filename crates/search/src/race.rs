@@ -18,6 +18,9 @@ const RECENT: usize = 30;
 /// How far back those are compared, and the most settings that are raced. Both bound the time that a proposal takes.
 const REMEMBERED: usize = 300;
 const MOST_FINALISTS: usize = 500;
+/// For the same reason, sampling models this many of the latest trials, and only the best of the earlier ones.
+const MODELLED_LATEST: usize = 1000;
+const MODELLED_EARLIER: usize = 200;
 /// The share of the budget after which finalists are raced.
 const RACE_FROM: f64 = 2.0 / 3.0;
 /// The most of what is spent that may go to lengthening, unless the trial in question is rising steeply.
@@ -245,11 +248,7 @@ impl Race {
             Lengths::Adaptive { .. } if trial.cost <= 1.5 * length => trial.score,
             Lengths::Adaptive { .. } => trial.best_by(1.5 * length),
         };
-        let seen: Vec<_> = trials
-            .iter()
-            .filter(|trial| trial.state != State::Lost)
-            .map(|trial| (&trial.point, score(trial)))
-            .collect();
+        let seen: Vec<_> = modelled(trials).map(|trial| (&trial.point, score(trial))).collect();
         let scores = || seen.iter().filter_map(|observation| observation.1);
         let has_signal =
             scores().any(|score| score > self.baseline) && scores().any(|score| Some(score) != scores().next());
@@ -274,6 +273,13 @@ impl Race {
         };
         Proposal::Start { point, origin: Origin::Sampled, cost }
     }
+}
+
+/// The trials that sampling learns from, the latest last.
+fn modelled(trials: &[Trial]) -> impl Iterator<Item = &Trial> {
+    let (earlier, latest) = trials.split_at(trials.len().saturating_sub(MODELLED_LATEST));
+    let best = best_few(earlier.iter().map(|trial| trial.score), MODELLED_EARLIER);
+    best.into_iter().map(|index| &earlier[index]).chain(latest).filter(|trial| trial.state != State::Lost)
 }
 
 /// The trials that wait at the point of pruning and pass it. Ties pass, since equal scores say nothing.

@@ -99,10 +99,18 @@ pub struct Family {
 }
 
 /// A configuration. It may hold values beside those searched; its offspring inherit them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Point {
     pub family: usize,
     pub values: Map<String, Value>,
+}
+
+impl PartialEq for Point {
+    fn eq(&self, other: &Self) -> bool {
+        // Names are nearly always in one order, so most points are told apart without hashing any.
+        let differs_in_place = || self.values.iter().zip(&other.values).any(|(a, b)| a.1 != b.1 && a.0 == b.0);
+        self.family == other.family && !differs_in_place() && self.values == other.values
+    }
 }
 
 impl Family {
@@ -118,6 +126,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn points_are_equal_whatever_the_order_of_their_names() {
+        let point = |values: Value| Point { family: 0, values: values.as_object().unwrap().clone() };
+        assert_eq!(point(json!({"a": 1, "b": 2})), point(json!({"b": 2, "a": 1})));
+        for other in [json!({"b": 1, "a": 2}), json!({"a": 1, "b": 3}), json!({"a": 1})] {
+            assert_ne!(point(json!({"a": 1, "b": 2})), point(other));
+        }
+    }
 
     #[test]
     fn domains_map_their_middles_and_ends() {
