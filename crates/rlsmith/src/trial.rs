@@ -95,9 +95,9 @@ pub struct Trial<C = Config> {
     pub env_steps: u64,
     pub secs: f64,
     pub train_secs: f64,
-    /// The run's wall time when its latest segment ended.
+    /// The run's wall time at the end of the segment that brought its score.
     #[serde(default)]
-    pub ended_secs: Option<f64>,
+    pub scored_secs: Option<f64>,
     pub curve: Vec<CurvePoint>,
     pub best: Option<Best>,
     /// For a population, the settings of the member that gave the best policy.
@@ -138,7 +138,7 @@ impl<C: Tried> Trial<C> {
             env_steps: 0,
             secs: 0.0,
             train_secs: 0.0,
-            ended_secs: None,
+            scored_secs: None,
             curve: Vec::new(),
             best: None,
             checkpoint: None,

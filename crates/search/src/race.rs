@@ -242,6 +242,15 @@ impl Race {
     fn start_sampled(&self, trials: &[Trial], length: f64, cost: f64) -> Proposal {
         let rng = &mut Rng::seed_from_u64(stream(self.seed, trials.len()));
         let Some(start) = self.portfolio.choose(rng) else { return Proposal::Nothing };
+        let began_there = |trial: &Trial| {
+            trial.state != State::Lost
+                && matches!(trial.origin, Origin::Portfolio { index } if self.portfolio.get(index) == Some(start))
+        };
+        if let Some(of) = (self.sampler == Sampler::None).then(|| trials.iter().position(began_there)).flatten() {
+            // It is one more seed of the same settings, and so is never pruned.
+            let cost = if let Lengths::Fixed(_) = self.lengths { length } else { cost };
+            return Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost };
+        }
         let score = |trial: &Trial| match self.lengths {
             // A pruned trial ranks below every finished one.
             Lengths::Fixed(_) => trial.score.filter(|_| trial.cost > 0.99),

@@ -61,6 +61,16 @@ fn an_easy_task_gets_many_short_trials_and_a_hard_one_few_long_ones() {
 }
 
 #[test]
+fn with_nothing_to_sample_a_second_worker_runs_another_seed() {
+    let mut race = race(Sampler::None, Lengths::Fixed(Some(Pruning { at: 0.3, keep: 0.5 })), 0);
+    race.portfolio.truncate(1);
+    let mut trials = simulate(&race, 1.0, |_, _, _| 0.0);
+    (trials[0].state, trials[0].score) = (State::Running, None);
+    let second = race.next(&trials, Budget { used: 0.1, reach: 9.0, may_start: true });
+    assert_eq!(second, Proposal::Start { point: trials[0].point.clone(), origin: Origin::Repeat { of: 0 }, cost: 1.0 });
+}
+
+#[test]
 fn trials_lengthen_while_nothing_is_learned() {
     let trials = simulate(&race(Sampler::Tpe, ADAPTIVE, 0), 300.0, |_, _, cost| f64::from(cost > 5.0));
     assert!(trials.iter().any(|trial| trial.score == Some(1.0)));

@@ -19,14 +19,15 @@ impl Farming {
     pub fn of<C: Tried>(trial: &Trial<C>, random: Option<f64>) -> Option<Self> {
         let is_validated = trial.curve.iter().any(|point| point.validation.is_some());
         let points = trial.curve.iter().filter(|point| !point.terms.is_empty());
-        let (paid, scored): (Vec<f64>, Vec<f64>) = points
+        let (paid, scored, practised): (Vec<f64>, Vec<f64>, Vec<f64>) = points
             .filter_map(|point| {
                 Some((
                     point.terms.iter().sum::<f64>(),
                     if is_validated { point.validation } else { point.training_return }?,
+                    point.training_return.filter(|_| !point.practice.is_empty()).unwrap_or(0.0),
                 ))
             })
-            .unzip();
+            .collect();
         let late = paid.len().checked_sub((paid.len() / 3).max(2)).filter(|&late| late > 0)?;
         let width = late.min(3);
         let peak =
@@ -39,7 +40,10 @@ impl Farming {
                 paid_now - paid_then > (0.15 * paid_now.abs().max(paid_then.abs())).max(2.0 * deviation(&paid[late..]));
             let has_fallen =
                 scored_then - scored_now > (0.25 * (scored_then - floor).abs()).max(2.0 * deviation(&scored[late..]));
-            (has_risen && (has_fallen || scored_now <= floor))
+            // The task's own reward, earned on easier variations than are scored, is progress and not farming.
+            let [practised_then, practised_now] = ends(&practised);
+            let is_earned = practised_now - practised_then > 0.5 * (paid_now - paid_then);
+            (has_risen && (has_fallen || (scored_now <= floor && !is_earned)))
                 .then_some(Self { paid: [paid_then, paid_now], scored: [scored_then, scored_now] })
         })
     }
@@ -120,5 +124,22 @@ mod tests {
         assert!(verdict(rising, [0.0; 6]).unwrap().ends_with("got no further than 0"));
         assert_eq!(verdict(rising, [0.1, 0.5, 0.9, 0.8, 0.9, 0.7]), None);
         assert_eq!(verdict([3.0, 3.1, 2.9, 3.0, 3.2, 2.9], [0.0; 6]), None);
+    }
+
+    #[test]
+    fn the_own_reward_earned_on_easier_variations_is_not_farming() {
+        let is_flagged = |own_share: f64| {
+            let mut trial = Trial::new(0, Config::new(Algorithm::Ppo), 0, Origin::Sampled, 1);
+            let point = |paid: f64| CurvePoint {
+                validation: Some(0.0),
+                training_return: Some(own_share * paid),
+                terms: vec![paid],
+                practice: vec![5, 5],
+                ..CurvePoint::default()
+            };
+            trial.curve = [0.0, 0.1, 0.3, 0.5, 0.7, 0.7].map(point).into();
+            Farming::of(&trial, Some(0.0)).is_some()
+        };
+        assert!(!is_flagged(0.9) && is_flagged(0.1));
     }
 }

@@ -91,7 +91,7 @@ fn progress(run: &Run) -> Value {
         spent += trial.secs;
         // A trial that is running, or was stored without its end, is placed as if all had run one after another.
         let latest = ended.last().map_or(spent, |last| spent.min(last.0 + trial.secs));
-        ended.extend(trial.score().map(|score| (trial.ended_secs.unwrap_or(latest), score, trial)));
+        ended.extend(trial.score().map(|score| (trial.scored_secs.unwrap_or(latest), score, trial)));
     }
     ended.sort_by(|a, b| a.0.total_cmp(&b.0));
     let (unit, name) = match ended.last().map_or(0.0, |last| last.0) {

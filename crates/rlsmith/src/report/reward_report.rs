@@ -25,7 +25,7 @@ pub(super) fn sections(run: &Run) -> Vec<Section> {
     if owner.is_empty() {
         owner.push((
             "Not given",
-            "Owner, purpose and deployment can be added with `rlsmith report RUN --about FILE`.".into(),
+            "Owner, purpose and deployment can be added with: rlsmith report RUN --about FILE".into(),
         ));
     }
     let sections = [

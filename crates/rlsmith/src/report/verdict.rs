@@ -127,7 +127,7 @@ fn finished(run: &Run, result: &Findings) -> Verdict {
         let mut verdict = Verdict::new("bad", "Nothing was learned", format!("Do not use this policy. {summary}"));
         verdict.advise(
             "Check that the observation shows what the task needs, and that the reward marks progress. \
-             `fit --design-reward search` can look for a reward that does.",
+             With --design-reward search, fit looks for a reward that does.",
             None,
         );
         match extend {

@@ -116,8 +116,11 @@ impl Driver<'_> {
         let trial = &mut self.trials[id];
         let Some(Stint { progress, may_go_on, .. }) = trial.stint.take() else { return };
         let policy = self.store.policies.get(&PolicyKey { trial: id, under_way: true }).cloned();
-        trial.ended_secs = Some(self.clock.total_secs());
+        let score_before = trial.score();
         if trial.absorb(&progress) {
+            if trial.score() > score_before {
+                trial.scored_secs = Some(self.clock.total_secs());
+            }
             self.store.set_policy(PolicyKey { trial: id, under_way: false }, policy);
         } else if trial.has_failed() && trial.failures.is_empty() {
             trial.failures.push(Failure::new(Cause::Stopped, "the search ended before it had a policy"));

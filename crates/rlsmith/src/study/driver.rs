@@ -232,7 +232,7 @@ impl Driver<'_> {
                 trial.failures.push(failure);
             }
         }
-        (trial.stint, trial.ended_secs) = (None, Some(self.sitting.clock.total_secs()));
+        (trial.stint, trial.scored_secs) = (None, Some(self.sitting.clock.total_secs()));
         self.lanes.remove(&lane);
         self.history[id] = self.view(&self.sitting.trials[id]);
         let leader = self.leader();
