@@ -60,9 +60,9 @@ impl<'a> Standings<'a> {
     /// The trials that had done better than this one by the time they had spent as much.
     fn betters(&self, index: usize) -> impl Iterator<Item = &Trial> {
         let cost = self.trials[index].cost;
-        let own = self.trials[index].best_by(cost);
+        let own = self.trials[index].best_by(cost).unwrap_or(f64::MIN);
         let is_better = move |&(other, trial): &(usize, &Trial)| {
-            other != index && if other < index { trial.best_by(cost) >= own } else { trial.best_by(cost) > own }
+            other != index && trial.scores_by(cost).any(|score| score > own || (score == own && other < index))
         };
         self.rivals().filter(is_better).map(|(_, trial)| trial)
     }

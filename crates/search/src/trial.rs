@@ -53,9 +53,13 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// The best score on the curve up to `cost`. The margin forgives trials that overran a little.
+    /// The scores on the curve up to `cost`. The margin forgives trials that overran a little.
+    pub(crate) fn scores_by(&self, cost: f64) -> impl Iterator<Item = f64> {
+        self.curve.iter().filter(move |point| point.0 <= 1.1 * cost).map(|point| point.1)
+    }
+
     pub fn best_by(&self, cost: f64) -> Option<f64> {
-        self.curve.iter().filter(|point| point.0 <= 1.1 * cost).map(|point| point.1).max_by(f64::total_cmp)
+        self.scores_by(cost).reduce(f64::max)
     }
 
     pub(crate) fn is_repeat(&self) -> bool {
