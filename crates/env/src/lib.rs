@@ -13,5 +13,5 @@ pub use batch::{Batch, BatchEnv, Frame, Spaces};
 pub use environment::{EnvError, Environment, Step};
 pub use episodes::{Episodes, EpisodesState, Finished, Status};
 pub use hints::did_you_mean;
-pub use seeds::{Role, Seeds, mix};
+pub use seeds::{Role, Seeds, mix, weighted_index};
 pub use space::{Key, Slot, Space};

@@ -62,6 +62,16 @@ pub fn mix(seed: u64, salt: u64) -> u64 {
     scramble(scramble(seed.wrapping_add(0x9e37_79b9_7f4a_7c15)).wrapping_add(salt))
 }
 
+/// The weight that lies at `place`, from 0 to 1, when all are laid end to end.
+pub fn weighted_index(mut weights: impl Iterator<Item = f64> + Clone, place: f64) -> usize {
+    let mut left = place * weights.clone().sum::<f64>();
+    let is_reached = |weight: f64| {
+        left -= weight;
+        left < 0.0
+    };
+    weights.position(is_reached).unwrap_or(0)
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::HashSet;

@@ -9,6 +9,7 @@ mod level;
 mod tests;
 
 use rand::RngExt;
+use rlsmith_env::weighted_index;
 use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
 
@@ -71,15 +72,6 @@ pub(crate) struct Curriculum {
     pub practice: Vec<u32>,
 }
 
-fn draw(weights: &[f64], rng: &mut Rng) -> usize {
-    let mut left = rng.random::<f64>() * weights.iter().sum::<f64>();
-    let is_reached = |weight: &f64| {
-        left -= weight;
-        left < 0.0
-    };
-    weights.iter().position(is_reached).unwrap_or(0)
-}
-
 impl Curriculum {
     /// `shares` are what the levels get without a curriculum.
     pub fn new(shares: &[f64], instances: usize) -> Self {
@@ -125,7 +117,7 @@ impl Curriculum {
             true => worthy.iter().map(|memory| (self.episodes - memory.played_at) as f64).collect(),
             false => (1..=worthy.len()).map(|rank| 1.0 / rank as f64).collect(),
         };
-        let memory = &mut self.memories[draw(&weights, rng)];
+        let memory = &mut self.memories[weighted_index(weights.iter().copied(), rng.random())];
         memory.played_at = self.episodes;
         Some(memory)
     }
@@ -142,7 +134,7 @@ impl Curriculum {
                 true => self.learnability_weights(),
                 false => self.levels.iter().map(|level| level.share).collect(),
             };
-            (draw(&weights, rng), None)
+            (weighted_index(weights.iter().copied(), rng.random()), None)
         });
         let lane = &mut self.lanes[instance];
         (lane.level, lane.total_reward) = (level, 0.0);

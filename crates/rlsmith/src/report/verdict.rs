@@ -96,8 +96,7 @@ fn unfinished(run: &Run) -> Verdict {
 
 fn finished(run: &Run, result: &Findings) -> Verdict {
     let (folder, is_search) = (run.shell_word(), !matches!(run.manifest.request.goal, Goal::Train(_)));
-    let longer = text::secs((2.0 * result.wall_secs).max(30.0));
-    let extend = is_search.then(|| format!("rlsmith resume {folder} --budget {longer}"));
+    let extend = is_search.then(|| longer_search(run, result));
     let random = result.random.unwrap_or(result.test);
     let summary = format!(
         "On episodes that played no part in training or choosing it, its mean {} is {}, where random play gets {}.",
@@ -145,6 +144,10 @@ fn finished(run: &Run, result: &Findings) -> Verdict {
     verdict
 }
 
+fn longer_search(run: &Run, result: &Findings) -> String {
+    format!("rlsmith resume {} --budget {}", run.shell_word(), text::secs((2.0 * result.wall_secs).max(30.0)))
+}
+
 fn tuned(run: &Run, result: &Findings) -> Verdict {
     let (test, seeds) = (&result.test, counted(result.test.episodes, "seed"));
     let summary = format!(
@@ -168,11 +171,9 @@ fn tuned(run: &Run, result: &Findings) -> Verdict {
     }));
     verdict.figures.push(spent(run, result));
     verdict.advise("What the trainer saved in each test is in that trial's folder, under trials/ in the run.", None);
-    let longer =
-        format!("rlsmith resume {} --budget {}", run.shell_word(), text::secs((2.0 * result.wall_secs).max(30.0)));
     verdict.advise(
         "If the best score was still rising below, search for longer.",
-        Some(longer).filter(|_| !run.manifest.request.env.is_object),
+        Some(longer_search(run, result)).filter(|_| !run.manifest.request.env.is_object),
     );
     verdict
 }

@@ -1,7 +1,7 @@
 //! A task's variations, and the levels that they are cut into for a curriculum to choose among.
 
 use rand::{RngExt, SeedableRng};
-use rlsmith_env::{Role, mix};
+use rlsmith_env::{Role, mix, weighted_index};
 use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -197,12 +197,7 @@ impl Level {
     /// Consecutive seeds spread evenly over the levels, by the golden ratio.
     pub fn for_seed(levels: &[Self], seed: u64) -> usize {
         let place = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) as f64 / 2f64.powi(64);
-        let mut left = place * levels.iter().map(|level| level.share).sum::<f64>();
-        let is_reached = |level: &Self| {
-            left -= level.share;
-            left < 0.0
-        };
-        levels.iter().position(is_reached).unwrap_or(0)
+        weighted_index(levels.iter().map(|level| level.share), place)
     }
 
     /// Arguments and options, as JSON. An argument takes the middle of its part, so that instances can be used again.
