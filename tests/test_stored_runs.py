@@ -1,0 +1,82 @@
+"""Interrupted runs that an earlier release stored go on from where they were."""
+
+import json
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import rlsmith
+from test_language_model import server  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def own_copy(in_scratch_folder):
+    shutil.copytree(Path(__file__).parent / "format-1", ".", dirs_exist_ok=True)
+
+
+def records(run):
+    with closing(sqlite3.connect(Path(run, "trials.sqlite"))) as database:
+        return [json.loads(record) for (record,) in database.execute("SELECT record FROM trials ORDER BY id")]
+
+
+def resume_whole(command, run):
+    """Resumes it, and checks that nothing was lost or done again. A curve's times would show that."""
+    before = records(run)
+    result = command.json("resume", run)
+    after = records(run)
+    assert sum(record["stint"] is not None for record in before) == 1
+    assert result["failed_trials"] == 0 and all(record["stint"] is None for record in after)
+    for old, new in zip(before, after, strict=False):
+        assert [new[key] for key in ("config", "seed", "origin")] == [old[key] for key in ("config", "seed", "origin")]
+        assert new.get("composition") == old.get("composition")
+        under_way = old["stint"]["progress"]["curve"] if old["stint"] else []
+        times = [point["secs"] for point in old["curve"]] + [old["secs"] + point["secs"] for point in under_way]
+        assert [point["secs"] for point in new["curve"]][: len(times)] == times
+    assert rlsmith.load(run).samples == result["samples"] and Path(run, "report.html").exists()
+    return result, after
+
+
+def test_a_population_goes_on(command):
+    result, trials = resume_whole(command, "pbt")
+    assert result["trials"] > 7 and max(trial["inherited_steps"] + trial["train_steps"] for trial in trials) == 60_000
+
+
+def test_searl_goes_on(command):
+    result, [trial] = resume_whole(command, "searl")
+    assert trial["train_steps"] == 6000 and trial["evolved"] and result["config"]["population"] == 2
+
+
+def test_a_curriculum_goes_on(command):
+    result, trials = resume_whole(command, "curriculum")
+    assert result["trials"] == 4 and all(len(point["practice"]) == 4 for point in trials[2]["curve"])
+
+
+def test_a_search_for_a_reward_goes_on(command):
+    result, trials = resume_whole(command, "reward-search")
+    assert result["trials"] == 7 and trials[4]["composition"]["terms"]
+
+
+def test_reward_design_goes_on_and_asks_only_for_new_formulas(command, server):  # noqa: F811
+    manifest = Path("reward-llm/run.json")
+    manifest.write_text(re.sub(r"http://127\.0\.0\.1:\d+", server.url, manifest.read_text()))
+    result, trials = resume_whole(command, "reward-llm")
+    assert result["trials"] == 7 and [trial["composition"]["candidate"] for trial in trials[1:5]] == [0, 1, 2, 3]
+    assert len(server.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("run", "expected"),
+    [
+        (
+            "study",
+            {"config": {"kind": "plain", "x": 72}, "best_trial": 15, "env_steps": 2230, "test_scores": [7, 8, 9]},
+        ),
+        ("study-in-test", {"best_trial": 1, "test_trials": [6, 7, 8], "test_scores": [364, 365, 366]}),
+    ],
+)
+def test_a_study_ends_as_its_release_would_have_ended_it(command, run, expected):
+    result = command.json("resume", run)
+    assert {key: result[key] for key in expected} == expected
