@@ -107,12 +107,12 @@ fn tune(
 }
 
 fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
-    let model = LanguageModel {
+    let server = core::Server {
         url: fit.llm_url.unwrap_or_default(),
         model: fit.llm_model.unwrap_or_default(),
         timeout_secs: fit.llm_timeout,
-        feedback: fit.feedback,
     };
+    let model = LanguageModel { server, feedback: fit.feedback };
     let search = Search {
         design: Design::from_options(fit.design_reward.as_deref(), model).map_err(Error::Input)?,
         limits: Limits { secs: fit.budget, env_steps: fit.env_steps, trials: fit.trials, target: fit.target },

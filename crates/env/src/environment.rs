@@ -1,3 +1,5 @@
+use rlsmith_base::{Cause, Failure};
+
 use crate::Space;
 
 /// A task to learn. Observations and actions are flat lists in the task's own units; see [`Space`].
@@ -55,5 +57,11 @@ pub struct EnvError(String);
 impl EnvError {
     pub fn new(message: impl Into<String>) -> Self {
         Self(message.into())
+    }
+}
+
+impl From<EnvError> for Failure {
+    fn from(error: EnvError) -> Self {
+        Self::new(Cause::Environment, error)
     }
 }

@@ -1,9 +1,10 @@
 //! Plays a batch episode after episode: hands out seeds, caps lengths, adds up returns and refuses bad numbers.
 //! Training and evaluation both see an environment only through this.
 
+use rlsmith_base::Seeds;
 use serde::{Deserialize, Serialize};
 
-use crate::{BatchEnv, EnvError, Frame, Seeds, Spaces};
+use crate::{BatchEnv, EnvError, Frame, Spaces};
 
 /// Where an instance stands.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,7 +71,7 @@ impl Episodes {
         Self {
             frame: Frame::new(spaces, instances).with_infos(batch.names().info.len()),
             episodes: vec![Episode::new(0, Status::Waiting); instances],
-            seeds: Seeds::new(crate::Role::Training, 0),
+            seeds: Seeds::new(rlsmith_base::Role::Training, 0),
             choice_counts: if spaces.masked { spaces.action.choice_counts() } else { Vec::new() },
             batch,
             max_steps,
@@ -261,7 +262,9 @@ fn bad_number(name: &str, value: f64, Episode { steps, seed, .. }: &Episode) -> 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Batch, Environment, Role, Space, Step};
+    use rlsmith_base::Role;
+
+    use crate::{Batch, Environment, Space, Step};
 
     /// Observes its step count, which turns into NaN at `breaks_at`.
     struct Counter {

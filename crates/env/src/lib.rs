@@ -5,13 +5,9 @@ pub mod classic;
 mod environment;
 mod episodes;
 pub mod formula;
-mod hints;
-mod seeds;
 mod space;
 
 pub use batch::{Batch, BatchEnv, Frame, Spaces};
 pub use environment::{EnvError, Environment, Step};
 pub use episodes::{Episodes, EpisodesState, Finished, Status};
-pub use hints::did_you_mean;
-pub use seeds::{Role, Seeds, mix, weighted_index};
 pub use space::{Key, Slot, Space};

@@ -1,17 +1,18 @@
 //! The value that is trained, and the interface that each algorithm fills in.
 
 use rand::SeedableRng;
-use rlsmith_env::{EnvError, Episodes, EpisodesState, Role, Seeds, Spaces, mix};
+use rlsmith_base::{Cause, Failure, Role, Seeds, mix};
+use rlsmith_env::{EnvError, Episodes, EpisodesState, Spaces};
 use rlsmith_nn::{Network, Rng, slice};
 use rlsmith_policy::internal::{ActionMap, Head, Model};
 
 use crate::archive::Archive;
 use crate::collector::{Collector, Situation, Transition};
 use crate::normaliser::Normaliser;
-use crate::off_policy::{self, Dqn, Sac, Td3};
+use crate::off_policy::{Dqn, Sac, Td3};
 use crate::ppo::Ppo;
 use crate::settings::{SETTINGS, Settings};
-use crate::{Algorithm, Config};
+use crate::{Algorithm, Config, off_policy};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LearnError {
@@ -27,6 +28,18 @@ pub enum LearnError {
     /// The settings or the checkpoint cannot be used.
     #[error("{0}")]
     Input(String),
+}
+
+impl From<LearnError> for Failure {
+    fn from(error: LearnError) -> Self {
+        let cause = match error {
+            LearnError::Environment(_) => Cause::Environment,
+            LearnError::Diverged(_) => Cause::Diverged,
+            LearnError::Io(_) => Cause::Storage,
+            LearnError::Input(_) => Cause::Settings,
+        };
+        Self::new(cause, error)
+    }
 }
 
 /// What every algorithm works with.

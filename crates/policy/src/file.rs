@@ -1,7 +1,7 @@
 //! The policy file: safetensors, with a JSON description in its metadata. docs/runs.md specifies it.
 
 use std::collections::HashMap;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::path::Path;
 
 use rlsmith_env::Spaces;
@@ -17,8 +17,6 @@ use crate::model::{Head, Model};
 
 /// The policy's name within a run's folder.
 pub const FILE_NAME: &str = "policy.safetensors";
-/// Starts the name of a file that is still being written.
-pub const PARTIAL_PREFIX: &str = ".partial-";
 const FORMAT: u64 = 1;
 const METADATA_KEY: &str = "rlsmith.policy";
 const MAX_BYTES: u64 = 1 << 30;
@@ -156,23 +154,4 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, PolicyError> {
         Ok(bytes)
     };
     read().map_err(|source| PolicyError::Io { path: path.clone(), source })
-}
-
-/// Writes beside `path` and renames, so that a crash leaves the old file or the new one, never half of either.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    stream_atomically(path, |file| file.write_all(bytes))
-}
-
-/// [`write_atomically`] for contents too large to hold twice.
-pub fn stream_atomically<E: From<std::io::Error>>(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<(), E>,
-) -> Result<(), E> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let create = |path: &Path| std::fs::File::create_new(path);
-    let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).make_in(folder, create)?;
-    let mut buffered = std::io::BufWriter::new(file.as_file());
-    write(&mut buffered)?;
-    buffered.into_inner().map_err(std::io::IntoInnerError::into_error)?.sync_data()?;
-    Ok(file.persist(path).map(drop).map_err(|error| error.error)?)
 }

@@ -11,12 +11,14 @@
 
 mod actions;
 mod encoder;
+mod error;
 mod file;
 mod model;
 mod policy;
 mod tree;
 
-pub use policy::{Policy, PolicyError};
+pub use error::PolicyError;
+pub use policy::Policy;
 pub use rlsmith_env::{Key, Space};
 
 /// What rlsmith's other crates build policies from. It may change in any release.
@@ -24,7 +26,7 @@ pub use rlsmith_env::{Key, Space};
 pub mod internal {
     pub use crate::actions::{ActionMap, Choice, Real, greedy_choice, sampled_choice};
     pub use crate::encoder::{Encoder, FrameStack, Input};
-    pub use crate::file::{FILE_NAME, PARTIAL_PREFIX, stream_atomically, write_atomically};
+    pub use crate::file::FILE_NAME;
     pub use crate::model::{Head, LOG_STD_RANGE, Memory, Model, Workspace};
     pub use crate::tree::{MAX_TREE_DEPTH, Split, Tree};
 }

@@ -1,27 +1,10 @@
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use rlsmith_base::files::write_atomically;
 use rlsmith_env::Space;
 
-use crate::file;
 use crate::model::{Memory, Model, Workspace};
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum PolicyError {
-    /// The file could not be read or written.
-    #[error("cannot use {}: {source}", path.display())]
-    #[non_exhaustive]
-    Io { path: PathBuf, source: std::io::Error },
-    /// The bytes are damaged, or are not a policy.
-    #[error("this is not an intact rlsmith policy ({0}); copy it again from its run")]
-    Damaged(String),
-    /// A later release wrote the policy.
-    #[error("this policy has format {0}, which is newer than this release reads; upgrade rlsmith")]
-    Newer(u64),
-    /// The observation or mask does not suit the policy.
-    #[error("{0}")]
-    Input(String),
-}
+use crate::{PolicyError, file};
 
 /// A trained policy, with all that it needs to act: normalisation, frame stacking, action repeat and scaling.
 #[derive(Clone, Debug)]
@@ -46,7 +29,7 @@ impl Policy {
     /// Writes a policy file, replacing any at `path` in one step.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), PolicyError> {
         let path = path.as_ref();
-        file::write_atomically(path, &self.to_bytes()).map_err(|source| PolicyError::Io { path: path.into(), source })
+        write_atomically(path, &self.to_bytes()).map_err(|source| PolicyError::Io { path: path.into(), source })
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -9,7 +9,8 @@ use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
 use rlsmith::internal::cluster::Cluster;
 use rlsmith::internal::{Activity, EnvSpec, Facts, Monitor, Provider, Source};
-use rlsmith_env::{BatchEnv, EnvError, Frame, Role, Spaces};
+use rlsmith_base::Role;
+use rlsmith_env::{BatchEnv, EnvError, Frame, Spaces};
 
 use crate::cluster::Dask;
 

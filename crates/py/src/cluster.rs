@@ -42,7 +42,7 @@ impl Cluster for Dask {
     fn open(&self, request: &Request) -> Result<(), Error> {
         self.call(|link| link.call_method1("open", (to_json(request)?,)).map(drop)).map_err(|problem| {
             if self.raised.lock().is_ok_and(|raised| raised.is_some()) {
-                core::interruption()
+                core::interrupted(None)
             } else {
                 Error::Input(problem)
             }

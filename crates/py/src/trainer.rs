@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use rlsmith::Error;
-use rlsmith::internal::{self as core, EnvSpec};
-use rlsmith_env::Role;
+use rlsmith::internal::EnvSpec;
+use rlsmith::{Error, internal as core};
+use rlsmith_base::Role;
 
 use crate::bridge::Gymnasium;
 use crate::policy::Policy;

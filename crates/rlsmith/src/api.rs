@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rlsmith_base::Error;
 use rlsmith_env::{Batch, BatchEnv, Environment};
 use rlsmith_learn::Algorithm;
 
+use crate::Outcome;
 use crate::crew::Silent;
 use crate::request::{EnvSpec, Goal, Request, Search};
 use crate::source::{Native, Provider};
-use crate::{Error, Outcome};
 
 /// A search for a policy. Its options are those of `rlsmith fit`: the first limit reached ends it, and with none the
 /// budget is five minutes.
@@ -115,7 +116,7 @@ impl Fit {
         self.search.settings = self
             .assignments
             .iter()
-            .map(|text| crate::text::parse_assignment(text))
+            .map(|text| rlsmith_base::text::parse_assignment(text))
             .collect::<Result<_, _>>()
             .map_err(Error::Input)?;
         let env = EnvSpec { is_object: true, max_episode_steps: self.max_episode_steps, ..EnvSpec::named(self.name) };

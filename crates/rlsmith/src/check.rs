@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use rlsmith_env::{Role, Seeds, Space, Spaces};
+use rlsmith_base::{Error, Role, Seeds, did_you_mean, text};
+use rlsmith_env::{Space, Spaces};
 use rlsmith_learn::Algorithm;
-use rlsmith_learn::settings::did_you_mean;
 use rlsmith_policy::internal::{ActionMap, Encoder, Input};
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,6 @@ use crate::executor::Pool;
 use crate::request::{EnvSpec, Limits};
 use crate::source::{Facts, Provider};
 use crate::work::{Job, Output, Probe, Probed};
-use crate::{Error, text};
 
 /// The most of a limit that the test and the random baseline may take, and their fewest episodes each.
 pub(crate) const TEST_SHARE: f64 = 0.15;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use rlsmith_env::{Role, Seeds, Space};
+use rlsmith_base::{Error, Role, Seeds, text};
+use rlsmith_env::Space;
 use rlsmith_policy::Policy;
 use rlsmith_search::statistics::{deviation, mean};
 use serde::Serialize;
@@ -14,7 +15,6 @@ use crate::request::{EnvSpec, Goal, Limits, Request, Search};
 use crate::score::{Scoring, score};
 use crate::source::Provider;
 use crate::work::{Job, Output, Trace, Tracing};
-use crate::{Error, text};
 
 /// Values this close, relative to their size and to 1, are equal up to float32 arithmetic.
 const TOLERANCE: f64 = 1e-4;
@@ -94,9 +94,8 @@ pub fn compare(
         provider.clone(),
         observer,
     );
-    let outcome = outcome.map_err(|error| {
-        if let Error::Interrupted { .. } = error { Error::Interrupted { run: None } } else { error }
-    })?;
+    let outcome = outcome
+        .map_err(|error| if let Error::Interrupted { .. } = error { rlsmith_base::interrupted(None) } else { error })?;
     let policy = Policy::load(&outcome.run)?;
     let mut scores = Vec::new();
     for (env, provider, _) in sides {

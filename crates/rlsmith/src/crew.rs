@@ -3,10 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use rlsmith_env::Role;
+use rlsmith_base::{Cause, Error, Failure, Role};
 
-use crate::Error;
-use crate::error::{Cause, Failure};
 use crate::executor::{Event, Pool};
 use crate::trial::{Trial, Tried};
 use crate::work::{Evaluation, Job, Output, Played};
@@ -107,7 +105,7 @@ impl<'a> Crew<'a> {
             let event = self.pool.next_event(POLL);
             if self.report() {
                 self.pool.hurry();
-                return Err(Error::Interrupted { run: None });
+                return Err(rlsmith_base::interrupted(None));
             }
             if let Some((lane, Event::Done(result))) = event {
                 self.env_steps += self.pool.env_steps(lane);
@@ -142,10 +140,10 @@ impl<'a> Crew<'a> {
             self.pool.submit(self.pool.idle_lane().ok_or_else(too_slow)?, job.clone());
             match self.next_result(deadline)?.ok_or_else(too_slow)?.1 {
                 Ok(output) => return Ok(output),
-                Err(failure) if failure.is_mishap() && attempt < MAX_MISHAPS => {}
+                Err(failure) if failure.is_transient() && attempt < MAX_MISHAPS => {}
                 // A simulator's error may be a one-off too; a bug comes back.
                 Err(Failure { cause: Cause::Environment, .. }) if attempt == 1 => {}
-                Err(failure) if failure.is_mishap() => {
+                Err(failure) if failure.is_transient() => {
                     return Err(Error::Environment(format!("{MAX_MISHAPS} times in a row, {}", failure.message)));
                 }
                 Err(Failure { cause: Cause::Stopped, .. })

@@ -13,11 +13,7 @@ mod compare;
 mod config_file;
 mod crew;
 mod design;
-mod error;
 mod executor;
-mod export;
-mod files;
-mod literal;
 mod memory;
 mod outcome;
 mod report;
@@ -28,14 +24,13 @@ mod source;
 mod store;
 mod study;
 mod task;
-mod text;
 mod trainer;
 mod trial;
 mod work;
 
 pub use api::Fit;
-pub use error::Error;
 pub use outcome::Outcome;
+pub use rlsmith_base::Error;
 pub use rlsmith_env::{EnvError, Environment, Space, Step};
 pub use rlsmith_policy::{Policy, PolicyError};
 pub use rlsmith_search::statistics::Estimate;
@@ -45,12 +40,10 @@ pub use rlsmith_search::statistics::Estimate;
 pub mod internal {
     pub use crate::check::{Checkup, check};
     pub use crate::compare::{Comparison, compare};
-    pub use crate::config_file::{Recipe, read_config, read_table};
+    pub use crate::config_file::{Recipe, read_config};
     pub use crate::crew::{News, Observer, Silent, Status};
     pub use crate::design::{Design, LanguageModel};
-    pub use crate::error::interruption;
     pub use crate::executor::{Station, cluster, serve};
-    pub use crate::export::{Format, export, rules};
     pub use crate::outcome::Details;
     pub use crate::report::{Reporting, records, report};
     pub use crate::request::{EnvSpec, Extras, Goal, Limits, Request, Search, Showing, Strategy, Training};
@@ -62,8 +55,8 @@ pub mod internal {
     pub use crate::trainer::Trainer;
     pub use crate::trial::Trial;
     pub use crate::work::{Activity, Best, CurvePoint, Job, Monitor, Output, Progress, Report};
-
-    pub mod text {
-        pub use crate::text::*;
-    }
+    pub use rlsmith_base::config::read_table;
+    pub use rlsmith_base::{interrupted, text};
+    pub use rlsmith_chat::Server;
+    pub use rlsmith_export::{Format, export, rules};
 }

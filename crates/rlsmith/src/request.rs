@@ -2,13 +2,12 @@
 
 use std::path::PathBuf;
 
-use rlsmith_env::Role;
+use rlsmith_base::{Error, Role};
 use rlsmith_learn::settings::Setting;
 use rlsmith_learn::{Algorithm, Config};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::Error;
 use crate::design::Design;
 use crate::study::Study;
 use crate::task::Task;

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use rlsmith_env::{Role, Seeds, Slot, mix};
+use rlsmith_base::{Error, Role, Seeds, mix};
+use rlsmith_env::Slot;
 use rlsmith_policy::Policy;
 use rlsmith_search::statistics::Estimate;
 
+use crate::check;
 use crate::crew::{Crew, Observer};
 use crate::executor::Pool;
 use crate::request::{EnvSpec, Limits, Showing};
 use crate::source::Provider;
 use crate::work::{Disturbance, Evaluation};
-use crate::{Error, check};
 
 const MAX_EPISODES: u64 = 10_000_000;
 const MAX_DELAY: usize = 1000;

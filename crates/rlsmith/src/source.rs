@@ -4,11 +4,10 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use rlsmith_env::{BatchEnv, EnvError, Role, classic};
-use rlsmith_learn::settings::did_you_mean;
+use rlsmith_base::{Error, Role, did_you_mean};
+use rlsmith_env::{BatchEnv, EnvError, classic};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
 use crate::executor::cluster::Cluster;
 use crate::request::{EnvSpec, Goal, Request};
 use crate::work::Monitor;

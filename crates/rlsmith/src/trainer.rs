@@ -3,19 +3,19 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rlsmith_env::{Episodes, Role, Seeds};
+use rlsmith_base::files::stream_atomically;
+use rlsmith_base::{Error, Failure, Role, Seeds};
+use rlsmith_env::Episodes;
 use rlsmith_learn::{Config, Learner};
 use rlsmith_policy::Policy;
-use rlsmith_policy::internal::stream_atomically;
 use rlsmith_search::statistics::Estimate;
 use serde_json::{Map, Value};
 
 use crate::check::SAFETY_CAP;
-use crate::error::Failure;
+use crate::memory;
 use crate::request::EnvSpec;
 use crate::source::{Provider, Source};
 use crate::work::{Evaluation, Monitor, play};
-use crate::{Error, memory};
 
 pub struct Trainer {
     // Before the source, so that the batch gives its instances back before they are closed.

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
+use rlsmith_base::Failure;
 use rlsmith_learn::Config;
 use rlsmith_search::{Origin, State, Term};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::error::Failure;
 use crate::work::{Allowance, Best, CurvePoint, Ending, Progress, Validation};
 
 /// What a trial tries: a learner's [`Config`], or plain [`Values`].
@@ -193,7 +193,7 @@ impl<C: Tried> Trial<C> {
         match self.failures.last() {
             _ if self.stint.is_some() => State::Running,
             _ if self.best.is_some() => State::Idle,
-            Some(failure) if !failure.is_mishap() && !failure.is_stop() => State::Failed,
+            Some(failure) if !failure.is_transient() && !failure.is_stop() => State::Failed,
             _ => State::Lost,
         }
     }

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 pub use operators::FUNCTIONS;
 pub use program::{NotFinite, Program};
+use rlsmith_base::text::line_and_column;
 use serde::{Deserialize, Serialize};
 
 use self::operators::Operator;
@@ -64,9 +65,8 @@ pub struct FormulaError {
 impl FormulaError {
     /// `offset` counts bytes into `text`.
     pub fn at(text: &str, offset: usize, problem: impl Into<String>) -> Self {
-        let before = &text[..text.floor_char_boundary(offset)];
-        let column = 1 + before.rsplit('\n').next().unwrap_or_default().chars().count();
-        Self { line: 1 + before.matches('\n').count(), column, problem: problem.into() }
+        let (line, column) = line_and_column(text, offset);
+        Self { line, column, problem: problem.into() }
     }
 }
 

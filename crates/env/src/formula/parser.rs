@@ -1,9 +1,10 @@
 //! Recursive descent, with Python's precedence.
 
+use rlsmith_base::did_you_mean;
+
 use super::operators::{COMPARISONS, FUNCTION_OPERATORS, FUNCTIONS, Operator};
 use super::tokens::{Token, tokens};
 use super::{Formula, FormulaError, MAX_CHARACTERS, MAX_DEPTH, MAX_TERMS, Node, Weight};
-use crate::did_you_mean;
 
 type Parsed = Result<usize, FormulaError>;
 

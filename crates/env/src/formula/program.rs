@@ -1,8 +1,10 @@
 //! A formula as a flat list of operations, each run across a whole batch.
 
+use rlsmith_base::did_you_mean;
+
 use super::operators::Operator;
 use super::{Formula, FormulaError, Names, Node};
-use crate::{Frame, Spaces, did_you_mean};
+use crate::{Frame, Spaces};
 
 /// Where a number comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]

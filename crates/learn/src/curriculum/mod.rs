@@ -9,7 +9,7 @@ mod level;
 mod tests;
 
 use rand::RngExt;
-use rlsmith_env::weighted_index;
+use rlsmith_base::weighted_index;
 use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
 

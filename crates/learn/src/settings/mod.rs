@@ -3,6 +3,7 @@
 mod kind;
 mod table;
 
+use rlsmith_base::did_you_mean;
 use rlsmith_env::Spaces;
 use rlsmith_env::formula::Formula;
 use rlsmith_policy::internal::ActionMap;
@@ -10,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use kind::{Entropy, Kind, Schedule};
-pub use rlsmith_env::did_you_mean;
 pub use table::{SETTINGS, Settings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config as Cases, RngSeed};
+use rlsmith_base::config::{decode, parse_table};
 use serde_json::json;
 
 use super::*;

@@ -1,11 +1,11 @@
 //! Entries of rl-baselines3-zoo's hyperparameter files, translated into our settings.
 
-use rlsmith_learn::settings::{SETTINGS, did_you_mean};
+use rlsmith_base::{did_you_mean, literal};
+use rlsmith_learn::settings::SETTINGS;
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::{Map, Value, json};
 
 use super::{Recipe, count};
-use crate::literal;
 
 const OWN_KEYS: [&str; 7] =
     ["n_timesteps", "policy", "policy_kwargs", "normalize", "env_kwargs", "noise_type", "noise_std"];

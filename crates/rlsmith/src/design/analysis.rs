@@ -1,9 +1,9 @@
 //! What a formula did in training: what each term paid, how poor episodes ended, and whether it was farmed.
 
+use rlsmith_base::text::score;
 use rlsmith_env::formula::Formula;
 use rlsmith_search::statistics::{deviation, mean};
 
-use crate::text::score;
 use crate::trial::{Trial, Tried};
 
 const SHOWN_NUMBERS: usize = 20;

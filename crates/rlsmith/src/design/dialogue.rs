@@ -3,16 +3,16 @@
 //! A reply is only ever parsed as a formula. Each exchange is stored before it is used, and a stored one is never
 //! asked for again.
 
+use rlsmith_base::Error;
+use rlsmith_base::text::score;
+use rlsmith_chat::{NoReply, Reply, Server, message};
 use rlsmith_env::formula::FUNCTIONS;
 use rlsmith_search::statistics::mean;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::client::{Answer, LanguageModel, Reply};
 use super::{Critic, Desk, analysis};
-use crate::Error;
 use crate::task::Task;
-use crate::text::score;
 use crate::trial::{Composition, Trial};
 
 /// A first draft and its repairs.
@@ -20,6 +20,7 @@ const ATTEMPTS: usize = 3;
 /// Candidates in a row with no usable formula, after which the model is taken to be unable.
 const MOST_FAILURES: usize = 5;
 const MOST_NAMES: usize = 80;
+const MAX_FEEDBACK: usize = 10_000;
 
 #[derive(Serialize, Deserialize)]
 struct Exchange {
@@ -37,8 +38,41 @@ pub(super) struct Dialogue {
     has_given_up: bool,
 }
 
-fn message(role: &str, content: &str) -> Value {
-    json!({"role": role, "content": content})
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LanguageModel {
+    #[serde(flatten)]
+    pub server: Server,
+    /// A person's words for the designer.
+    #[serde(default)]
+    pub feedback: Vec<String>,
+}
+
+impl LanguageModel {
+    pub(super) fn validate(&self) -> Result<(), String> {
+        if self.server.url.is_empty() || self.server.model.is_empty() {
+            return Err("--design-reward llm needs a server and a model; add --llm-url URL and --llm-model NAME".into());
+        }
+        self.server.validate()?;
+        if self.feedback.iter().map(String::len).sum::<usize>() > MAX_FEEDBACK {
+            return Err(format!("--feedback is over {MAX_FEEDBACK} characters; shorten it"));
+        }
+        Ok(())
+    }
+
+    /// The request runs in a thread, so that Ctrl-C and the budget still hold.
+    fn ask(&self, messages: &[Value], desk: &mut Desk) -> Result<Result<Reply, NoReply>, Error> {
+        let (server, messages, deadline) = (self.server.clone(), messages.to_vec(), desk.deadline);
+        let request = std::thread::spawn(move || server.ask(&messages, deadline, &|| true));
+        while !request.is_finished() {
+            if desk.crew.report() {
+                return Err(rlsmith_base::interrupted(None));
+            } else if deadline.is_some_and(|deadline| deadline <= std::time::Instant::now()) {
+                return Ok(Err(NoReply::OutOfTime));
+            }
+            std::thread::sleep(crate::crew::POLL);
+        }
+        Ok(request.join().unwrap_or(Err(NoReply::OutOfTime)))
+    }
 }
 
 fn rules() -> String {
@@ -155,11 +189,12 @@ impl Dialogue {
                 let exchange = match stored {
                     Some(stored) => stored,
                     None => match self.model.ask(&messages, desk)? {
-                        Answer::Reply(reply) => desk
-                            .store
-                            .write_exchange(&name, Exchange { model: self.model.model.clone(), messages, reply })?,
-                        Answer::Unavailable(reason) => return self.give_up(reason, desk),
-                        Answer::OutOfTime => {
+                        Ok(reply) => desk.store.write_exchange(
+                            &name,
+                            Exchange { model: self.model.server.model.clone(), messages, reply },
+                        )?,
+                        Err(NoReply::Unavailable(reason)) => return self.give_up(reason, desk),
+                        Err(NoReply::OutOfTime) => {
                             return self.give_up(
                                 "the language model did not answer within the budget; raise --budget".into(),
                                 desk,

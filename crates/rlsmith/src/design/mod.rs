@@ -1,26 +1,25 @@
 //! Designs reward formulas. Whatever proposes one, it is judged on the task's own score, never on what it pays.
 
 mod analysis;
-mod client;
 mod critic;
 mod dialogue;
 mod primitives;
 
 use std::time::Instant;
 
-use rlsmith_env::mix;
+use rlsmith_base::{Error, mix};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::analysis::Farming;
-pub use self::client::LanguageModel;
-pub(crate) use self::critic::Critic;
 use self::dialogue::Dialogue;
+pub use self::dialogue::LanguageModel;
 use self::primitives::Primitives;
-use crate::Error;
 use crate::crew::Crew;
 use crate::store::Store;
 use crate::task::Task;
 use crate::trial::{Composition, Trial};
+
+pub(crate) use self::analysis::Farming;
+pub(crate) use self::critic::Critic;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -4,13 +4,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rlsmith_policy::internal::write_atomically;
+use rlsmith_base::files::write_atomically;
+use rlsmith_base::{Cause, Error, Failure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::Error;
-use crate::error::{Cause, Failure};
 use crate::request::Request;
 use crate::work::{Job, Output};
 

@@ -9,24 +9,26 @@ mod station;
 mod worker;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-pub use station::Station;
-pub use worker::serve;
+use rlsmith_base::{Cause, Error, Failure};
 
 use self::cluster::{Arrival, Cluster, Parcel};
-pub(crate) use self::log::Log;
 use self::process::Remote;
 use self::protocol::Setup;
-use crate::Error;
-use crate::error::{Cause, Failure};
 use crate::request::{EnvSpec, Request};
 use crate::source::{Provider, Source};
 use crate::task::with_task;
 use crate::work::{Job, Monitor, Output, Report, execute};
+
+pub use station::Station;
+pub use worker::serve;
+
+pub(crate) use self::log::Log;
 
 /// How long jobs get to return after being asked to stop, here and with a network in between.
 const STOPPING_SECS: f64 = 0.7;

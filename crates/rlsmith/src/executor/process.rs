@@ -6,11 +6,12 @@ use std::process::{Child, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::Dismissal;
+use rlsmith_base::{Cause, Failure};
+
 use super::log::Log;
-use super::protocol::{self, Order, Reply, Setup};
+use super::protocol::{Order, Reply, Setup};
 use super::worker::CLOSING_SECS;
-use crate::error::{Cause, Failure};
+use super::{Dismissal, protocol};
 use crate::source::Provider;
 use crate::work::{Job, Monitor, Output, Report};
 

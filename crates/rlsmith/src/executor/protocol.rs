@@ -3,10 +3,10 @@
 
 use std::io::{BufRead, Read, Write};
 
+use rlsmith_base::Failure;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Failure;
 use crate::request::EnvSpec;
 use crate::work::{Job, Output, Report};
 

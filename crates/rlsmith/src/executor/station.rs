@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use rlsmith_base::{Cause, Failure};
 use serde_bytes::ByteBuf;
 
 use super::cluster::{Delivery, Parcel};
 use super::process::Remote;
 use super::protocol::Setup;
-use crate::error::{Cause, Failure};
 use crate::request::EnvSpec;
 use crate::source::Provider;
 use crate::task::with_task;

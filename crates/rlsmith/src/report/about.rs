@@ -1,6 +1,6 @@
 //! The fields of a Reward Report that only the system's owner can fill in.
 
-use rlsmith_learn::settings::did_you_mean;
+use rlsmith_base::did_you_mean;
 use serde_json::{Map, Value};
 
 const MAX_CHARACTERS: usize = 20_000;
@@ -39,7 +39,7 @@ pub(crate) fn check_about(about: &Map<String, Value>) -> Result<(), String> {
 
 pub(super) fn text_of(value: &Value) -> String {
     match value {
-        Value::Array(items) => items.iter().map(crate::text::plain).collect::<Vec<_>>().join("\n"),
-        other => crate::text::plain(other),
+        Value::Array(items) => items.iter().map(rlsmith_base::text::plain).collect::<Vec<_>>().join("\n"),
+        other => rlsmith_base::text::plain(other),
     }
 }

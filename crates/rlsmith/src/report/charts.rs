@@ -1,6 +1,6 @@
 //! The page's charts, as plotly.js takes them. The script in the page adds their looks.
 
-use rlsmith_env::Role;
+use rlsmith_base::Role;
 use rlsmith_search::Origin;
 use rlsmith_search::importance::{FEWEST_TRIALS, importance};
 use serde::Serialize;

@@ -14,13 +14,14 @@ mod verdict;
 
 use std::path::{Path, PathBuf};
 
-use rlsmith_policy::internal::stream_atomically;
+use rlsmith_base::Error;
+use rlsmith_base::files::stream_atomically;
 use serde_json::{Map, Value, json};
 
-pub(crate) use self::about::check_about;
 use self::stored::Run;
-use crate::Error;
 use crate::crew::Observer;
+
+pub(crate) use self::about::check_about;
 
 const PAGE: &str = "report.html";
 const CSV: &str = "trials.csv";
@@ -66,7 +67,7 @@ pub fn records(folder: &Path) -> Result<Vec<Map<String, Value>>, Error> {
 /// Ends a sitting with its report, also one that failed, since the report then holds the causes.
 pub(crate) fn conclude<T>(run: PathBuf, result: Result<T, Error>, observer: &mut dyn Observer) -> Result<T, Error> {
     if let Err(Error::Interrupted { .. }) = result {
-        return Err(Error::Interrupted { run: Some(run) });
+        return Err(rlsmith_base::interrupted(Some(run)));
     }
     let written = Run::read(&run).and_then(|mut run| {
         run.trials.iter_mut().for_each(|trial| trial.include_stint());
@@ -88,7 +89,7 @@ fn write(run: &Run, reporting: &Reporting) -> Result<Reported, Error> {
         return Err(Error::Input(format!("{} is for the page; end its name with .html", page.display())));
     }
     for (path, mark) in [(&page, MARK), (&csv, table::CSV_START)] {
-        crate::files::refuse_to_replace(path, mark, "report")?;
+        rlsmith_base::files::refuse_to_replace(path, mark, "report")?;
     }
     let unwritable = |path: &Path, error: std::io::Error| {
         Error::Input(format!(

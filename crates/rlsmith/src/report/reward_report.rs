@@ -1,13 +1,13 @@
 //! A Reward Report (Gilbert et al., 2022): what was optimised, what was measured, how, and with what limits.
 
-use rlsmith_env::Role;
+use rlsmith_base::text::{counted, score};
+use rlsmith_base::{Role, text};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::about;
 use super::stored::Run;
 use crate::check::Checkup;
-use crate::text::{self, counted, score};
 
 type Rows = Vec<(&'static str, String)>;
 

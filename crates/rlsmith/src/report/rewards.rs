@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use rlsmith_base::text::score;
 use rlsmith_env::formula::Formula;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 use super::charts::{chart, line};
 use super::stored::{Record, Run};
 use crate::design::Farming;
-use crate::text::score;
 
 const BEST_SHOWN: usize = 6;
 const FARMED_SHOWN: usize = 4;

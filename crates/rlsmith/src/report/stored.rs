@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use rlsmith_base::Error;
 use rlsmith_search::statistics::Estimate;
 use serde::Deserialize;
 
-use crate::Error;
 use crate::request::Goal;
-use crate::store::{self, Manifest};
+use crate::store;
+use crate::store::Manifest;
 use crate::study::Study;
 use crate::trial::{Trial, Values};
 
@@ -88,6 +89,6 @@ impl Run {
     }
 
     pub fn shell_word(&self) -> String {
-        crate::text::quoted(&self.folder.to_string_lossy())
+        rlsmith_base::text::quoted(&self.folder.to_string_lossy())
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use rlsmith_base::text::{plain, score};
+use rlsmith_base::{Cause, text};
 use rlsmith_learn::{Algorithm, Config};
 use serde_json::{Map, Value, json};
 
 use super::stored::{Record, Run};
-use crate::error::Cause;
-use crate::text::{self, plain, score};
 
 const FIELDS: [&str; 9] =
     ["trial", "algorithm", "status", "score", "seed", "train_steps", "env_steps", "secs", "error"];
@@ -129,7 +129,7 @@ pub(super) fn algorithms(run: &Run) -> Vec<[String; 6]> {
 
 /// Failures that differ only in their numbers count as one cause. The commonest comes first.
 pub(super) fn failures(run: &Run) -> Vec<Value> {
-    let mut causes: BTreeMap<String, (Vec<usize>, &crate::error::Failure)> = BTreeMap::new();
+    let mut causes: BTreeMap<String, (Vec<usize>, &rlsmith_base::Failure)> = BTreeMap::new();
     for trial in &run.trials {
         for failure in trial.failures.iter().filter(|failure| !failure.is_stop()) {
             let key = failure.message.lines().next().unwrap_or_default().replace(|c: char| c.is_ascii_digit(), "");
@@ -139,7 +139,7 @@ pub(super) fn failures(run: &Run) -> Vec<Value> {
     }
     let mut causes: Vec<_> = causes.into_values().collect();
     causes.sort_by_key(|(trials, _)| std::cmp::Reverse(trials.len()));
-    let entry = |(trials, failure): (Vec<usize>, &crate::error::Failure)| {
+    let entry = |(trials, failure): (Vec<usize>, &rlsmith_base::Failure)| {
         let kind = match failure.cause {
             Cause::Environment => "An error",
             Cause::Crash => "A crash",

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use prost::Message;
+use rlsmith_base::Error;
 
-use crate::Error;
 use crate::trial::{Trial, Tried};
 
 pub(super) const FOLDER: &str = "tensorboard";
@@ -75,5 +75,5 @@ pub(crate) fn write<C: Tried>(run: &Path, trial: &Trial<C>) -> Result<(), Error>
         Some(rest) => std::fs::File::options().append(true).open(&path).and_then(|mut file| file.write_all(rest)),
         None => std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, &events)),
     };
-    written.map_err(|error| Error::unwritable(&path, error))
+    written.map_err(|error| rlsmith_base::unwritable(&path, error))
 }

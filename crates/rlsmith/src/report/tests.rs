@@ -1,10 +1,10 @@
 use rand::{RngExt, SeedableRng};
+use rlsmith_base::{Cause, Failure};
 use rlsmith_learn::{Algorithm, Config};
 use rlsmith_search::Origin;
 use rlsmith_search::statistics::Estimate;
 
 use super::*;
-use crate::error::{Cause, Failure};
 use crate::request::{EnvSpec, Goal, Request, Search};
 use crate::store::{Manifest, Store, Tally};
 use crate::trial::Trial;

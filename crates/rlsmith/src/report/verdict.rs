@@ -1,11 +1,12 @@
 //! Whether to trust a run's result and what to do next, in plain words.
 
+use rlsmith_base::text;
+use rlsmith_base::text::{counted, score};
 use rlsmith_search::statistics::Estimate;
 use serde::Serialize;
 
 use super::stored::{Findings, Run};
 use crate::request::Goal;
-use crate::text::{self, counted, score};
 
 /// Fewer test episodes than this may miss a rare failure altogether.
 const FEW_EPISODES: usize = 30;

@@ -1,6 +1,7 @@
 //! The configurations that a search may try: their space, where to start, and their fit to a trial's length.
 //! Only spaces and measured behaviour count here, never a name.
 
+use rlsmith_base::Error;
 use rlsmith_env::formula::Formula;
 use rlsmith_learn::settings::{Range, SETTINGS, Setting};
 use rlsmith_learn::{Algorithm, Config};
@@ -9,9 +10,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::plan::Plan;
+use crate::memory;
 use crate::request::{Goal, Search, Strategy};
 use crate::trial::Trial;
-use crate::{Error, memory};
 
 /// The most of a time budget that a worker should spend building instances.
 const BUILDING_SHARE: f64 = 0.15;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use rlsmith_env::{Role, Seeds, mix};
+use rlsmith_base::{Error, Role, Seeds, mix, text};
 use rlsmith_learn::Config;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::Model;
@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::driver::Driver;
 use super::plan::{CHOOSING_SHARE, MOST_TEST_EPISODES};
+use crate::Outcome;
 use crate::check::{FEWEST_TEST_EPISODES, TEST_SHARE};
 use crate::design::Farming;
 use crate::outcome::Details;
@@ -19,7 +20,6 @@ use crate::request::{Change, Goal};
 use crate::store::PolicyKey;
 use crate::trial::Trial;
 use crate::work::{Evaluation, Played};
-use crate::{Error, Outcome, text};
 
 /// These episodes start this far along the validation seeds, clear of all that trials were scored on.
 const CHOOSING_FROM: u64 = 2_000_000;
@@ -73,7 +73,7 @@ impl Driver<'_> {
                     .filter(|trial| Farming::of(trial, Some(self.plan.checkup.random.mean)).is_some())
                     .map(|trial| trial.id)
                     .collect(),
-                rules: crate::export::rules(policy.model(), &self.plan.request.env.task.names().observation),
+                rules: rlsmith_export::rules(policy.model(), &self.plan.request.env.task.names().observation),
                 retrain: self.retrain_command(&winner, !schedule.is_empty()),
                 evolved: winner.evolved.as_ref().map_or(Map::new(), |evolved| differences(&winner.config, evolved)),
                 schedule,

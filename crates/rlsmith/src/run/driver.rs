@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
-use rlsmith_env::{Role, Seeds, mix};
-use rlsmith_search::{self as search, Origin, Proposal};
+use rlsmith_base::{Cause, Error, Failure, Role, Seeds, mix};
+use rlsmith_search as search;
+use rlsmith_search::{Origin, Proposal};
 
 use super::candidates::Candidates;
 use super::plan::Plan;
@@ -13,13 +14,12 @@ use super::strategy::Strategist;
 use crate::clock::Clock;
 use crate::crew::{Crew, POLL};
 use crate::design::{Design, Designer};
-use crate::error::{Cause, Failure};
 use crate::executor::Event;
+use crate::memory;
 use crate::request::{Goal, Search};
 use crate::store::{PolicyKey, Store};
 use crate::trial::{Composition, Stint, Trial};
 use crate::work::{Job, Output, Progress, Report, Segment};
-use crate::{Error, memory};
 
 /// Failures in a row after which the environment, or else the fixed settings, are taken never to work.
 const HOPELESS_ENVIRONMENT: usize = 5;
@@ -203,7 +203,7 @@ impl<'a> Driver<'a> {
             }
         }
         self.commit()?;
-        Err(Error::Interrupted { run: None })
+        Err(rlsmith_base::interrupted(None))
     }
 
     fn fill_lanes(&mut self) -> Result<(), Error> {

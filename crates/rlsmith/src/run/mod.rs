@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use rlsmith_base::Error;
 use rlsmith_learn::Config;
 
 use self::driver::Driver;
@@ -23,9 +24,9 @@ use crate::executor::Pool;
 use crate::request::{Goal, Limits, Request, Search};
 use crate::source::{Means, Provider};
 use crate::store::{Manifest, Store, Tally, read_result};
-use crate::study::{self, Study, Tuned};
+use crate::study::{Study, Tuned};
 use crate::trial::{Trial, Tried, Values};
-use crate::{Error, Outcome, check, report};
+use crate::{Outcome, check, report, study};
 
 /// It serialises to the object that `--json` prints.
 #[derive(Clone, serde::Serialize)]

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use rlsmith_base::{Cause, Error, Failure};
+
 use super::driver::Driver;
-use crate::Error;
 use crate::crew::News;
-use crate::error::{Cause, Failure};
 use crate::report::tensorboard;
 use crate::store::{PolicyKey, Tally};
 use crate::trial::{Stint, Trial};
@@ -62,7 +62,7 @@ impl Driver<'_> {
             (self.checkpoint_path(parent.checkpoint.as_deref().unwrap_or(&name)), self.checkpoint_path(&name));
         std::fs::hard_link(&from, &to)
             .or_else(|_| std::fs::copy(&from, &to).map(drop))
-            .map_err(|error| Error::unwritable(&to, error))?;
+            .map_err(|error| rlsmith_base::unwritable(&to, error))?;
         let (steps, segments) = (parent.inherited_steps + parent.train_steps, parent.segments);
         let trial = &mut self.trials[id];
         (trial.checkpoint, trial.inherited_steps, trial.segments) = (Some(name), steps, segments);
@@ -96,7 +96,7 @@ impl Driver<'_> {
         trial.env_steps += lost;
         stint.allowance.env_steps = stint.allowance.env_steps.map(|steps| steps.saturating_sub(lost));
         stint.mishaps += 1;
-        if failure.is_mishap() && stint.mishaps < MAX_MISHAPS {
+        if failure.is_transient() && stint.mishaps < MAX_MISHAPS {
             self.warn(format!("trial {id} goes on in a new worker, because {}", failure.message));
         } else {
             self.obsolete.extend(stint.progress.checkpoint.take());

@@ -1,10 +1,9 @@
 //! The driver's part in reward design: it records random play for the critic, and gives new trials their formulas.
 
-use rlsmith_env::{Role, Seeds, mix};
+use rlsmith_base::{Error, Role, Seeds, mix};
 use rlsmith_search::{Origin, Point};
 
 use super::driver::Driver;
-use crate::Error;
 use crate::design::{Critic, Design, Designer, Desk};
 use crate::request::{Goal, Strategy};
 use crate::trial::{Composition, Trial};

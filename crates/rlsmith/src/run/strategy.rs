@@ -1,6 +1,6 @@
 //! Which of the search crate's strategies a request asks for.
 
-use rlsmith_env::mix;
+use rlsmith_base::mix;
 use rlsmith_learn::settings::Setting;
 use rlsmith_search::{Budget, Family, Lengths, Population, Proposal, Race, Sampler, Trial};
 

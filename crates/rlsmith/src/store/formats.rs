@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::path::Path;
 
-use rlsmith_policy::internal::{PARTIAL_PREFIX, write_atomically};
+use rlsmith_base::Error;
+use rlsmith_base::files::{PARTIAL_PREFIX, write_atomically};
 use rlsmith_search::Origin;
 use rusqlite::{Connection, OpenFlags};
 use serde::Serialize;
@@ -11,7 +12,6 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{DATABASE, FORMAT};
-use crate::Error;
 use crate::trial::{Trial, Tried};
 
 /// "rlsm"

@@ -10,21 +10,23 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use rlsmith_base::Error;
+use rlsmith_base::files::{PARTIAL_PREFIX, write_atomically};
 use rlsmith_learn::Config;
-use rlsmith_policy::internal::{FILE_NAME, PARTIAL_PREFIX, write_atomically};
+use rlsmith_policy::internal::FILE_NAME;
 use rusqlite::{Connection, OpenFlags, params};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use self::formats::{create_database, damaged, open_database, read_json, trials_in, write_json};
-pub use self::reading::{best_configs, read_request, read_trials, trials_json};
-pub(crate) use self::reading::{read_manifest, read_result, read_trials_as};
-use crate::Error;
 use crate::check::Checkup;
 use crate::request::{Goal, Request};
 use crate::trial::{Trial, Tried};
 
-pub(crate) const FORMAT: u64 = 1;
+pub use self::reading::{best_configs, read_request, read_trials, trials_json};
+pub(crate) use self::reading::{read_manifest, read_result, read_trials_as};
+
+pub(crate) const FORMAT: u64 = rlsmith_base::RUN_FORMAT;
 const MANIFEST: &str = "run.json";
 const DATABASE: &str = "trials.sqlite";
 const RESULT: &str = "result.json";
@@ -159,7 +161,7 @@ impl Store {
     fn connect(folder: PathBuf, lock: File, may_create: bool) -> Result<Self, Error> {
         let path = folder.join(DATABASE);
         if may_create && !path.exists() {
-            create_database(&path).map_err(|error| Error::unwritable(&path, error))?;
+            create_database(&path).map_err(|error| rlsmith_base::unwritable(&path, error))?;
         }
         let database = open_database(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let policies = || -> rusqlite::Result<_> {
@@ -169,7 +171,7 @@ impl Store {
             database.prepare("SELECT trial, under_way, file FROM policies")?.query_map([], entry)?.collect()
         };
         let policies = policies().map_err(|error| damaged(&path, error))?;
-        let absolute = std::path::absolute(&folder).map_err(|error| Error::unwritable(&folder, error))?;
+        let absolute = std::path::absolute(&folder).map_err(|error| rlsmith_base::unwritable(&folder, error))?;
         Ok(Self { folder, absolute, database, policies, unsaved: Vec::new(), _lock: lock })
     }
 
@@ -195,10 +197,12 @@ impl Store {
     /// Readies the folder for work. Until now nothing that was there has been changed.
     pub fn begin(&self) -> Result<(), Error> {
         let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200;";
-        self.database.execute_batch(pragmas).map_err(|error| Error::unwritable(&self.folder.join(DATABASE), error))?;
-        [self.checkpoints(), self.logs()]
-            .iter()
-            .try_for_each(|folder| std::fs::create_dir_all(folder).map_err(|error| Error::unwritable(folder, error)))
+        self.database
+            .execute_batch(pragmas)
+            .map_err(|error| rlsmith_base::unwritable(&self.folder.join(DATABASE), error))?;
+        [self.checkpoints(), self.logs()].iter().try_for_each(|folder| {
+            std::fs::create_dir_all(folder).map_err(|error| rlsmith_base::unwritable(folder, error))
+        })
     }
 
     /// Whether nothing that took any work is in it.
@@ -265,7 +269,7 @@ impl Store {
             )?;
             Ok(transaction.commit()?)
         };
-        write().map_err(|error| Error::unwritable(&self.folder.join(DATABASE), error))
+        write().map_err(|error| rlsmith_base::unwritable(&self.folder.join(DATABASE), error))
     }
 
     pub fn commit_tally(&mut self, tally: Tally) -> Result<(), Error> {
@@ -290,24 +294,24 @@ impl Store {
         let path = self.exchange_path(name);
         let written =
             std::fs::create_dir_all(self.absolute.join(EXCHANGES)).and_then(|()| write_json(&path, &exchange));
-        written.map(|()| exchange).map_err(|error| Error::unwritable(&path, error))
+        written.map(|()| exchange).map_err(|error| rlsmith_base::unwritable(&path, error))
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {
         write_json(&self.absolute.join(MANIFEST), manifest)
-            .map_err(|error| Error::unwritable(&self.folder.join(MANIFEST), error))
+            .map_err(|error| rlsmith_base::unwritable(&self.folder.join(MANIFEST), error))
     }
 
     pub fn write_policy(&self, file: &[u8]) -> Result<(), Error> {
         write_atomically(&self.absolute.join(FILE_NAME), file)
-            .map_err(|error| Error::unwritable(&self.folder.join(FILE_NAME), error))
+            .map_err(|error| rlsmith_base::unwritable(&self.folder.join(FILE_NAME), error))
     }
 
     pub fn write_result(&self, outcome: &impl Serialize) -> Result<(), Error> {
         // A finished run is one plain file, which also opens from a read-only folder. A reader may prevent that.
         _ = self.database.execute_batch("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE");
         write_json(&self.absolute.join(RESULT), outcome)
-            .map_err(|error| Error::unwritable(&self.folder.join(RESULT), error))
+            .map_err(|error| rlsmith_base::unwritable(&self.folder.join(RESULT), error))
     }
 
     /// Keeps the finished round's result and policy under its number, since the run is to go on.
@@ -318,7 +322,7 @@ impl Store {
         policy
             .map_or(Ok(()), |policy| write_atomically(&numbered(FILE_NAME), &std::fs::read(policy)?))
             .and_then(|()| std::fs::rename(self.absolute.join(RESULT), numbered(RESULT)))
-            .map_err(|error| Error::unwritable(&self.folder, error))
+            .map_err(|error| rlsmith_base::unwritable(&self.folder, error))
     }
 
     /// Removes half-written files, and checkpoints that no trial points to. Only while no job runs.

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rlsmith_base::Error;
 use rlsmith_learn::Config;
 use rusqlite::OpenFlags;
 use serde::de::DeserializeOwned;
@@ -9,9 +10,9 @@ use serde_json::Value;
 
 use super::formats::{damaged, open_database, read_json, trials_in};
 use super::{DATABASE, MANIFEST, Manifest, RESULT};
+use crate::Outcome;
 use crate::request::{Goal, Request};
 use crate::trial::{Trial, Tried, Values};
-use crate::{Error, Outcome};
 
 pub(crate) fn read_manifest(folder: &Path) -> Result<Manifest, Error> {
     let path = folder.join(MANIFEST);

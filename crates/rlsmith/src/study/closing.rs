@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rlsmith_env::{Role, Seeds, mix};
+use rlsmith_base::{Error, Role, Seeds, mix, text};
 use rlsmith_search::statistics::Estimate;
 use rlsmith_search::{Origin, State, seeds_of};
 
@@ -10,7 +10,6 @@ use super::driver::Driver;
 use super::{ALGORITHM, Placeholders, Tuned, expand};
 use crate::run::Sitting;
 use crate::trial::Trial;
-use crate::{Error, text};
 
 impl Driver<'_> {
     /// An interval needs two scores, so those are waited for even past the budget.

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use rlsmith_env::did_you_mean;
+use rlsmith_base::did_you_mean;
+use rlsmith_base::text::plain;
 use serde_json::{Map, Value};
 
 use super::Study;
-use crate::text::plain;
 
 pub(super) const BUILT_IN: [&str; 5] = ["seed", "length", "folder", "settings", "settings_file"];
 

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use rlsmith_env::{Role, Seeds, mix};
+use rlsmith_base::{Cause, Error, Failure, Role, Seeds, mix, text};
+use rlsmith_search as search;
 use rlsmith_search::statistics::mean;
-use rlsmith_search::{self as search, Budget, Lengths, Origin, Proposal, Race, Sampler, State, best_by_mean, seeds_of};
+use rlsmith_search::{Budget, Lengths, Origin, Proposal, Race, Sampler, State, best_by_mean, seeds_of};
 
 use super::{ALGORITHM, Space, Study, Tuned};
 use crate::crew::{News, POLL};
-use crate::error::{Cause, Failure};
 use crate::executor::Event;
 use crate::report::tensorboard;
 use crate::request::Goal;
@@ -17,7 +17,6 @@ use crate::run::Sitting;
 use crate::store::Tally;
 use crate::trial::{Stint, Trial, Values};
 use crate::work::{Attempt, Cutoff, Job, Output};
-use crate::{Error, text};
 
 /// As in `fit`: at this share of its length, a sampled trial in the worse half is stopped.
 const PRUNED_AT: f64 = 0.3;
@@ -296,7 +295,7 @@ impl Driver<'_> {
             }
         }
         self.commit(None)?;
-        Err(Error::Interrupted { run: None })
+        Err(rlsmith_base::interrupted(None))
     }
 
     fn search(&mut self) -> Result<usize, Error> {

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use rlsmith_base::Error;
+use rlsmith_base::config::{Document, Entry};
+use rlsmith_base::text::{parse_count, parse_secs};
+
 use super::{Space, Study, command};
-use crate::Error;
-use crate::config_file::{Document, Entry};
 use crate::request::{EnvSpec, Limits};
-use crate::text::{parse_count, parse_secs};
 
 /// The spec holds only the study's name, and the folder that its command runs in.
 pub fn read_study(path: &Path) -> Result<(EnvSpec, Study), Error> {

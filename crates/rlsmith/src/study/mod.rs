@@ -10,18 +10,20 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use rlsmith_env::{BatchEnv, EnvError, Role};
+use rlsmith_base::Role;
+use rlsmith_env::{BatchEnv, EnvError};
 use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use self::command::{Placeholders, expand};
-pub(crate) use self::driver::work;
-pub use self::file::read_study;
 use self::space::Space;
 use crate::request::{EnvSpec, Limits};
 use crate::source::{Provider, Source};
 use crate::work::Monitor;
+
+pub(crate) use self::command::{Placeholders, expand};
+pub(crate) use self::driver::work;
+pub use self::file::read_study;
 
 /// What a study's trials have in place of an algorithm's name.
 pub(crate) const ALGORITHM: &str = "external";

@@ -1,6 +1,6 @@
 //! A study's search space: ranges, choices and fixed values, each of which may apply only under a condition.
 
-use rlsmith_env::did_you_mean;
+use rlsmith_base::did_you_mean;
 use rlsmith_search::{Dimension, Domain, Family, Point};
 use serde_json::{Map, Value};
 

@@ -1,7 +1,8 @@
 //! Gives every batch of an environment its task's names and variations.
 
+use rlsmith_base::Role;
 use rlsmith_env::formula::Names;
-use rlsmith_env::{BatchEnv, EnvError, Frame, Role, Spaces};
+use rlsmith_env::{BatchEnv, EnvError, Frame, Spaces};
 
 use super::{Level, Task};
 use crate::source::{Facts, Source};

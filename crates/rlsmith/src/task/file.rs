@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
+use rlsmith_base::Error;
+use rlsmith_base::config::{Document, Entry};
+use rlsmith_base::text::parse_count;
 use rlsmith_env::formula::RESERVED;
 use serde_json::{Map, Value};
 
 use super::{Quantity, Task, Variation};
-use crate::Error;
-use crate::config_file::{Document, Entry};
 use crate::request::EnvSpec;
-use crate::text::parse_count;
 
 const MAX_NAMED_NUMBERS: u64 = 100_000;
 const MAX_INFO: usize = 256;

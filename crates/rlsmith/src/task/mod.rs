@@ -5,15 +5,17 @@ mod batch;
 mod file;
 mod variations;
 
+use rlsmith_base::Role;
+use rlsmith_env::Spaces;
 use rlsmith_env::formula::{Formula, Names};
-use rlsmith_env::{Role, Spaces};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub(crate) use self::batch::with_task;
 use self::variations::{Level, Variation};
 use crate::request::EnvSpec;
 use crate::source::Facts;
+
+pub(crate) use self::batch::with_task;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quantity {
@@ -89,7 +91,7 @@ impl Task {
     /// Random play may never earn an entry that only success reports, so this is no error.
     pub(crate) fn unseen_info(&self, facts: &Facts) -> impl Iterator<Item = String> {
         self.info.iter().filter(|entry| !facts.info_keys.contains(&entry.name)).map(|Quantity { name, .. }| {
-            let nearest = rlsmith_env::did_you_mean(name, facts.info_keys.iter().map(String::as_str));
+            let nearest = rlsmith_base::did_you_mean(name, facts.info_keys.iter().map(String::as_str));
             format!("no step of random play had `{name}` in its info{nearest}; it counts as 0 wherever it is left out")
         })
     }
@@ -97,7 +99,7 @@ impl Task {
 
 impl EnvSpec {
     /// Reads the task file, if the name is one, and has the environment report what these settings' formula asks for.
-    pub fn resolved(mut self, settings: &Map<String, Value>) -> Result<Self, crate::Error> {
+    pub fn resolved(mut self, settings: &Map<String, Value>) -> Result<Self, rlsmith_base::Error> {
         if !self.is_object && self.name.to_lowercase().ends_with(".toml") {
             self = file::read(self)?;
         }
@@ -105,7 +107,7 @@ impl EnvSpec {
         if settings.get("curriculum").and_then(Value::as_str).is_some_and(|method| !method.eq_ignore_ascii_case("none"))
             && !self.task.has_levels()
         {
-            return Err(crate::Error::Input(
+            return Err(rlsmith_base::Error::Input(
                 "a curriculum needs variations to choose among; list them in a task file, as [[variation]]".into(),
             ));
         }

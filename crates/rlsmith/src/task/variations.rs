@@ -1,14 +1,12 @@
 //! A task's variations, and the levels that they are cut into for a curriculum to choose among.
 
 use rand::{RngExt, SeedableRng};
-use rlsmith_env::{Role, mix, weighted_index};
+use rlsmith_base::config::Entry;
+use rlsmith_base::text::{plain, score};
+use rlsmith_base::{Error, Role, mix, weighted_index};
 use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-
-use crate::Error;
-use crate::config_file::Entry;
-use crate::text::{plain, score};
 
 const MAX_VARIATIONS: usize = 64;
 /// Of one variation.

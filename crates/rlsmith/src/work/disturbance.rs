@@ -33,7 +33,7 @@ impl Disturber {
     }
 
     pub fn begin(&mut self, seed: u64) {
-        self.rng = Rng::seed_from_u64(rlsmith_env::mix(seed, 1));
+        self.rng = Rng::seed_from_u64(rlsmith_base::mix(seed, 1));
         self.in_transit.clear();
     }
 

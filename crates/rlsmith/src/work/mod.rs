@@ -6,17 +6,19 @@ mod play;
 mod probe;
 mod segment;
 
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+
+use rlsmith_base::{Cause, Failure};
+use serde::{Deserialize, Serialize};
+
+use crate::source::Source;
 
 pub use attempt::{Attempt, Cutoff};
 pub use disturbance::{Disturbance, Spread};
 pub use play::{Ending, Evaluation, Played, Player, play};
 pub use probe::{Probe, Probed, Trace, Tracing};
 pub use segment::{Allowance, Best, CurvePoint, Progress, Report, Segment, Validation};
-use serde::{Deserialize, Serialize};
-
-use crate::error::{Cause, Failure};
-use crate::source::Source;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Job {

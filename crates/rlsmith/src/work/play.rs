@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use rand::SeedableRng;
-use rlsmith_env::{Episodes, Seeds, Status};
+use rlsmith_base::{Cause, Error, Failure, Seeds};
+use rlsmith_env::{Episodes, Status};
 use rlsmith_nn::Rng;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::{ActionMap, Memory, Model, Workspace};
@@ -12,8 +13,6 @@ use serde::{Deserialize, Serialize};
 
 use super::disturbance::Disturber;
 use super::{Disturbance, Monitor, Spread};
-use crate::Error;
-use crate::error::{Cause, Failure};
 use crate::request::EnvSpec;
 use crate::source::Source;
 

@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use rlsmith_env::{Episodes, Frame, Role, Seeds, Spaces, Status};
+use rlsmith_base::{Cause, Failure, Role, Seeds};
+use rlsmith_env::{Episodes, Frame, Spaces, Status};
 use serde::{Deserialize, Serialize};
 
 use super::{Monitor, Player};
-use crate::error::{Cause, Failure};
 use crate::source::{Facts, Source};
 
 /// Steps that are played twice to see whether a seed repeats them.

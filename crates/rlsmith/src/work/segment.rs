@@ -3,15 +3,16 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use rlsmith_env::{Episodes, Role, Seeds, Spaces};
+use rlsmith_base::files::stream_atomically;
+use rlsmith_base::{Cause, Failure, Role, Seeds};
+use rlsmith_env::{Episodes, Spaces};
 use rlsmith_learn::{Config, Learner};
 use rlsmith_policy::Policy;
-use rlsmith_policy::internal::{Model, stream_atomically};
+use rlsmith_policy::internal::Model;
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Evaluation, Monitor, Played, play};
-use crate::error::{Cause, Failure};
 use crate::request::Change;
 use crate::source::Source;
 

@@ -9,13 +9,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use rlsmith_base::{Cause, Failure};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::group::Group;
 use self::scores::{Line, MARK, Tap, record};
 use super::{Monitor, Progress, Report};
-use crate::error::{Cause, Failure};
 use crate::executor::Log;
 use crate::source::Source;
 use crate::study::{Placeholders, expand};
@@ -162,7 +162,7 @@ impl Attempt {
                     Cause::Freeze,
                     format!(
                         "the trainer was stopped after {}; if it is only slow, raise trial_timeout",
-                        crate::text::secs(self.timeout_secs)
+                        rlsmith_base::text::secs(self.timeout_secs)
                     ),
                 ));
             } else if last_snapshot.elapsed() > SNAPSHOT {

@@ -24,9 +24,12 @@ fn element_for(space: &Space) -> (Element, &'static str) {
 }
 
 pub(super) fn write(model: &Model) -> (Vec<u8>, String) {
-    let (spaces, actions, mut graph) = (&model.spaces, &model.actions, Graph::default());
-    let (observation_len, action_len, state_len) =
-        (spaces.observation.flat_len(), actions.decision_len(), model.state_len());
+    let spaces = &model.spaces;
+    let actions = &model.actions;
+    let mut graph = Graph::default();
+    let observation_len = spaces.observation.flat_len();
+    let action_len = actions.decision_len();
+    let state_len = model.state_len();
     let (element, type_name) = element_for(&spaces.observation);
     let mut usage = format!(
         "Inputs\n  observation  {type_name} [batch, {observation_len}]\n{}",
@@ -79,10 +82,10 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
     value = graph.with("Max", &value, features.iter().map(|feature| -feature.clip));
     if features.iter().any(|feature| feature.lit_by.is_some()) {
         let lit_by = || features.iter().map(|feature| feature.lit_by.unwrap_or(0.0));
-        let (above, below) =
-            (graph.with("GreaterOrEqual", &raw, lit_by()), graph.with("Less", &raw, lit_by().map(|value| value + 1.0)));
-        let (lit, is_one_hot) =
-            (graph.op("And", &[&above, &below]), graph.flags(features.iter().map(|feature| feature.lit_by.is_some())));
+        let above = graph.with("GreaterOrEqual", &raw, lit_by());
+        let below = graph.with("Less", &raw, lit_by().map(|value| value + 1.0));
+        let lit = graph.op("And", &[&above, &below]);
+        let is_one_hot = graph.flags(features.iter().map(|feature| feature.lit_by.is_some()));
         let lit = graph.cast(&lit, Element::Double);
         value = graph.op("Where", &[&is_one_hot, &lit, &value]);
     }
@@ -112,11 +115,13 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
     }
     let Head::Rules { tree } = &model.head else { return value };
     // From the last branch to the root, each is the values of the expert that it leads to.
-    let (reals, count) = (model.actions.reals.len(), tree.splits.len());
+    let reals = model.actions.reals.len();
+    let count = tree.splits.len();
     let mut branches = vec![String::new(); count];
     branches.extend((0..tree.experts).map(|expert| graph.columns(&value, expert * reals..(expert + 1) * reals)));
     for (index, split) in tree.splits.iter().enumerate().rev() {
-        let (input, threshold) = (graph.columns(&inputs, [split.input]), graph.floats(&[], &[split.threshold]));
+        let input = graph.columns(&inputs, [split.input]);
+        let threshold = graph.floats(&[], &[split.threshold]);
         let is_below = graph.op("LessOrEqual", &[&input, &threshold]);
         branches[index] = graph.op("Where", &[&is_below, &branches[split.below], &branches[split.above]]);
     }
@@ -125,19 +130,22 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
 
 /// The continuous parts in the learner's units, then the index of each choice.
 fn decision(graph: &mut Graph, model: &Model, outputs: &str, mask: Option<&str>, noise: Option<&str>) -> String {
-    let (reals, mut parts) = (model.actions.reals.len(), Vec::new());
+    let reals = model.actions.reals.len();
+    let mut parts = Vec::new();
     if reals > 0 {
         let mut values = graph.columns(outputs, 0..reals);
         if let Some(noise) = noise {
             let log_std = match &model.head {
                 Head::Gaussian { log_std } => graph.floats(&[reals], log_std),
                 _ => {
-                    let (low, high) = (graph.floats(&[], &[LOG_STD_RANGE.0]), graph.floats(&[], &[LOG_STD_RANGE.1]));
+                    let low = graph.floats(&[], &[LOG_STD_RANGE.0]);
+                    let high = graph.floats(&[], &[LOG_STD_RANGE.1]);
                     let unclipped = graph.columns(outputs, reals..2 * reals);
                     graph.op("Clip", &[&unclipped, &low, &high])
                 }
             };
-            let (deviations, draws) = (graph.op("Exp", &[&log_std]), graph.columns(noise, 0..reals));
+            let deviations = graph.op("Exp", &[&log_std]);
+            let draws = graph.columns(noise, 0..reals);
             let offsets = graph.op("Mul", &[&deviations, &draws]);
             values = graph.op("Add", &[&values, &offsets]);
         }
@@ -154,7 +162,8 @@ fn decision(graph: &mut Graph, model: &Model, outputs: &str, mask: Option<&str>,
             scores = graph.op("Add", &[&scores, &draws]);
         }
         if let Some(mask) = mask {
-            let (legal, lowest) = (graph.columns(mask, choice.entries.clone()), graph.floats(&[], &[f32::MIN]));
+            let legal = graph.columns(mask, choice.entries.clone());
+            let lowest = graph.floats(&[], &[f32::MIN]);
             scores = graph.op("Where", &[&legal, &scores, &lowest]);
         }
         let index = graph.op_with("ArgMax", &[&scores], &[("axis", 1)]);
@@ -172,16 +181,19 @@ fn remembering(
     mask: Option<&str>,
     decide: impl FnOnce(&mut Graph, &str) -> String,
 ) -> (String, String) {
-    let (actions, frame_len) = (&model.actions, model.encoder.inputs().len());
-    let (stack_start, end) = (2 + actions.decision_len(), model.state_len());
+    let actions = &model.actions;
+    let frame_len = model.encoder.inputs().len();
+    let stack_start = 2 + actions.decision_len();
+    let end = model.state_len();
     let [started, holds, held, old_stack] =
         [0..1, 1..2, 2..stack_start, stack_start..end].map(|columns| graph.columns(state, columns));
-    let (has_started, has_holds) = (graph.with("Greater", &started, [0.0]), graph.with("Greater", &holds, [0.0]));
+    let has_started = graph.with("Greater", &started, [0.0]);
+    let has_holds = graph.with("Greater", &holds, [0.0]);
     let mut keeps = graph.op("And", &[&has_started, &has_holds]);
     for (part, choice) in actions.choices.iter().enumerate() {
         let Some(mask) = mask else { break };
-        let (legal, index) =
-            (graph.columns(mask, choice.entries.clone()), graph.columns(&held, [actions.reals.len() + part]));
+        let legal = graph.columns(mask, choice.entries.clone());
+        let index = graph.columns(&held, [actions.reals.len() + part]);
         let index = graph.cast(&index, Element::Int64);
         let is_legal = graph.op_with("GatherElements", &[&legal, &index], &[("axis", 1)]);
         keeps = graph.op("And", &[&keeps, &is_legal]);
@@ -192,7 +204,8 @@ fn remembering(
     let stack = graph.op("Where", &[&has_started, &pushed, &repeated]);
     let fresh = decide(graph, &stack);
 
-    let (fewer, all) = (graph.with("Sub", &holds, [1.0]), graph.doubles([model.action_repeat as f64 - 1.0]));
+    let fewer = graph.with("Sub", &holds, [1.0]);
+    let all = graph.doubles([model.action_repeat as f64 - 1.0]);
     let [holds, decision, stack] =
         [(fewer, all), (held, fresh), (old_stack, stack)].map(|(kept, new)| graph.op("Where", &[&keeps, &kept, &new]));
     let started = graph.with("Max", &started, [1.0]);
@@ -215,7 +228,8 @@ fn decode(graph: &mut Graph, model: &Model, decision: &str) -> String {
     value = graph.with("Mul", &value, column(1));
     value = graph.with("Add", &value, column(0));
     if parts.iter().any(|(_, part)| part.2) {
-        let (is_integer, rounded) = (graph.flags(parts.iter().map(|(_, part)| part.2)), graph.op("Round", &[&value]));
+        let is_integer = graph.flags(parts.iter().map(|(_, part)| part.2));
+        let rounded = graph.op("Round", &[&value]);
         value = graph.op("Where", &[&is_integer, &rounded, &value]);
     }
     value = graph.with("Max", &value, column(2));

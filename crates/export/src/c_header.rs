@@ -31,8 +31,11 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         .take(40)
         .collect();
     let name = if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("policy_{name}") };
-    let (spaces, actions, shape) = (&model.spaces, &model.actions, model.network.shape());
-    let (observation_len, state_len) = (spaces.observation.flat_len(), model.state_len());
+    let spaces = &model.spaces;
+    let actions = &model.actions;
+    let shape = model.network.shape();
+    let observation_len = spaces.observation.flat_len();
+    let state_len = model.state_len();
     let samples = model.samples && model.head.can_sample();
     let noise_len = if samples { actions.reals.len() + actions.score_len() } else { 0 };
 

@@ -111,7 +111,9 @@ impl Graph {
 
     pub fn output(&mut self, name: &str, value: &str, element: Element, columns: usize) {
         self.cast(value, element);
-        self.0.node.iter_mut().last().into_iter().for_each(|node| node.output = vec![name.into()]);
+        if let Some(node) = self.0.node.last_mut() {
+            node.output = vec![name.into()];
+        }
         self.0.output.push(matrix(name, element, "batch", columns));
     }
 
@@ -173,8 +175,8 @@ impl Graph {
     }
 
     pub fn encode(self, producer: &str, description: &str) -> Vec<u8> {
-        let (graph, opset_import) =
-            (GraphProto { name: "policy".into(), ..self.0 }, vec![OperatorSet { version: OPSET }]);
+        let graph = GraphProto { name: "policy".into(), ..self.0 };
+        let opset_import = vec![OperatorSet { version: OPSET }];
         ModelProto {
             ir_version: IR_VERSION,
             producer_name: producer.into(),

@@ -1,44 +1,6 @@
-use std::path::{Path, PathBuf};
-
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// An option, setting or file cannot be used as given.
-    #[error("{0}")]
-    Input(String),
-    /// The environment could not be built, or misbehaved.
-    #[error("{0}")]
-    Environment(String),
-    /// The work could not be finished, for example because the disk is full.
-    #[error("{0}")]
-    Failed(String),
-    /// Stopped on request. A run that had begun can be resumed from its folder.
-    #[error("interrupted{}", run.as_ref().map_or(String::new(), |run| format!("; `rlsmith resume {}` goes on from here", crate::text::quoted(&run.to_string_lossy()))))]
-    #[non_exhaustive]
-    Interrupted { run: Option<PathBuf> },
-}
-
-impl Error {
-    pub(crate) fn unwritable(path: &Path, cause: impl std::fmt::Display) -> Self {
-        Self::Failed(format!(
-            "cannot write {}: {cause}. What was finished is kept; make room, then go on with `rlsmith resume`",
-            path.display()
-        ))
-    }
-}
-
-/// For other crates, which cannot build this variant themselves.
-pub fn interruption() -> Error {
-    Error::Interrupted { run: None }
-}
-
-impl From<rlsmith_policy::PolicyError> for Error {
-    fn from(error: rlsmith_policy::PolicyError) -> Self {
-        Self::Input(error.to_string())
-    }
-}
+use crate::Error;
 
 /// Why a piece of work gave no result.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -72,7 +34,7 @@ impl Failure {
     }
 
     /// Whether the same work might well succeed in a fresh worker.
-    pub fn is_mishap(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self.cause, Cause::Crash | Cause::Freeze)
     }
 
@@ -86,26 +48,7 @@ impl Failure {
     }
 
     pub fn blames_environment(&self) -> bool {
-        self.is_mishap() || self.cause == Cause::Environment
-    }
-}
-
-impl From<rlsmith_env::EnvError> for Failure {
-    fn from(error: rlsmith_env::EnvError) -> Self {
-        Self::new(Cause::Environment, error)
-    }
-}
-
-impl From<rlsmith_learn::LearnError> for Failure {
-    fn from(error: rlsmith_learn::LearnError) -> Self {
-        use rlsmith_learn::LearnError;
-        let cause = match error {
-            LearnError::Environment(_) => Cause::Environment,
-            LearnError::Diverged(_) => Cause::Diverged,
-            LearnError::Io(_) => Cause::Storage,
-            LearnError::Input(_) => Cause::Settings,
-        };
-        Self::new(cause, error)
+        self.is_transient() || self.cause == Cause::Environment
     }
 }
 

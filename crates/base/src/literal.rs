@@ -6,7 +6,7 @@ const MAX_DEPTH: usize = 16;
 
 /// Numbers, strings, `True`, `False`, `None`, lists, tuples, `{...}` and `dict(...)`. With `names`, a dotted name
 /// such as `nn.ReLU` is taken as text.
-pub(crate) fn parse(text: &str, names: bool) -> Result<Value, String> {
+pub fn parse(text: &str, names: bool) -> Result<Value, String> {
     let mut parser = Parser { rest: text, names };
     let value = parser.value(0)?;
     if parser.rest.trim().is_empty() { Ok(value) } else { Err(parser.unexpected()) }
@@ -35,10 +35,9 @@ impl<'a> Parser<'a> {
 
     fn word(&mut self) -> &'a str {
         let rest = self.rest.trim_start();
-        let word;
-        (word, self.rest) =
-            rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_.+-".contains(c)).unwrap_or(rest.len()));
-        word
+        let end = rest.find(|c: char| !c.is_ascii_alphanumeric() && !"_.+-".contains(c)).unwrap_or(rest.len());
+        self.rest = &rest[end..];
+        &rest[..end]
     }
 
     /// Items separated by commas, up to `close`.

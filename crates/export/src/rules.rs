@@ -16,7 +16,9 @@ struct Writer<'a> {
 /// `None` for a network. `names` are those of the observation's entries, if they have any; they must be identifiers.
 pub fn rules(model: &Model, names: &[String]) -> Option<String> {
     let Head::Rules { tree } = &model.head else { return None };
-    let (features, len, frames) = (features(model), model.encoder.inputs().len(), model.encoder.frames());
+    let features = features(model);
+    let len = model.encoder.inputs().len();
+    let frames = model.encoder.frames();
     let name = |source: usize| {
         let own = names.get(source % len).cloned().unwrap_or(format!("x{}", source % len));
         match frames - 1 - source / len {
@@ -56,7 +58,8 @@ impl Writer<'_> {
         match self.tree.splits.get(branch) {
             Some(split) if split.below == split.above => self.branch(split.below, depth, text),
             Some(split) => {
-                let (feature, threshold) = (&self.features[split.input], f64::from(split.threshold));
+                let feature = &self.features[split.input];
+                let threshold = f64::from(split.threshold);
                 let name = &self.names[feature.source];
                 *text += &match feature.lit_by {
                     Some(value) => format!("{indent}if {name} != {value}:\n"),
@@ -68,7 +71,8 @@ impl Writer<'_> {
                 self.branch(split.above, depth, text);
             }
             None => {
-                let (expert, reals) = (branch - self.tree.splits.len(), self.model.actions.reals.len());
+                let expert = branch - self.tree.splits.len();
+                let reals = self.model.actions.reals.len();
                 let laws: Vec<String> = (0..reals).map(|real| self.law(expert * reals + real, real)).collect();
                 *text +=
                     &format!("{indent}return [{}]  # expert {expert}\n", laws.join(&format!(",\n{indent}        ")));
@@ -77,11 +81,14 @@ impl Writer<'_> {
     }
 
     fn law(&self, row: usize, real: usize) -> String {
-        let (network, real) = (&self.model.network, &self.model.actions.reals[real]);
+        let network = &self.model.network;
+        let real = &self.model.actions.reals[real];
         let (weights, biases) = network.parameters().split_at(self.features.len() * network.shape().outputs);
-        let (mut constant, mut terms) = (f64::from(biases[row]), String::new());
+        let mut constant = f64::from(biases[row]);
+        let mut terms = String::new();
         for (feature, &weight) in self.features.iter().zip(&weights[row * self.features.len()..]) {
-            let (weight, name) = (f64::from(weight) * feature.scale, &self.names[feature.source]);
+            let weight = f64::from(weight) * feature.scale;
+            let name = &self.names[feature.source];
             constant -= weight * feature.centre;
             let factor = feature.lit_by.map_or(name.clone(), |value| format!("({name} == {value})"));
             if weight != 0.0 {

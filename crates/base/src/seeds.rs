@@ -74,19 +74,25 @@ pub fn weighted_index(mut weights: impl Iterator<Item = f64> + Clone, place: f64
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
-
     use super::*;
 
     #[test]
     fn roles_share_no_seed_and_all_fit_32_bits() {
-        let mut seen = HashSet::new();
-        for role in [Role::Training, Role::Validation, Role::Test] {
-            let mut seeds = Seeds::new(role, u64::MAX);
-            for _ in 0..1000 {
-                let seed = seeds.draw();
-                assert!(role.seed_range().contains(&seed) && i32::try_from(seed).is_ok() && seen.insert(seed));
+        let ranges = [Role::Training, Role::Validation, Role::Test].map(Role::seed_range);
+        for (index, range) in ranges.iter().enumerate() {
+            assert!(!range.is_empty() && i32::try_from(range.end).is_ok());
+            for other in &ranges[..index] {
+                assert!(range.end <= other.start || other.end <= range.start, "{range:?} overlaps {other:?}");
             }
+        }
+    }
+
+    #[test]
+    fn draws_wrap_round_within_their_role() {
+        for role in [Role::Training, Role::Validation, Role::Test] {
+            let range = role.seed_range();
+            let mut seeds = Seeds { role, next: range.end - range.start - 2 };
+            assert_eq!([seeds.draw(), seeds.draw()], [range.end - 1, range.start]);
         }
     }
 }

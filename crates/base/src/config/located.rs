@@ -2,21 +2,21 @@
 
 use std::path::{Path, PathBuf};
 
-use rlsmith_env::did_you_mean;
-use rlsmith_env::formula::FormulaError;
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde_json::{Map, Value};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::Error;
+use crate::text::line_and_column;
+use crate::{Error, did_you_mean};
 
-pub(crate) struct Document {
+pub struct Document {
     path: PathBuf,
     text: String,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub struct Entry<'a> {
     document: &'a Document,
     pub key: &'a str,
     key_offset: usize,
@@ -29,23 +29,19 @@ impl Document {
     }
 
     fn mistake(&self, offset: usize, problem: &str) -> Error {
-        let FormulaError { line, column, .. } = FormulaError::at(&self.text, offset, "");
-        let from = column.saturating_sub(60);
-        let shown = self.text.lines().nth(line - 1).unwrap_or_default().chars().skip(from).take(120);
-        let shown: String = shown.map(|c| if c.is_control() { ' ' } else { c }).collect();
-        let pointer = " ".repeat(column - 1 - from);
-        Error::Input(format!(
-            "{}, line {line}, column {column}: {problem}\n    {shown}\n    {pointer}^",
-            self.path.display()
-        ))
+        let (line, column) = line_and_column(&self.text, offset);
+        let start = self.text.floor_char_boundary(offset);
+        let snippet = Snippet::source(&self.text).annotation(AnnotationKind::Primary.span(start..start));
+        let shown = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet)]);
+        Error::Input(format!("{}, line {line}, column {column}: {problem}\n{shown}", self.path.display()))
     }
 
     /// Gives `read` the file's top table.
     pub fn with<T>(&self, read: impl FnOnce(Entry) -> Result<T, Error>) -> Result<T, Error> {
         let table = DeTable::parse(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = self.text[..self.text.floor_char_boundary(offset)].matches('\n').count();
-            let has = |marks: &[char]| self.text.lines().nth(line).is_some_and(|line| line.contains(marks));
+            let (line, _) = line_and_column(&self.text, offset);
+            let has = |marks: &[char]| self.text.lines().nth(line - 1).is_some_and(|line| line.contains(marks));
             let remedy = if has(&['“', '”', '‘', '’']) {
                 "; use straight quotes"
             } else if has(&['\\']) {
@@ -149,5 +145,30 @@ impl<'a> Entry<'a> {
 
     pub fn table(&self) -> Result<Map<String, Value>, Error> {
         self.entries()?.iter().map(|entry| Ok((entry.key.into(), entry.json()?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mistake_at(text: &str, offset: usize) -> String {
+        Document { path: "a.toml".into(), text: text.into() }.mistake(offset, "wrong").to_string()
+    }
+
+    #[test]
+    fn a_caret_stands_under_the_mistake() {
+        let shown = mistake_at("a = 1\n\"é\" = oops\nb = 2\n", 13);
+        assert_eq!(shown, "a.toml, line 2, column 7: wrong\n  |\n2 | \"é\" = oops\n  |       ^");
+    }
+
+    #[test]
+    fn any_place_in_any_text_gives_a_short_printable_message() {
+        for text in ["", "\n", "\u{1b}[2J\t漢字 = é\n\n", &format!("a = {}", "漢[".repeat(100))] {
+            for offset in 0..text.len() + 2 {
+                let shown = mistake_at(text, offset);
+                assert!(shown.chars().count() < 400 && !shown.contains('\u{1b}'), "{shown}");
+            }
+        }
     }
 }

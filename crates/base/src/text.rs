@@ -1,5 +1,7 @@
 //! Reading and writing the short forms that people type: `5m`, `200k`, `KEY=VALUE`.
 
+use std::path::Path;
+
 use serde_json::Value;
 
 const MAX_SECS: f64 = 1e9;
@@ -48,12 +50,29 @@ pub fn assignment(key: &str, value: &Value) -> String {
 
 /// One word for a POSIX shell, whatever it holds.
 pub fn quoted(word: &str) -> String {
+    // The library would also quote `gamma=0.9`, which only needs that as a command's first word.
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=+,@".contains(c);
     if !word.is_empty() && word.chars().all(is_plain) {
-        word.to_owned()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
+        return word.to_owned();
     }
+    shlex::Quoter::new().allow_nul(true).quote(word).expect("only a NUL is ever refused").into_owned()
+}
+
+pub fn quoted_path(path: &Path) -> String {
+    quoted(&path.to_string_lossy())
+}
+
+/// Words as one line for a POSIX shell.
+pub fn command_line(words: &[String]) -> String {
+    words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+}
+
+/// The line and column, each counted from 1, of the byte at `offset`.
+pub fn line_and_column(text: &str, offset: usize) -> (usize, usize) {
+    let before = &text[..text.floor_char_boundary(offset)];
+    let line = 1 + before.matches('\n').count();
+    let column = 1 + before.rsplit('\n').next().unwrap_or_default().chars().count();
+    (line, column)
 }
 
 /// Four significant digits.
@@ -123,9 +142,14 @@ mod tests {
         }
     }
 
+    #[cfg(unix)]
     #[test]
     fn shell_words_stay_text() {
-        assert_eq!(quoted("it's $(x)"), r"'it'\''s $(x)'");
+        let words = ["it's $(x)", "", "a\nb", "{a,b}", "~", "x != `y` \\ \"z\" ^2", "*"].map(String::from);
+        let script = format!("printf '%s|' {}", command_line(&words));
+        let printed = std::process::Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+        assert_eq!(String::from_utf8(printed).unwrap(), words.join("|") + "|");
+        assert_eq!(quoted("net_arch=[64,64]"), "'net_arch=[64,64]'");
         assert_eq!(quoted("gamma=0.9"), "gamma=0.9");
     }
 }

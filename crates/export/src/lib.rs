@@ -1,4 +1,4 @@
-//! A policy as a file that needs no rlsmith: an ONNX model, or one C99 header.
+//! A policy as a file that needs no rlsmith: an ONNX model, or one C99 header. Internal to rlsmith.
 //!
 //! Both take flat raw observations in batches and hold the whole inference path. A policy with memory takes and
 //! returns its state, laid out as [`Model::read_state`] has it. One that samples takes its random numbers as an input,
@@ -11,12 +11,13 @@ mod rules;
 
 use std::path::Path;
 
+use rlsmith_base::Error;
+use rlsmith_base::files::write_atomically;
 use rlsmith_env::Space;
 use rlsmith_policy::Policy;
-use rlsmith_policy::internal::{Input, Model, write_atomically};
+use rlsmith_policy::internal::{Input, Model};
 
 pub use self::rules::rules;
-use crate::Error;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
@@ -31,7 +32,7 @@ pub fn export(policy: &Policy, format: Format, out: &Path) -> Result<String, Err
         Format::Onnx => onnx::write(model),
         Format::C => c_header::write(model, &out.file_stem().unwrap_or_default().to_string_lossy()),
     };
-    crate::files::refuse_to_replace(out, MARK, "export")?;
+    rlsmith_base::files::refuse_to_replace(out, MARK, "export")?;
     write_atomically(out, &bytes).map_err(|error| {
         Error::Input(format!("cannot write {}: {error}; choose another place with --out", out.display()))
     })?;
@@ -52,7 +53,8 @@ struct Feature {
 }
 
 fn features(model: &Model) -> Vec<Feature> {
-    let (encoder, mut features) = (&model.encoder, Vec::new());
+    let encoder = &model.encoder;
+    let mut features = Vec::new();
     for source in 0..encoder.raw_len() {
         let index = source % encoder.inputs().len();
         let plain = |lit_by| Feature { source, lit_by, centre: 0.0, scale: 1.0, clip: f32::MAX.into() };
@@ -74,7 +76,8 @@ fn features(model: &Model) -> Vec<Feature> {
 
 /// Where each part of a space lies in its flat row, a line each.
 fn layout(space: &Space, root: &str) -> String {
-    let (mut start, mut lines) = (0, String::new());
+    let mut start = 0;
+    let mut lines = String::new();
     for (path, leaf) in space.leaves(root).into_iter().filter(|(_, leaf)| leaf.flat_len() > 0) {
         let end = start + leaf.flat_len() - 1;
         let columns = if start == end { format!("column {start}") } else { format!("columns {start} to {end}") };
@@ -88,7 +91,8 @@ const STATE_HELP: &str = "zeros at an episode's start, and after that what the l
 const MASK_HELP: &str = "true for each legal value of each discrete part, in order";
 
 fn noise_help(model: &Model) -> String {
-    let (reals, scores) = (model.actions.reals.len(), model.actions.score_len());
+    let reals = model.actions.reals.len();
+    let scores = model.actions.score_len();
     let kinds = [(reals, "standard normal draws"), (scores, "Gumbel draws, -log(-log(u)) for u uniform in (0, 1)")];
     let draws: Vec<_> = kinds.iter().filter(|kind| kind.0 > 0).map(|(count, kind)| format!("{count} {kind}")).collect();
     format!(

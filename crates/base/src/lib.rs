@@ -1,0 +1,19 @@
+//! What every other crate of rlsmith may use: errors, seeds, files and text. Internal to rlsmith.
+
+#[cfg(feature = "config")]
+pub mod config;
+mod error;
+mod failure;
+pub mod files;
+mod hints;
+pub mod literal;
+mod seeds;
+pub mod text;
+
+pub use error::{Error, interrupted, unwritable};
+pub use failure::{Cause, Failure};
+pub use hints::did_you_mean;
+pub use seeds::{Role, Seeds, mix, weighted_index};
+
+/// The version of a run's JSON files and database.
+pub const RUN_FORMAT: u64 = 1;
