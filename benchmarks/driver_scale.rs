@@ -5,10 +5,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rlsmith::internal::cluster::{Arrival, Cluster, Delivery, Parcel};
-use rlsmith::internal::*;
+use rlsmith::internal::control::{EnvSpec, Job, Search};
+use rlsmith::internal::engine::executor::{Arrival, Cluster, ClusterWorker, PackedJob, PackedOutput};
+use rlsmith::internal::engine::{
+    Backends, Best, CurvePoint, Limits, Message, Observer, Progress, SegmentResult, TrialUpdate,
+};
+use rlsmith::internal::learn::Learner;
+use rlsmith::internal::{Goal, Reporting, Request, report, start, workers_for};
 use rlsmith::{Error, Estimate};
-use rlsmith_learn::Learner;
 
 const WORKERS: usize = 256;
 const HISTORY: usize = 10_000;
@@ -20,13 +24,13 @@ const CURVE_POINTS: u64 = 16;
 
 /// Training is made up. The first look at the environment and the final test are real.
 struct Simulation {
-    station: Station,
-    out: Mutex<VecDeque<(usize, Delivery)>>,
+    worker: ClusterWorker,
+    out: Mutex<VecDeque<(usize, PackedOutput)>>,
     policy: Mutex<Vec<u8>>,
 }
 
 impl Cluster for Simulation {
-    fn open(&self, _: &Request) -> Result<(), Error> {
+    fn open(&self, _: &serde_json::Value) -> Result<(), Error> {
         Ok(())
     }
 
@@ -34,9 +38,9 @@ impl Cluster for Simulation {
         WORKERS
     }
 
-    fn submit(&self, ticket: usize, parcel: Parcel) {
-        let Job::Segment(segment) = &parcel.job else {
-            return self.out.lock().unwrap().push_back((ticket, self.station.run(parcel)));
+    fn submit(&self, ticket: usize, job: PackedJob) {
+        let Ok(Job::Segment(segment)) = job.message.read() else {
+            return self.out.lock().unwrap().push_back((ticket, self.worker.run(job)));
         };
         let mut policy = self.policy.lock().unwrap();
         if policy.is_empty() {
@@ -45,7 +49,7 @@ impl Cluster for Simulation {
         }
         let (settings, luck) = (segment.config.settings(), (segment.seed % 1000) as f64 / 50.0);
         let ceiling = 450.0 + luck - 100.0 * (f64::from(settings.learning_rate.at(0.0)) / 1e-3).ln().abs();
-        let steps = segment.allowance.train_steps.or(segment.allowance.env_steps).unwrap_or(1);
+        let steps = segment.plan.allowance.train_steps.or(segment.plan.allowance.env_steps).unwrap_or(1);
         let point = |at: u64| CurvePoint {
             train_steps: steps * at / CURVE_POINTS,
             env_steps: steps * at / CURVE_POINTS,
@@ -53,21 +57,21 @@ impl Cluster for Simulation {
             ..CurvePoint::default()
         };
         let score = Some(Estimate::of(&[ceiling; 2]));
-        let progress = Progress {
+        let progress = Progress::<()> {
             train_steps: steps,
             env_steps: steps,
             curve: (1..=CURVE_POINTS).map(point).collect(),
             best: Some(Best { train_steps: steps, score, episode_steps: 100.0, longest_episode: 100, step_secs: 1e-6 }),
-            checkpoint: segment.may_go_on.then(|| segment.checkpoint_stem.clone()),
+            checkpoint: segment.plan.may_go_on.then(|| format!("trial-{}", segment.trial).into()),
             finished: true,
             ..Progress::default()
         };
-        let result = Ok(Output::Trained(Box::new(Report { progress, policy: policy.clone() })));
-        self.out.lock().unwrap().push_back((ticket, Delivery { result, env_steps: steps, files: vec![] }));
+        let result = Ok(Message::new(&SegmentResult { progress, artifact: policy.clone(), is_pruned: false }));
+        self.out.lock().unwrap().push_back((ticket, PackedOutput { result, env_steps: steps, files: vec![] }));
     }
 
     fn next(&self, _: Duration) -> Option<(usize, Arrival)> {
-        self.out.lock().unwrap().pop_front().map(|(ticket, delivery)| (ticket, Arrival::Delivered(Box::new(delivery))))
+        self.out.lock().unwrap().pop_front().map(|(ticket, output)| (ticket, Arrival::Delivered(output)))
     }
 
     fn stop_jobs(&self) {}
@@ -81,8 +85,8 @@ impl Cluster for Simulation {
 struct Timer(Vec<Instant>);
 
 impl Observer for Timer {
-    fn trial(&mut self, news: &News) {
-        self.0.resize(self.0.len().max(news.trial + 1), Instant::now());
+    fn trial(&mut self, update: &TrialUpdate) {
+        self.0.resize(self.0.len().max(update.trial + 1), Instant::now());
     }
 }
 
@@ -90,21 +94,16 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let trials = Some(TRIALS as u64);
     let lengths = [("of one length", Some(50_000), None), ("whose lengths follow their curves", None, Some(1 << 50))];
     for (name, trial_steps, env_steps) in lengths {
-        let (folder, env) = (tempfile::tempdir()?, EnvSpec::named("CartPole-v1"));
-        let provider = provider_for(&env, None)?;
-        let station = Station::new(provider.clone(), env.clone(), folder.path().into());
-        let cluster = Arc::new(Simulation { station, out: Mutex::default(), policy: Mutex::default() });
-        let goal = Goal::Fit(Search {
-            limits: Limits { trials, env_steps, ..Limits::default() },
-            trial_steps,
-            ..Search::default()
-        });
-        let (request, run, mut timer) = (
-            Request { env, goal, seed: 0, jobs: None, extras: Extras::default() },
-            folder.path().join("run"),
-            Timer(vec![]),
-        );
-        start(request, Some(run.clone()), &Means { provider, cluster: Some(cluster) }, &mut timer)?;
+        let folder = tempfile::tempdir()?;
+        let run = folder.path().join("run");
+        let search =
+            Search { limits: Limits { trials, env_steps, ..Limits::default() }, trial_steps, ..Search::default() };
+        let request = Request::new(Goal::fit(EnvSpec::named("CartPole-v1"), search), 0, None);
+        let workers = workers_for(&request, None)?;
+        let worker = ClusterWorker::new(workers.clone(), folder.path().into());
+        let cluster = Arc::new(Simulation { worker, out: Mutex::default(), policy: Mutex::default() });
+        let mut timer = Timer(vec![]);
+        start(request, Some(run.clone()), &Backends { workers, cluster: Some(cluster) }, &mut timer)?;
         let rate = |from: usize| TIMED as f64 / (timer.0[from + TIMED] - timer.0[from]).as_secs_f64();
         let started = Instant::now();
         report(&run, &Reporting::default())?;

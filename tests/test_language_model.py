@@ -120,3 +120,23 @@ def test_resuming_repeats_no_exchange(command, server):
     assert command.json("resume", "run", "--feedback", "Hurry.")["trials"] == 6
     assert server.seen[3][3] == server.seen[2][3] and "Hurry." in said(server, 4)
     assert len(server.seen) == len(list(Path("run/exchanges").iterdir())) + 1
+
+
+@pytest.mark.parametrize("limit", [("--trials", 12, "--jobs", 2), ("--budget", "10m", "--jobs", 1)])
+def test_trials_start_and_finish_while_the_model_is_silent(command, server, limit):
+    server.script = [reply(GOOD), "hang"]
+    design = ["--design-reward", "llm", "--llm-url", server.url, "--llm-model", "mock", "--no-tune", "--algo", "ppo"]
+    running = command.spawn("fit", "task.toml", *design, "--trial-steps", 1000, *limit, "--out", "run")
+
+    def finished():
+        return [trial for trial in json.loads(rlsmith._native.read_trials("run")) if trial["status"] == "finished"]
+
+    # Only two trials began before the request that is never answered.
+    while len(server.seen) < 2 or len(finished()) < 4:
+        assert running.poll() is None and len(server.seen) <= 2
+        time.sleep(0.05)
+    running.send_signal(signal.SIGINT)
+    running.communicate()
+    assert running.returncode == 130 and {trial["config"]["reward"] for trial in finished()} == {"", GOOD}
+    # Counted trials are kept for formulas.
+    assert limit[0] != "--trials" or len(finished()) == 4

@@ -41,13 +41,20 @@ def test_sampled_actions_are_chosen_where_they_score_better():
     assert result.policy.samples and result.test.mean > 2
     assert not result.learned and "Nothing was learned" in str(result)
 
+    def actions(**how):
+        return {int(result.policy.act(np.zeros(3, "float32"), **how)) for _ in range(200)}
+
+    likeliest, _ = result.policy.predict(np.zeros(3, "float32"), deterministic=True)
+    assert actions(deterministic=True) == {int(likeliest)} and actions() == actions(deterministic=False) == {0, 1, 2}
+
 
 def test_a_space_bounds_every_trial_and_a_later_run_starts_from_the_winner():
     space = {"learning_rate": {"low": 0.02, "high": 0.03}, "dqn": {"batch_size": [7, 9]}}
     first = rlsmith.fit("CartPole-v1", trials=12, trial_steps=2000, space=space, jobs=1)
     assert all(0.02 <= trial["config"]["learning_rate"] <= 0.03 for trial in first.trials)
     assert {trial["config"]["batch_size"] for trial in first.trials if trial["algorithm"] == "dqn"} <= {7, 9}
-    assert len(first.seed_scores) >= 1
+    repeats = [trial["score"] for trial in first.trials if trial["config"] == first.config]
+    assert first.seed_scores == repeats and len(repeats) > 1
 
     for no_tune in (False, True):
         later = rlsmith.fit("CartPole-v1", trials=1, trial_steps=2000, from_run=first.run, no_tune=no_tune)

@@ -28,9 +28,9 @@ STUDY = f"""
 command = ["sh", "train.sh", "{{mood}}", "{{x}}", "{{note}}", "--extra", "{{extra}}"]
 minimize = true
 length = 100
-trial_timeout = "1s"
+trial_timeout = "10m"
 [space]
-mood = ["fine", "crash", "hang", "mute", "nan"]
+mood = ["fine", "crash", "mute", "nan"]
 x = {{ low = 0, high = 100, default = 10 }}
 note = {json.dumps(HOSTILE)}
 extra = {{ choices = [1], when = {{ mood = "crash" }} }}
@@ -54,6 +54,13 @@ def is_alive(pid):
     return stat.exists() and stat.read_text().split()[2] != "Z"
 
 
+def wait_until_dead(pid):
+    deadline = time.monotonic() + 60
+    while is_alive(pid):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
 def test_a_command_is_tuned_and_each_fault_fails_its_own_trial_only(command, study):
     result = command.json("tune", study, "--trials", 70, "--jobs", 1, "--out", "run")
     trials = trials_of("run")
@@ -61,21 +68,44 @@ def test_a_command_is_tuned_and_each_fault_fails_its_own_trial_only(command, stu
     assert Path("run/trials/0/arguments").read_text().splitlines() == ["fine", "10", HOSTILE]
     assert not list(Path().rglob("hacked")) and "pruned" in {trial["status"] for trial in trials}
 
-    causes = {"crash": "SIGSEGV", "hang": "stopped after 1s", "mute": "gave no score", "nan": "no finite score"}
+    causes = {"crash": "SIGSEGV", "mute": "gave no score", "nan": "no finite score"}
     failed = {trial["config"]["mood"]: trial for trial in trials if trial["status"] == "failed"}
     assert {mood: words in failed[mood]["error"] for mood, words in causes.items()} == dict.fromkeys(causes, True)
     assert "out of memory" in Path(f"run/trials/{failed['crash']['trial']}/output.log").read_text()
-    assert not is_alive(Path(f"run/trials/{failed['hang']['trial']}/child").read_text().strip())
 
     searched, tests = trials[:70], trials[70:]
     assert [trial["score"] for trial in tests] == result["test_scores"] and len(result["seed_scores"]) >= 3
     assert not {trial["seed"] for trial in searched} & {trial["seed"] for trial in tests}
     page = Path("run/report.html").read_text()
-    assert "unseen seeds" in page and "A hang in" in page
+    assert "unseen seeds" in page and "A crash in" in page
+
+
+def test_a_trainer_that_hangs_is_stopped_and_its_trial_fails(command, study):
+    """Only hanging trials ever meet the short time-out, so the machine's pace decides nothing."""
+    study.write_text('command = ["sh", "train.sh"]\ntrial_timeout = "0.2s"\n[space]\nx = [1, 2]')
+    Path("study/train.sh").write_text('sleep 600 & echo $! >> children; wait')
+    Path("study/children").touch()
+    message = command.refusal("tune", study, "--trials", 12, "--jobs", 4, "--out", "run")
+    assert "stopped after 1s" in message and "A hang in" in Path("run/report.html").read_text()
+    hung = trials_of("run")
+    assert len(hung) >= 8 and {trial["status"] for trial in hung} == {"failed"}
+    for child in Path("study/children").read_text().split():
+        wait_until_dead(child)
+
+
+def test_a_pruned_trainer_is_killed_with_all_that_it_started(command, study):
+    study.write_text('command = ["sh", "train.sh"]\nlength = 100\n[space]\nx = { low = 0.0, high = 1.0 }')
+    # Trial 7 falls behind, and would then wait for ten minutes.
+    Path("study/train.sh").write_text("""
+        case $RLSMITH_FOLDER in */7) sleep 600 & echo $! > child; echo "rlsmith score=0 step=30"; wait;; esac
+        echo "rlsmith score=5 step=100"
+    """)
+    command.json("tune", study, "--trials", 12, "--jobs", 1, "--out", "run")
+    assert trials_of("run")[7]["status"] == "pruned"
+    wait_until_dead(Path("study/child").read_text().strip())
 
 
 def test_a_killed_study_resumes_and_an_extended_one_is_tested_on_new_seeds(command, study, monkeypatch):
-    study.write_text(STUDY.replace(', "hang"', ""))
     unbroken = command.json("tune", study, "--trials", 12, "--jobs", 1, "--out", "unbroken")
     monkeypatch.setenv("PAUSE", "0.1")
     running = command.spawn("tune", study, "--trials", 12, "--jobs", 1, "--out", "run")
@@ -96,16 +126,14 @@ def test_a_killed_study_resumes_and_an_extended_one_is_tested_on_new_seeds(comma
 
 
 def test_killing_the_driver_kills_what_its_trainer_started(command, study):
-    study.write_text(STUDY.replace('"fine", "crash", "hang"', '"hang", "crash"').replace('"1s"', '"10m"'))
+    study.write_text(STUDY.replace('"fine"', '"hang"'))
     running, child = command.spawn("tune", study, "--jobs", 1, "--out", "run"), Path("run/trials/0/child")
     while not (child.exists() and child.read_text()):
         assert running.poll() is None
         time.sleep(0.05)
     running.kill()
     running.communicate()
-    deadline = time.monotonic() + 10
-    while is_alive(child.read_text().strip()):
-        assert time.monotonic() < deadline
+    wait_until_dead(child.read_text().strip())
 
 
 def test_a_trainer_that_failed_in_the_search_and_then_in_the_test_goes_on_once_it_is_mended(command, study):

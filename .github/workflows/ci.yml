@@ -21,3 +21,16 @@ jobs:
       # The cluster tests need a network namespace.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
+
+  # The Rust crates on other systems. The Python package and the command's own tests need Linux.
+  portable:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - run: cargo test --workspace --exclude rlsmith-py --exclude rlsmith-cli --locked

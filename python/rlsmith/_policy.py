@@ -19,6 +19,7 @@ class Policy:
 
     def __init__(self, native: _native.Policy) -> None:
         self._native = native
+        self._samples = native.samples()
         spaces = json.loads(native.spaces())
         self._observation_space, self._action_space = spaces["observation"], spaces["action"]
         self._observation = np.zeros(_codec.flat_len(self._observation_space))
@@ -31,7 +32,7 @@ class Policy:
     @property
     def samples(self) -> bool:
         """Whether `act` draws its actions. The search picks that where it scores better than the likeliest."""
-        return self._native.samples()
+        return self._samples
 
     def seed(self, seed: int) -> None:
         """Seeds the draws of a policy that samples."""
@@ -41,10 +42,11 @@ class Policy:
         """Forgets the episode so far. Call it at each episode's start."""
         self._native.reset()
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
+    def act(self, observation: Any, mask: Any = None, *, deterministic: bool | None = None) -> Any:
         """The action for this step. Call it on every step; a policy that repeats actions holds them itself.
 
-        `mask` marks the legal choices, in the form that the environment gives it.
+        `mask` marks the legal choices, in the form that the environment gives it. `deterministic` chooses between
+        the likeliest action and a drawn one, and left as None acts as the policy was tested.
         """
         try:
             self._write_observation(observation)
@@ -52,7 +54,8 @@ class Policy:
                 self._write_mask(mask)
         except _codec.Misfit as misfit:
             raise InputError(f"{misfit}; give one step's values as the environment returns them") from None
-        self._native.act(self._observation, None if mask is None else self._mask, self._action)
+        sample = self._samples if deterministic is None else not deterministic
+        self._native.act(self._observation, None if mask is None else self._mask, sample, self._action)
         return self._read_action()
 
     def predict(

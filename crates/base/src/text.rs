@@ -67,6 +67,11 @@ pub fn command_line(words: &[String]) -> String {
     words.iter().map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
 }
 
+/// The command that extends a run that took `wall_secs`.
+pub fn longer_search(run: &Path, wall_secs: f64) -> String {
+    format!("rlsmith resume {} --budget {}", quoted_path(run), secs((2.0 * wall_secs).max(30.0)))
+}
+
 /// The line and column, each counted from 1, of the byte at `offset`.
 pub fn line_and_column(text: &str, offset: usize) -> (usize, usize) {
     let before = &text[..text.floor_char_boundary(offset)];

@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, ValueEnum};
-use rlsmith::internal::text::{parse_assignment, parse_count, parse_secs};
-use rlsmith::internal::{EnvSpec, Extras, Strategy, read_table};
-use rlsmith_learn::Algorithm;
+use rlsmith::internal::Extras;
+use rlsmith::internal::base::config::read_table;
+use rlsmith::internal::base::text::{parse_assignment, parse_count, parse_secs};
+use rlsmith::internal::control::{EnvSpec, Strategy};
+use rlsmith::internal::learn::Algorithm;
 use serde_json::{Map, Value};
 
 const ENV_HELP: &str =
@@ -379,7 +381,9 @@ impl EnvOptions {
     /// `env` with the options that were given laid over it.
     pub fn over(&self, mut env: EnvSpec) -> EnvSpec {
         env.args.extend(self.env_arg.clone());
-        self.env_arg.iter().for_each(|(argument, _)| env.task.pin(argument));
+        for (argument, _) in &self.env_arg {
+            env.task.pin(argument);
+        }
         env.validation_args.extend(self.validation_arg.clone());
         env.test_args.extend(self.test_arg.clone());
         EnvSpec {

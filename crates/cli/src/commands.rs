@@ -1,21 +1,23 @@
 //! From parsed arguments to the text that each command prints.
 
-use std::sync::Arc;
-
+use rlsmith::internal::base::config::read_table;
+use rlsmith::internal::chat::Server;
+use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Scoring, Search, Showing, Side, Training};
+use rlsmith::internal::engine::{Limits, Observer};
+use rlsmith::internal::external::read_study;
+use rlsmith::internal::learn::Config;
 use rlsmith::internal::{
-    self as core, Conclusion, Design, EnvSpec, Extras, Goal, LanguageModel, Limits, Means, Observer, Provider,
-    Reporting, Request, Resumption, Scoring, Search, Showing, Training, provider_for,
+    Extras, Goal, Host, Reporting, Request, Resumption, RunResult, backends_for, control, environments_for, export,
 };
-use rlsmith::{Error, Policy};
-use rlsmith_learn::{Algorithm, Config};
+use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
-use crate::arguments::{Check, Command, Common, Eval, Export, Fit, FormatName, Place, Report, Run, Train, Tune};
+use crate::arguments::{Check, Command, Eval, Export, Fit, FormatName, Place, Report, Train, Tune};
 use crate::summary;
 
 const DEFAULT_STEPS: u64 = 100_000;
 
-type Python = Option<Arc<dyn Provider>>;
+type Python<'a> = Option<&'a dyn Host>;
 
 pub struct Answer {
     pub text: String,
@@ -51,11 +53,11 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
     }
 }
 
-fn shown(conclusion: &Conclusion, as_json: bool) -> Answer {
-    match conclusion {
-        _ if as_json => json!(conclusion).to_string(),
-        Conclusion::Trained(outcome) => summary::outcome(outcome),
-        Conclusion::Tuned(tuned) => summary::tuned(tuned),
+fn shown(result: &RunResult, as_json: bool) -> Answer {
+    match result {
+        _ if as_json => json!(result).to_string(),
+        RunResult::Trained(outcome) => summary::outcome(outcome),
+        RunResult::Tuned(tuned) => summary::tuned(tuned),
     }
     .into()
 }
@@ -68,46 +70,20 @@ fn launch(
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
     let request = Request { extras: place.extras.read()?, ..request }.resolved()?;
-    let means = Means::for_request(&request, python, place.cluster.as_deref())?;
-    Ok(shown(&core::start(request, place.out, &means, observer)?, json))
+    let backends = backends_for(&request, python, place.cluster.as_deref())?;
+    Ok(shown(&core::start(request, place.out, &backends, observer)?, json))
 }
 
-fn start(
-    env: EnvSpec,
-    goal: Goal,
-    run: Run,
-    common: Common,
-    python: Python,
-    observer: &mut dyn Observer,
-) -> Result<Answer, Error> {
-    let request = Request {
-        env: common.env_options.over(env),
-        goal,
-        seed: common.seed,
-        jobs: common.jobs,
-        extras: Extras::default(),
-    };
-    launch(request, run.place, common.json, python, observer)
-}
-
-fn tune(
-    Tune { study, budget, trials, jobs, seed, place, json }: Tune,
-    python: Python,
-    observer: &mut dyn Observer,
-) -> Result<Answer, Error> {
-    let (env, mut study) = core::read_study(&study)?;
-    (study.limits.secs, study.limits.trials) = (budget.or(study.limits.secs), trials.or(study.limits.trials));
-    launch(
-        Request { env, goal: Goal::Tune(study), seed, jobs, extras: Extras::default() },
-        place,
-        json,
-        python,
-        observer,
-    )
+fn tune(tune: Tune, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    let mut own = read_study(&tune.study)?;
+    let limits = &mut own.study.limits;
+    limits.secs = tune.budget.or(limits.secs);
+    limits.trials = tune.trials.or(limits.trials);
+    launch(Request::new(Goal::Tune(own), tune.seed, tune.jobs), tune.place, tune.json, python, observer)
 }
 
 fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
-    let server = core::Server {
+    let server = Server {
         url: fit.llm_url.unwrap_or_default(),
         model: fit.llm_model.unwrap_or_default(),
         timeout_secs: fit.llm_timeout,
@@ -121,31 +97,34 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         strategy: fit.strategy.into(),
         no_tune: fit.no_tune,
         population: fit.population,
-        space: fit.space.as_deref().map(core::read_table).transpose()?.unwrap_or_default(),
+        space: fit.space.as_deref().map(read_table).transpose()?.unwrap_or_default(),
         starts: fit.from.as_deref().map(core::best_configs).transpose()?.unwrap_or_default(),
         settings: fit.run.settings(),
     };
-    start(EnvSpec::named(fit.env), Goal::Fit(search), fit.run, fit.common, python, observer)
+    let goal = Goal::fit(fit.common.env_options.over(EnvSpec::named(fit.env)), search);
+    launch(Request::new(goal, fit.common.seed, fit.common.jobs), fit.run.place, fit.common.json, python, observer)
 }
 
 fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     let mut env = EnvSpec::named(train.env);
-    let (mut config, mut steps, mut schedule) =
-        (Config::new(train.algo.unwrap_or(Algorithm::Ppo)), train.steps, Vec::new());
+    let mut config = Config::new(train.algo.unwrap_or_default());
+    let mut steps = train.steps;
+    let mut schedule = Vec::new();
     if let Some(path) = &train.config {
-        let recipe = core::read_config(path, train.algo, &env.clone().resolved(&Map::new())?.name)?;
-        recipe.warnings.iter().for_each(|warning| observer.warning(warning));
-        (config, steps, schedule, env.args) = (recipe.config, steps.or(recipe.steps), recipe.schedule, recipe.env_args);
+        let recipe = control::read_config(path, train.algo, &env.clone().resolved(&Map::new())?.name)?;
+        for warning in &recipe.warnings {
+            observer.warning(warning);
+        }
+        config = recipe.config;
+        steps = steps.or(recipe.steps);
+        schedule = recipe.schedule;
+        env.args = recipe.env_args;
     }
     let config = config.with(&train.run.settings()).map_err(Error::Input)?;
-    start(
-        env,
-        Goal::Train(Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule }),
-        train.run,
-        train.common,
-        python,
-        observer,
-    )
+    let training = Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule };
+    let common = train.common;
+    let request = Request::new(Goal::train(common.env_options.over(env), training), common.seed, common.jobs);
+    launch(request, train.run.place, common.json, python, observer)
 }
 
 fn check(
@@ -154,34 +133,38 @@ fn check(
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
     let env = common.env_options.over(EnvSpec::named(env)).resolved(&Map::new())?;
-    let provider = provider_for(&env, python.clone())?;
-    let checkup = core::check(&env, &provider, common.jobs, observer)?;
+    let environments = environments_for(&env, python)?;
+    let check = control::check(&env, &environments, common.jobs, observer)?;
     let mut comparisons = Vec::new();
     if let Some(name) = against {
         let (args, validation_args, test_args, task) = Default::default();
         let other = EnvSpec { name, args, validation_args, test_args, task, ..env.clone() }.resolved(&Map::new())?;
-        let other_provider = provider_for(&other, python)?;
-        let other_checkup = core::check(&other, &other_provider, common.jobs, observer)?;
-        let sides = [(&env, &provider, &checkup), (&other, &other_provider, &other_checkup)];
+        let other_environments = environments_for(&other, python)?;
+        let other_check = control::check(&other, &other_environments, common.jobs, observer)?;
+        let sides = [
+            Side { env: &env, environments: &environments, check: &check },
+            Side { env: &other, environments: &other_environments, check: &other_check },
+        ];
         comparisons = core::compare(sides, budget, common.seed, common.jobs, observer)?;
     }
-    let text = match common.json {
-        true => json!({
+    let text = if common.json {
+        json!({
             "env": env.label(),
-            "observation_space": checkup.spaces.observation.to_string(),
-            "action_space": checkup.spaces.action.to_string(),
-            "masked": checkup.spaces.masked,
-            "steps_per_sec": 1.0 / checkup.step_secs,
-            "repeatable": checkup.repeatable,
-            "episode_steps": {"min": checkup.episode_steps.0, "mean": checkup.mean_episode_steps, "max": checkup.episode_steps.1},
-            "reward": {"min": checkup.reward_range.0, "max": checkup.reward_range.1},
-            "random": checkup.random,
-            "algorithms": checkup.algorithms(),
-            "problems": checkup.problems,
+            "observation_space": check.spaces.observation.to_string(),
+            "action_space": check.spaces.action.to_string(),
+            "masked": check.spaces.masked,
+            "steps_per_sec": 1.0 / check.step_secs,
+            "repeatable": check.repeatable,
+            "episode_steps": {"min": check.episode_steps.0, "mean": check.mean_episode_steps, "max": check.episode_steps.1},
+            "reward": {"min": check.reward_range.0, "max": check.reward_range.1},
+            "random": check.random,
+            "algorithms": check.algorithms(),
+            "problems": check.problems,
             "comparisons": comparisons,
         })
-        .to_string(),
-        false => summary::checkup(env.label(), &checkup, &comparisons),
+        .to_string()
+    } else {
+        summary::env_check(env.label(), &check, &comparisons)
     };
     Ok(Answer {
         text,
@@ -200,7 +183,7 @@ fn eval(
         None if !run.is_dir() => {
             return Err(Error::Input("a policy file does not name its environment; give one with --env".into()));
         }
-        None => core::read_request(&run).map(|(request, episode_cap)| (request.env, episode_cap))?,
+        None => core::read_env(&run)?,
     };
     if env.is_object {
         return Err(Error::Input(format!(
@@ -215,11 +198,13 @@ fn eval(
     let mut env = common.env_options.over_test(env).resolved(&Map::new())?;
     // The native ports draw nothing.
     env.no_native |= showing.is_some();
-    let (episodes, seed, jobs) =
-        (episodes.unwrap_or(if showing.is_some() { 3 } else { 100 }), common.seed, common.jobs);
+    let episodes = episodes.unwrap_or(if showing.is_some() { 3 } else { 100 });
+    let seed = common.seed;
+    let jobs = common.jobs;
     let scoring = Scoring { env, episodes, seed, jobs, episode_cap, observation_noise, action_delay, showing };
-    let score = core::score(&policy, &scoring, &provider_for(&scoring.env, python)?, observer)?;
-    let (name, metric) = (scoring.env.label(), scoring.env.metric.as_deref().unwrap_or("return"));
+    let score = control::score(&policy, &scoring, &environments_for(&scoring.env, python)?, observer)?;
+    let name = scoring.env.label();
+    let metric = scoring.env.metric_name();
     if common.json {
         let mut result = json!({
             "run": run.to_string_lossy(),
@@ -228,7 +213,9 @@ fn eval(
             "env_steps": score.env_steps,
             "test": score.test,
         });
-        score.undisturbed.iter().for_each(|estimate| result["undisturbed"] = json!(estimate));
+        if let Some(estimate) = score.undisturbed {
+            result["undisturbed"] = json!(estimate);
+        }
         return Ok(result.to_string().into());
     }
     let lines = [
@@ -252,14 +239,15 @@ fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {
 
 fn export(Export { run, format, out, json }: Export) -> Result<Answer, Error> {
     let format = match format {
-        FormatName::Onnx => core::Format::Onnx,
-        FormatName::C => core::Format::C,
+        FormatName::Onnx => export::Format::Onnx,
+        FormatName::C => export::Format::C,
     };
     let policy = Policy::load(run)?;
-    let usage = core::export(&policy, format, &out)?;
-    let text = match json {
-        true => json!({"file": out.to_string_lossy(), "samples": policy.samples(), "usage": usage}).to_string(),
-        false => format!("Wrote {}\n{}", out.display(), usage.trim_end()),
+    let usage = export::export(&policy, format, &out)?;
+    let text = if json {
+        json!({"file": out.to_string_lossy(), "samples": policy.samples(), "usage": usage}).to_string()
+    } else {
+        format!("Wrote {}\n{}", out.display(), usage.trim_end())
     };
     Ok(text.into())
 }

@@ -8,15 +8,17 @@ pub mod summary;
 use std::ffi::OsString;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::Parser;
-pub use progress::Progress;
 use rlsmith::Error;
-use rlsmith::internal::Provider;
+use rlsmith::internal::Host;
+
+pub use progress::Progress;
 
 /// Runs the command with these arguments and returns its exit status. `python` serves environments that are not native.
-pub fn run(arguments: impl IntoIterator<Item = OsString>, python: Option<Arc<dyn Provider>>) -> u8 {
+pub fn run(arguments: impl IntoIterator<Item = OsString>, python: Option<&dyn Host>) -> u8 {
     let command = match arguments::Command::try_parse_from(std::iter::once("rlsmith".into()).chain(arguments)) {
         Ok(command) => command,
         Err(error) => {

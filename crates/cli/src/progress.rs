@@ -4,7 +4,9 @@ use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rlsmith::internal::{News, Observer, Status, text};
+use rlsmith::internal::base::text;
+use rlsmith::internal::engine::{Observer, Status, TrialUpdate};
+use rlsmith::internal::external;
 
 const BAR_STEPS: u64 = 1000;
 /// Plain status lines start this far apart, and thin out as a run goes on.
@@ -52,8 +54,9 @@ impl Progress {
     }
 }
 
-fn in_brackets(word: &str) -> String {
-    if word.is_empty() { String::new() } else { format!(" ({word})") }
+/// An outside trainer has none to name.
+fn in_brackets(algorithm: &str) -> String {
+    if algorithm == external::ALGORITHM { String::new() } else { format!(" ({algorithm})") }
 }
 
 impl Observer for Progress {
@@ -73,7 +76,8 @@ impl Observer for Progress {
             (status.trials > 1).then(|| format!("{} trials", status.trials)),
             status
                 .best
-                .map(|(score, algorithm)| format!("best so far {}{}", text::score(score), in_brackets(algorithm))),
+                .as_ref()
+                .map(|(score, algorithm)| format!("best so far {}{}", text::score(*score), in_brackets(algorithm))),
         ];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         match &self.bar {
@@ -88,16 +92,16 @@ impl Observer for Progress {
         }
     }
 
-    fn trial(&mut self, news: &News) {
-        let name = format!("trial {}{}", news.trial, in_brackets(news.algorithm));
-        if let Some(score) = news.lead {
-            let steps = if news.train_steps > 0 {
-                format!(" after {} steps", text::count(news.train_steps))
+    fn trial(&mut self, update: &TrialUpdate) {
+        let name = format!("trial {}{}", update.trial, in_brackets(update.algorithm));
+        if let Some(score) = update.lead {
+            let steps = if update.train_steps > 0 {
+                format!(" after {} steps", text::count(update.train_steps))
             } else {
                 String::new()
             };
             self.say(&format!("{name} leads, validating at {}{steps}", text::score(score)));
-        } else if let Some(failure) = news.failure.filter(|_| self.failures_shown < 5) {
+        } else if let Some(failure) = update.failure.filter(|_| self.failures_shown < 5) {
             // The run's record has them all, in full.
             self.failures_shown += 1;
             self.say(&format!("{name} failed: {}", failure.lines().next().unwrap_or_default()));
@@ -115,6 +119,8 @@ impl Observer for Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        if let Some(bar) = &self.bar {
+            bar.finish_and_clear();
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! Results in words.
 
-use rlsmith::internal::text::counted;
-use rlsmith::internal::{Checkup, Comparison, Tuned, text};
+use rlsmith::internal::base::text;
+use rlsmith::internal::base::text::counted;
+use rlsmith::internal::control::{Comparison, EnvCheck};
+use rlsmith::internal::external::Tuned;
+use rlsmith::internal::learn::settings::{Range, Setting};
+use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
 use rlsmith::{Estimate, Outcome};
-use rlsmith_learn::settings::{Range, SETTINGS};
-use rlsmith_learn::{Algorithm, Config};
 
 fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
     rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
@@ -16,7 +18,8 @@ pub fn estimate(estimate: &Estimate) -> String {
 }
 
 pub fn outcome(outcome: &Outcome) -> String {
-    let (details, run) = (&outcome.details, text::quoted(&outcome.run.to_string_lossy()));
+    let details = &outcome.details;
+    let run = text::quoted_path(&outcome.run);
     let config =
         Algorithm::parse(&outcome.algorithm).and_then(|algorithm| Config::new(algorithm).with(&outcome.config));
     let mut changes = config.map_or(outcome.config.clone(), |config| config.changes());
@@ -70,12 +73,13 @@ pub fn outcome(outcome: &Outcome) -> String {
             } else {
                 String::new()
             };
-            let (steps, secs) = (text::count(outcome.env_steps), text::secs(outcome.wall_secs));
+            let steps = text::count(outcome.env_steps);
+            let secs = text::secs(outcome.wall_secs);
             rows.push(("search", format!("{}{failed}, {steps} steps, {secs}", counted(outcome.trials, "trial"))));
         }
     }
 
-    let extend = format!("rlsmith resume {run} --budget {}", text::secs((2.0 * outcome.wall_secs).max(30.0)));
+    let extend = text::longer_search(&outcome.run, outcome.wall_secs);
     let verdict = match (outcome.learned, outcome.still_rising, details.train_secs) {
         (true, false, _) | (true, true, Some(_)) => String::new(),
         (true, true, None) => format!("\nScores were still rising at the end, so more time should help: {extend}\n"),
@@ -89,7 +93,7 @@ pub fn outcome(outcome: &Outcome) -> String {
         ),
     };
     let mut next = vec![
-        ("read the report", text::quoted(&outcome.run.join("report.html").to_string_lossy())),
+        ("read the report", text::quoted_path(&outcome.run.join("report.html"))),
         ("use it", format!("policy = rlsmith.load({})", serde_json::json!(outcome.run))),
     ];
     next.push(("export it", format!("rlsmith export {run} --format onnx --out policy.onnx")));
@@ -108,7 +112,7 @@ pub fn outcome(outcome: &Outcome) -> String {
 pub fn tuned(tuned: &Tuned) -> String {
     let listed =
         |scores: &[f64]| scores.iter().take(20).map(|&score| text::score(score)).collect::<Vec<_>>().join(", ");
-    let path = |name: &str| text::quoted(&tuned.run.join(name).to_string_lossy());
+    let path = |name: &str| text::quoted_path(&tuned.run.join(name));
     let failed = if tuned.failed_trials > 0 { format!(" ({} failed)", tuned.failed_trials) } else { String::new() };
     let rows = [
         ("test score", estimate(&tuned.test).replace("episodes", "seeds")),
@@ -126,30 +130,30 @@ pub fn tuned(tuned: &Tuned) -> String {
         ("retrain it", tuned.retrain.clone()),
     ];
     let next = table(next.into_iter().filter_map(|(label, value)| Some((label, value?))));
-    let run = text::quoted(&tuned.run.to_string_lossy());
+    let run = text::quoted_path(&tuned.run);
     format!("Mean score of {} on unseen seeds\n{}\nSaved in {run}\n{}", tuned.study, table(rows), next.trim_end())
 }
 
-pub fn checkup(name: &str, checkup: &Checkup, comparisons: &[Comparison]) -> String {
-    let Checkup { spaces, episode_steps: (shortest, longest), reward_range: (low, high), .. } = checkup;
-    let batch = checkup.facts.fixed_instances.map_or(String::new(), |instances| format!(", in batches of {instances}"));
+pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> String {
+    let EnvCheck { spaces, episode_steps: (shortest, longest), reward_range: (low, high), .. } = check;
+    let batch = check.facts.fixed_instances.map_or(String::new(), |instances| format!(", in batches of {instances}"));
     let rows = [
         ("observations", spaces.observation.to_string()),
         ("actions", format!("{}{}", spaces.action, if spaces.masked { ", with a mask" } else { "" })),
-        ("speed", format!("{} steps a second{batch}", text::count((1.0 / checkup.step_secs).round() as u64))),
-        ("repeatable", if checkup.repeatable { "yes" } else { "no" }.into()),
-        ("episode lengths", format!("{shortest} to {longest} steps, {:.0} on average", checkup.mean_episode_steps)),
+        ("speed", format!("{} steps a second{batch}", text::count((1.0 / check.step_secs).round() as u64))),
+        ("repeatable", if check.repeatable { "yes" } else { "no" }.into()),
+        ("episode lengths", format!("{shortest} to {longest} steps, {:.0} on average", check.mean_episode_steps)),
         ("rewards", format!("{} to {} a step", text::score(*low), text::score(*high))),
-        ("random play", estimate(&checkup.random)),
-        ("algorithms", checkup.algorithms().iter().map(|algorithm| algorithm.name()).collect::<Vec<_>>().join(", ")),
+        ("random play", estimate(&check.random)),
+        ("algorithms", check.algorithms().iter().map(|algorithm| algorithm.name()).collect::<Vec<_>>().join(", ")),
     ];
     let mut text = format!("{name}\n{}\n", table(rows));
-    text += &if checkup.problems.is_empty() {
+    text += &if check.problems.is_empty() {
         "No problems found.\n".into()
     } else {
-        format!("{}:\n", counted(checkup.problems.len(), "problem"))
+        format!("{}:\n", counted(check.problems.len(), "problem"))
     };
-    text.extend(checkup.problems.iter().map(|problem| format!("  - {problem}\n")));
+    text.extend(check.problems.iter().map(|problem| format!("  - {problem}\n")));
     if !comparisons.is_empty() {
         let verdict = |agrees| match agrees {
             Some(true) => "agree",
@@ -164,28 +168,36 @@ pub fn checkup(name: &str, checkup: &Checkup, comparisons: &[Comparison]) -> Str
 
 pub fn settings(only: Option<Algorithm>) -> String {
     let mut text = String::new();
-    for setting in SETTINGS.iter().filter(|setting| only.is_none_or(|algorithm| setting.use_in(algorithm).is_some())) {
-        text += &format!("{}\n    {}\n", setting.name, setting.help);
-        for usage in
-            setting.uses.iter().filter(|usage| only.is_none_or(|algorithm| usage.algorithms.contains(&algorithm)))
-        {
-            let searched = match usage.search {
-                Range::Fixed => String::new(),
-                Range::Linear(low, high) | Range::Log(low, high) | Range::NearOne(low, high) => {
-                    format!("; searched from {low} to {high}")
-                }
-                Range::Ordered(choices) | Range::Unordered(choices) => {
-                    format!("; searched in {}", choices.replace('"', ""))
-                }
-            };
-            let names: Vec<_> = usage.algorithms.iter().map(|algorithm| algorithm.name()).collect();
-            text += &format!(
-                "    {}: {}; default {}{searched}\n",
-                names.join(", "),
-                usage.kind,
-                Some(usage.default.trim_matches('"')).filter(|default| !default.is_empty()).unwrap_or("none")
-            );
+    for uses in setting_names().into_iter().filter_map(|name| uses_of(name).ok()) {
+        // Algorithms that have it alike share a line.
+        let mut lines: Vec<(Vec<Algorithm>, String)> = Vec::new();
+        for &(algorithm, setting) in &uses {
+            let described = describe(setting);
+            match lines.iter_mut().find(|line| line.1 == described) {
+                Some(line) => line.0.push(algorithm),
+                None => lines.push((vec![algorithm], described)),
+            }
+        }
+        lines.retain(|(algorithms, _)| only.is_none_or(|only| algorithms.contains(&only)));
+        if !lines.is_empty() {
+            text += &format!("{}\n    {}\n", uses[0].1.name, uses[0].1.help);
+        }
+        for (algorithms, described) in lines {
+            let names: Vec<_> = algorithms.iter().map(|algorithm| algorithm.name()).collect();
+            text += &format!("    {}: {described}\n", names.join(", "));
         }
     }
     text.trim_end().into()
+}
+
+fn describe(setting: &Setting) -> String {
+    let searched = match setting.search {
+        Range::Fixed => String::new(),
+        Range::Linear(low, high) | Range::Log(low, high) | Range::NearOne(low, high) => {
+            format!("; searched from {low} to {high}")
+        }
+        Range::Ordered(choices) | Range::Unordered(choices) => format!("; searched in {}", choices.replace('"', "")),
+    };
+    let default = Some(setting.default.trim_matches('"')).filter(|default| !default.is_empty()).unwrap_or("none");
+    format!("{}; default {default}{searched}", setting.kind)
 }

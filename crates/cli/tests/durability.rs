@@ -10,14 +10,11 @@ use common::{json, policy, refusal, rlsmith};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rlsmith::internal::read_trials;
+use walkdir::WalkDir;
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries = folder.read_dir().unwrap().flatten().map(|entry| entry.path());
-    entries
-        .flat_map(
-            |path| if path.is_dir() { files(&path) } else { [(path.clone(), std::fs::read(path).unwrap())].into() },
-        )
-        .collect()
+    let entries = WalkDir::new(folder).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file());
+    entries.map(|entry| (entry.path().to_owned(), std::fs::read(entry.path()).unwrap())).collect()
 }
 
 /// A copy of the run of format 1 that was interrupted in its third trial. Never write it anew.
@@ -57,7 +54,7 @@ fn a_run_killed_twenty_times_ends_as_an_unbroken_one_does() {
     let broken = json(folder, &line);
     let trials = |run: &str| {
         let trials = read_trials(&folder.join(run)).unwrap().into_iter();
-        trials.map(|trial| (trial.score(), trial.config, trial.seed, trial.env_steps)).collect::<Vec<_>>()
+        trials.map(|trial| (trial.score(), trial.candidate, trial.seed, trial.env_steps)).collect::<Vec<_>>()
     };
     assert!(
         kills >= 5 && trials("broken") == trials("unbroken") && policy(folder, "broken") == policy(folder, "unbroken")
@@ -96,7 +93,7 @@ fn a_run_and_policy_of_format_1_still_open_and_go_on() {
     let mut policy = rlsmith::Policy::load(folder.path()).unwrap();
     assert!((policy.act(&[0.6, 0.8, -1.0], None).unwrap()[0] + 1.98055).abs() < 1e-4);
     let before = read_trials(folder.path()).unwrap();
-    assert!(before[2].stint.as_ref().unwrap().progress.checkpoint.is_some());
+    assert!(before[2].running().unwrap().progress.checkpoint.is_some());
 
     assert_eq!(json(folder.path(), "resume .")["trials"], 3);
     let after = read_trials(folder.path()).unwrap();

@@ -2,8 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::formula::Names;
-use crate::{EnvError, Environment, Slot, Space};
+use crate::{EnvError, Environment, Names, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,9 +5,11 @@ pub mod classic;
 mod environment;
 mod episodes;
 pub mod formula;
+mod names;
 mod space;
 
 pub use batch::{Batch, BatchEnv, Frame, Spaces};
 pub use environment::{EnvError, Environment, Step};
 pub use episodes::{Episodes, EpisodesState, Finished, Status};
+pub use names::Names;
 pub use space::{Key, Slot, Space};

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::LearnError;
+use crate::error::LearnError;
 
 const FORMAT: u64 = 1;
 const METADATA_KEY: &str = "rlsmith.checkpoint";
@@ -62,7 +62,9 @@ impl<'a> Archive<'a> {
         out: &mut dyn std::io::Write,
         mut persist: impl FnMut(&mut Archive) -> Result<(), LearnError>,
     ) -> Result<(), LearnError> {
-        let (mut header, mut offset, mut sum) = (json!({}), 0, 0u32);
+        let mut header = json!({});
+        let mut offset = 0;
+        let mut sum = 0u32;
         persist(&mut Archive::of(Direction::Saving(&mut |name, bytes| {
             header[name] =
                 json!({"dtype": "U8", "shape": [bytes.len()], "data_offsets": [offset, offset + bytes.len()]});

@@ -6,9 +6,9 @@
 
 use rlsmith_nn::{Activation, Init, Matrix, Network, Shape};
 
-use crate::LearnError;
 use crate::archive::Archive;
-use crate::learner::Context;
+use crate::context::Context;
+use crate::error::LearnError;
 use crate::trainable::{ADAM_EPSILON, Trainable};
 
 const LEARNING_RATE: f32 = 5e-4;
@@ -31,7 +31,8 @@ pub(crate) struct Curiosity {
 
 impl Curiosity {
     pub fn new(context: &mut Context, batch_size: usize) -> Option<Self> {
-        let (shape, init) = (shape(context.input_len()), Init::Orthogonal { output_gain: 1.0 });
+        let shape = shape(context.input_len());
+        let init = Init::Orthogonal { output_gain: 1.0 };
         (context.settings.rnd_coef > 0.0).then(|| Self {
             targets: Matrix::zeros(shape.outputs, batch_size),
             target: Network::new(shape.clone(), init, &mut context.rng),
@@ -59,12 +60,18 @@ impl Curiosity {
         self.predictor.step(LEARNING_RATE, 1.0);
 
         let mean_square = self.bonuses.iter().sum::<f32>() * share;
-        self.bonuses.iter_mut().for_each(|error| *error = error.sqrt());
+        for error in &mut self.bonuses {
+            *error = error.sqrt();
+        }
         let latest = [self.bonuses.iter().sum::<f32>() * share, mean_square];
         let moments = self.moments.get_or_insert(latest);
-        moments.iter_mut().zip(latest).for_each(|(moment, latest)| *moment += FORGETTING * (latest - *moment));
+        for (moment, latest) in moments.iter_mut().zip(latest) {
+            *moment += FORGETTING * (latest - *moment);
+        }
         let deviation = (moments[1] - moments[0] * moments[0]).max(1e-6).sqrt();
-        self.bonuses.iter_mut().for_each(|error| *error = ((*error - moments[0]) / deviation).clamp(-5.0, 5.0));
+        for error in &mut self.bonuses {
+            *error = ((*error - moments[0]) / deviation).clamp(-5.0, 5.0);
+        }
         &self.bonuses
     }
 
@@ -85,12 +92,16 @@ mod tests {
     #[test]
     fn an_unseen_state_earns_more_than_any_familiar_one() {
         let spaces = Spaces { observation: Space::discrete(5), action: Space::discrete(2), masked: false };
-        let mut context = Context::new(&Config::new(Algorithm::Ppo), &spaces, 0, 1);
+        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1);
         context.settings.rnd_coef = 1.0;
         let mut curiosity = Curiosity::new(&mut context, 4).unwrap();
         let mut states = Matrix::zeros(5, 4);
-        (0..4).for_each(|state| states[(state, state)] = 1.0);
-        (0..500).for_each(|_| _ = curiosity.visit(&states));
+        for state in 0..4 {
+            states[(state, state)] = 1.0;
+        }
+        for _ in 0..500 {
+            curiosity.visit(&states);
+        }
         states.set_column(0, 0, &[0.0, 0.0, 0.0, 0.0, 1.0]);
         let bonuses = curiosity.visit(&states);
         assert!(bonuses[1..].iter().all(|familiar| bonuses[0] > familiar + 2.0), "{bonuses:?}");

@@ -4,11 +4,11 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 use rlsmith_nn::{Activation, Backward, Matrix, Network, Pass, Rng, Shape};
 
-use crate::LearnError;
 use crate::archive::Archive;
-use crate::collector::Situation;
-use crate::learner::Context;
-use crate::trainable::Descent;
+use crate::context::Context;
+use crate::error::LearnError;
+use crate::trainable::Optimiser;
+use crate::transition::Situation;
 
 /// Unit normal noise in which each draw keeps a share of the last: a first-order autoregression, which is white at
 /// correlation 0 and redder towards 1.
@@ -29,7 +29,9 @@ impl ColouredNoise {
         let kept = if situation.starts_episode { 0.0 } else { correlation };
         let fresh = (1.0 - kept * kept).sqrt();
         let own = &mut self.latest[situation.instance * self.len..][..self.len];
-        own.iter_mut().for_each(|noise| *noise = kept * *noise + fresh * rng.sample::<f32, _>(StandardNormal));
+        for noise in own.iter_mut() {
+            *noise = kept * *noise + fresh * rng.sample::<f32, _>(StandardNormal);
+        }
         own
     }
 
@@ -45,7 +47,7 @@ impl ColouredNoise {
 #[derive(Clone)]
 pub(crate) struct StateDependentNoise {
     log_sigma: Vec<f32>,
-    pub descent: Descent,
+    pub optimiser: Optimiser,
     variance: Network,
     variance_gradient: Vec<f32>,
     pass: Pass,
@@ -62,16 +64,18 @@ const VARIANCE_FLOOR: f32 = 1e-6;
 impl StateDependentNoise {
     /// `None` unless the settings ask for it and there are continuous actions.
     pub fn new(context: &Context, latent: usize, batch_size: usize, epsilon: f32) -> Option<Self> {
-        let (settings, outputs) = (&context.settings, context.actions.reals.len());
+        let settings = &context.settings;
+        let outputs = context.actions.reals.len();
         if !settings.use_sde || outputs == 0 {
             return None;
         }
         let shape =
             Shape { inputs: latent, hidden: vec![], outputs, activation: Activation::Identity, layer_norm: false };
-        let (len, parameters) = (latent * outputs, vec![VARIANCE_FLOOR; shape.parameter_count()]);
+        let len = latent * outputs;
+        let parameters = vec![VARIANCE_FLOOR; shape.parameter_count()];
         let mut noise = Self {
             log_sigma: vec![settings.log_std_init; len],
-            descent: Descent::new(len, epsilon),
+            optimiser: Optimiser::new(len, epsilon),
             variance_gradient: parameters.clone(),
             pass: Pass::new(&shape, batch_size),
             variance: Network::from_parameters(shape, parameters)?,
@@ -85,8 +89,9 @@ impl StateDependentNoise {
     }
 
     fn refresh(&mut self) {
-        let weights = self.variance.parameters_mut().iter_mut().zip(&self.log_sigma);
-        weights.for_each(|(weight, log_sigma)| *weight = (2.0 * log_sigma).exp());
+        for (weight, log_sigma) in self.variance.parameters_mut().iter_mut().zip(&self.log_sigma) {
+            *weight = (2.0 * log_sigma).exp();
+        }
     }
 
     /// Counts a decision, and draws anew when the last draw has served its time. `between_updates` is that time
@@ -108,7 +113,8 @@ impl StateDependentNoise {
         let latent = if latent.is_empty() { situation.features } else { latent };
         let start = action * latent.len();
         let draws = &self.draws[situation.instance * self.log_sigma.len() + start..];
-        let (mut noise, mut variance) = (0.0, VARIANCE_FLOOR);
+        let mut noise = 0.0;
+        let mut variance = VARIANCE_FLOOR;
         for ((latent, draw), weight) in latent.iter().zip(draws).zip(&self.variance.parameters()[start..]) {
             noise += latent * draw;
             variance += latent * latent * weight;
@@ -119,15 +125,15 @@ impl StateDependentNoise {
     /// Fills in the log deviation of every action and sample.
     pub fn forward(&mut self, latent: &Matrix, log_std: &mut Matrix) {
         for row in 0..latent.rows() {
-            self.squares
-                .row_mut(row)
-                .iter_mut()
-                .zip(latent.row(row))
-                .for_each(|(square, value)| *square = value * value);
+            for (square, value) in self.squares.row_mut(row).iter_mut().zip(latent.row(row)) {
+                *square = value * value;
+            }
         }
         let variance = self.variance.forward(&self.squares, &mut self.pass);
         for row in 0..variance.rows() {
-            log_std.row_mut(row).iter_mut().zip(variance.row(row)).for_each(|(to, variance)| *to = 0.5 * variance.ln());
+            for (to, variance) in log_std.row_mut(row).iter_mut().zip(variance.row(row)) {
+                *to = 0.5 * variance.ln();
+            }
         }
     }
 
@@ -135,28 +141,31 @@ impl StateDependentNoise {
         let (variance, gradient) = self.pass.output_and_gradient();
         for row in 0..variance.rows() {
             let terms = log_std_gradient.row(row).iter().zip(variance.row(row));
-            gradient.row_mut(row).iter_mut().zip(terms).for_each(|(to, (from, variance))| *to = 0.5 * from / variance);
+            for (to, (from, variance)) in gradient.row_mut(row).iter_mut().zip(terms) {
+                *to = 0.5 * from / variance;
+            }
         }
-        let (parameters, trailing_inputs) = (Some(&mut self.variance_gradient[..]), Some(&mut self.latent_gradient));
+        let parameters = Some(&mut self.variance_gradient[..]);
+        let trailing_inputs = Some(&mut self.latent_gradient);
         self.variance.backward(&self.squares, &mut self.pass, Backward { parameters, trailing_inputs, latent: None });
         let terms = self.variance_gradient.iter().zip(self.variance.parameters());
-        self.descent.gradient.iter_mut().zip(terms).for_each(|(to, (from, weight))| *to = 2.0 * weight * from);
+        for (to, (from, weight)) in self.optimiser.gradient.iter_mut().zip(terms) {
+            *to = 2.0 * weight * from;
+        }
         for row in 0..latent.rows() {
-            self.latent_gradient
-                .row_mut(row)
-                .iter_mut()
-                .zip(latent.row(row))
-                .for_each(|(to, value)| *to *= 2.0 * value);
+            for (to, value) in self.latent_gradient.row_mut(row).iter_mut().zip(latent.row(row)) {
+                *to *= 2.0 * value;
+            }
         }
     }
 
     pub fn step(&mut self, learning_rate: f32, gradient_scale: f32) {
-        self.descent.step(&mut self.log_sigma, learning_rate, gradient_scale);
+        self.optimiser.step(&mut self.log_sigma, learning_rate, gradient_scale);
         self.refresh();
     }
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
-        self.descent.persist("sde", &mut self.log_sigma, archive)?;
+        self.optimiser.persist("sde", &mut self.log_sigma, archive)?;
         archive.array("sde.draws", &mut self.draws)?;
         archive.array("sde.lifetimes", &mut self.lifetimes)?;
         self.refresh();
@@ -174,8 +183,9 @@ mod tests {
     fn context() -> Context {
         let space = Space::continuous(&[-1.0], &[1.0]);
         let spaces = Spaces { observation: space.clone(), action: space, masked: false };
-        let mut context = Context::new(&Config::new(Algorithm::Ppo), &spaces, 0, 1);
-        (context.settings.use_sde, context.settings.log_std_init) = (true, 2f32.ln());
+        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1);
+        context.settings.use_sde = true;
+        context.settings.log_std_init = 2f32.ln();
         context
     }
 
@@ -202,15 +212,16 @@ mod tests {
         assert!(draws[0] == draws[7] && draws[7].0 != draws[8].0 && (draws[0].1 - 10f32.ln()).abs() < 1e-6);
 
         // log_std = ln(4 * 9 + 4 * 16) / 2, so each log sigma's share is 36% and 64%.
-        let (mut latent, mut log_std) = (Matrix::zeros(2, 1), Matrix::zeros(1, 1));
+        let mut latent = Matrix::zeros(2, 1);
+        let mut log_std = Matrix::zeros(1, 1);
         latent.set_column(0, 0, &[3.0, 4.0]);
         noise.forward(&latent, &mut log_std);
         assert!((log_std[(0, 0)] - 10f32.ln()).abs() < 1e-6);
         log_std.fill(1.0);
         noise.backward(&latent, &log_std);
         let found = [
-            noise.descent.gradient[0],
-            noise.descent.gradient[1],
+            noise.optimiser.gradient[0],
+            noise.optimiser.gradient[1],
             noise.latent_gradient[(0, 0)],
             noise.latent_gradient[(1, 0)],
         ];

@@ -2,20 +2,21 @@
 //!
 //! A [`Learner`] is a value: it is advanced, asked for its policy, saved and loaded. It never prints or stores.
 
+mod algorithms;
 mod archive;
 mod collector;
-mod cost;
+mod context;
 mod curiosity;
 mod curriculum;
+mod error;
 mod exploration;
 mod learner;
 mod normaliser;
-mod off_policy;
-mod ppo;
 pub mod settings;
 mod shaper;
 mod trainable;
+mod transition;
 
-pub use cost::{flops_per_step, memory_bytes};
-pub use learner::{LearnError, Learner};
-pub use settings::{Algorithm, Config};
+pub use algorithms::{Algorithm, Config, flops_per_step, memory_bytes, setting_names, uses_of};
+pub use error::LearnError;
+pub use learner::Learner;

@@ -6,8 +6,8 @@ use rlsmith_env::Space;
 use rlsmith_policy::internal::{Encoder, Input};
 use serde::{Deserialize, Serialize};
 
-use crate::LearnError;
 use crate::archive::Archive;
+use crate::error::LearnError;
 use crate::settings::Settings;
 
 /// Normalised observations and rewards are held within ± this.
@@ -70,11 +70,9 @@ impl Normaliser {
         if self.observations_on {
             self.statistics.observation_count += 1.0;
             let weight = 1.0 / self.statistics.observation_count;
-            self.statistics
-                .observations
-                .iter_mut()
-                .zip(observation)
-                .for_each(|(moments, &value)| moments.add(value, weight));
+            for (moments, &value) in self.statistics.observations.iter_mut().zip(observation) {
+                moments.add(value, weight);
+            }
         }
     }
 
@@ -102,15 +100,12 @@ impl Normaliser {
     pub fn reward_map(&self) -> impl Fn(f32) -> f32 + use<> {
         let Statistics { returns, return_count, .. } = self.statistics;
         let of_a_constant = if returns.mean.abs() > 1e-30 { 1.0 / returns.mean.abs() } else { 1.0 };
-        let (scale, clip) = match self.rewards_on {
+        let (scale, clip) = if self.rewards_on {
             // The cap matters where returns barely vary about a large mean, as in one-step episodes.
-            true => (
-                returns
-                    .inverse_deviation(return_count)
-                    .map_or(of_a_constant, |scale| scale.min(1.0 / (0.2 * returns.mean.abs()))) as f32,
-                CLIP as f32,
-            ),
-            false => (1.0, f32::MAX),
+            let capped = |scale: f64| scale.min(1.0 / (0.2 * returns.mean.abs()));
+            (returns.inverse_deviation(return_count).map_or(of_a_constant, capped) as f32, CLIP as f32)
+        } else {
+            (1.0, f32::MAX)
         };
         move |reward| (reward * scale).clamp(-clip, clip)
     }
@@ -128,7 +123,7 @@ mod tests {
     use crate::{Algorithm, Config};
 
     fn normaliser() -> Normaliser {
-        Normaliser::new(&Space::continuous(&[0.0; 3], &[1.0; 3]), &Config::new(Algorithm::Ppo).settings())
+        Normaliser::new(&Space::continuous(&[0.0; 3], &[1.0; 3]), &Config::new(Algorithm::default()).settings())
     }
 
     #[test]
@@ -145,7 +140,9 @@ mod tests {
     #[test]
     fn differences_in_the_fourteenth_digit_still_count() {
         let mut normaliser = normaliser();
-        [0.0, 1.0 / 128.0].iter().for_each(|offset| normaliser.add_observation(&[1e12 + offset; 3]));
+        for offset in [0.0, 1.0 / 128.0] {
+            normaliser.add_observation(&[1e12 + offset; 3]);
+        }
         normaliser.refresh();
         assert_eq!(normaliser.encoder.scale, [256.0; 3]);
     }

@@ -4,7 +4,7 @@ use rlsmith_env::formula::{Formula, Program};
 use rlsmith_env::{Episodes, Status};
 use serde::{Deserialize, Serialize};
 
-use crate::LearnError;
+use crate::error::LearnError;
 
 /// What each term has paid, over some steps.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -63,7 +63,9 @@ impl Shaper {
             if earnings.totals.is_empty() {
                 earnings.totals.extend(program.terms(instance).map(|_| 0.0));
             }
-            earnings.totals.iter_mut().zip(program.terms(instance)).for_each(|(total, term)| *total += term);
+            for (total, term) in earnings.totals.iter_mut().zip(program.terms(instance)) {
+                *total += term;
+            }
             earnings.steps += 1;
         }
         Ok(())

@@ -1,7 +1,7 @@
 use rlsmith_nn::{Adam, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice};
 
-use crate::LearnError;
 use crate::archive::Archive;
+use crate::error::LearnError;
 use crate::settings::Settings;
 
 /// PyTorch's default.
@@ -24,14 +24,14 @@ impl Settings {
     }
 }
 
-/// A gradient and the optimiser that follows it.
+/// Adam, with the gradient that it follows.
 #[derive(Clone)]
-pub(crate) struct Descent {
+pub(crate) struct Optimiser {
     pub gradient: Vec<f32>,
     adam: Adam,
 }
 
-impl Descent {
+impl Optimiser {
     pub fn new(len: usize, epsilon: f32) -> Self {
         Self { gradient: vec![0.0; len], adam: Adam::new(len, epsilon) }
     }
@@ -53,13 +53,14 @@ impl Descent {
 pub(crate) struct Trainable {
     pub network: Network,
     pub pass: Pass,
-    pub descent: Descent,
+    pub optimiser: Optimiser,
 }
 
 impl Trainable {
     pub fn new(shape: Shape, init: Init, batch_size: usize, epsilon: f32, rng: &mut Rng) -> Self {
-        let (pass, descent) = (Pass::new(&shape, batch_size), Descent::new(shape.parameter_count(), epsilon));
-        Self { network: Network::new(shape, init, rng), pass, descent }
+        let pass = Pass::new(&shape, batch_size);
+        let optimiser = Optimiser::new(shape.parameter_count(), epsilon);
+        Self { network: Network::new(shape, init, rng), pass, optimiser }
     }
 
     pub fn forward(&mut self, input: &Matrix) -> &Matrix {
@@ -67,16 +68,16 @@ impl Trainable {
     }
 
     pub fn backward(&mut self, input: &Matrix, latent: Option<&Matrix>) {
-        let wanted = Backward { parameters: Some(&mut self.descent.gradient), trailing_inputs: None, latent };
+        let wanted = Backward { parameters: Some(&mut self.optimiser.gradient), trailing_inputs: None, latent };
         self.network.backward(input, &mut self.pass, wanted);
     }
 
     pub fn step(&mut self, learning_rate: f32, gradient_scale: f32) {
-        self.descent.step(self.network.parameters_mut(), learning_rate, gradient_scale);
+        self.optimiser.step(self.network.parameters_mut(), learning_rate, gradient_scale);
     }
 
     pub fn persist(&mut self, name: &str, archive: &mut Archive) -> Result<(), LearnError> {
-        self.descent.persist(name, self.network.parameters_mut(), archive)
+        self.optimiser.persist(name, self.network.parameters_mut(), archive)
     }
 }
 

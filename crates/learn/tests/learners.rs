@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 struct Probe {
     continuous: bool,
     /// From the state and the way taken: the next state, the reward, terminated and truncated.
-    rule: fn(usize, bool) -> (usize, f64, bool, bool),
+    dynamics: fn(usize, bool) -> (usize, f64, bool, bool),
     starts: u64,
     state: usize,
 }
@@ -34,20 +34,21 @@ impl Environment for Probe {
     }
 
     fn step(&mut self, action: &[f64], observation: &mut [f64]) -> Result<Step, EnvError> {
-        let (state, reward, terminated, truncated) = (self.rule)(self.state, action[0] > 0.0);
-        (self.state, observation[0]) = (state, state as f64);
+        let (state, reward, terminated, truncated) = (self.dynamics)(self.state, action[0] > 0.0);
+        self.state = state;
+        observation[0] = state as f64;
         Ok(Step::new(reward, terminated, truncated))
     }
 }
 
-fn config(algorithm: Algorithm, values: &Value) -> Config {
-    Config::new(algorithm).with(values.as_object().unwrap()).unwrap()
+fn config(algorithm: &str, values: &Value) -> Config {
+    Config::new(Algorithm::parse(algorithm).unwrap()).with(values.as_object().unwrap()).unwrap()
 }
 
-fn train<E: Environment + 'static>(algorithm: Algorithm, steps: u64, make: impl Fn() -> E) -> Policy {
+fn train<E: Environment + 'static>(algorithm: &str, steps: u64, make: impl Fn() -> E) -> Policy {
     let quick = match algorithm {
-        Algorithm::Ppo => json!({"n_steps": 16, "batch_size": 64, "learning_rate": 0.003, "gae_lambda": 0.5}),
-        Algorithm::Dqn => json!({"train_freq": 1, "target_update_interval": 50, "learning_starts": 100}),
+        "ppo" => json!({"n_steps": 16, "batch_size": 64, "learning_rate": 0.003, "gae_lambda": 0.5}),
+        "dqn" => json!({"train_freq": 1, "target_update_interval": 50, "learning_starts": 100}),
         _ => json!({"batch_size": 64, "tau": 0.05, "learning_starts": 300}),
     };
     let config = config(algorithm, &quick).with(json!({"net_arch": [32], "gamma": 0.9}).as_object().unwrap()).unwrap();
@@ -59,10 +60,10 @@ fn train<E: Environment + 'static>(algorithm: Algorithm, steps: u64, make: impl 
 }
 
 /// The way that each kind of learner takes from each starting state.
-fn assert_ways(rule: fn(usize, bool) -> (usize, f64, bool, bool), expected: &[bool]) {
-    use Algorithm::*;
-    for (algorithm, continuous) in [(Ppo, false), (Ppo, true), (Dqn, false), (Sac, true), (Td3, true)] {
-        let mut policy = train(algorithm, 6000, || Probe { continuous, rule, starts: expected.len() as u64, state: 0 });
+fn assert_ways(dynamics: fn(usize, bool) -> (usize, f64, bool, bool), expected: &[bool]) {
+    for (algorithm, continuous) in [("ppo", false), ("ppo", true), ("dqn", false), ("sac", true), ("td3", true)] {
+        let mut policy =
+            train(algorithm, 6000, || Probe { continuous, dynamics, starts: expected.len() as u64, state: 0 });
         let ways: Vec<_> =
             (0..expected.len()).map(|state| policy.act(&[state as f64], None).unwrap()[0] > 0.0).collect();
         assert_eq!(ways, expected, "{algorithm}, continuous: {continuous}");
@@ -76,12 +77,12 @@ fn the_action_depends_on_the_observation() {
 
 #[test]
 fn a_later_larger_reward_beats_a_prompt_one() {
-    let rule = |state, way| match (state, way) {
+    let dynamics = |state, way| match (state, way) {
         (0, false) => (3, 0.3, true, false),
         (2, _) => (3, 1.0, true, false),
         _ => (state + 1, 0.0, false, false),
     };
-    assert_ways(rule, &[true]);
+    assert_ways(dynamics, &[true]);
 }
 
 #[test]
@@ -89,12 +90,12 @@ fn a_time_limit_bootstraps_and_a_termination_does_not() {
     // Each episode lasts one step. Stopping pays 1; going on pays 0.5 and would be worth 5 if it were not cut off.
     assert_ways(|_, way| if way { (0, 0.5, false, true) } else { (0, 1.0, true, false) }, &[true]);
     // Here the time limit leads to a state that is seen to cost, so the bootstrap must use the final observation.
-    let rule = |state, way| match (state, way) {
+    let dynamics = |state, way| match (state, way) {
         (0, true) => (1, 0.5, false, true),
         (0, false) => (1, 0.0, true, false),
         (_, way) => (0, if way { -2.0 } else { -3.0 }, true, false),
     };
-    assert_ways(rule, &[false, true]);
+    assert_ways(dynamics, &[false, true]);
 }
 
 /// In state 0, action 0 costs 0.5 and action 1 leads to state 1. There only action 0 is legal, and it costs 1.
@@ -110,7 +111,8 @@ impl Environment for Masked {
     }
 
     fn reset(&mut self, _: u64, observation: &mut [f64]) -> Result<(), EnvError> {
-        (self.0, observation[0]) = ([true; 2], 0.0);
+        self.0 = [true; 2];
+        observation[0] = 0.0;
         Ok(())
     }
 
@@ -121,7 +123,8 @@ impl Environment for Masked {
             action[0] == 0.0,
             false,
         );
-        (self.0, observation[0]) = ([true, false], 1.0);
+        self.0 = [true, false];
+        observation[0] = 1.0;
         Ok(step)
     }
 
@@ -132,7 +135,7 @@ impl Environment for Masked {
 
 #[test]
 fn masks_hold_in_exploration_and_in_targets() {
-    for algorithm in [Algorithm::Ppo, Algorithm::Dqn] {
+    for algorithm in ["ppo", "dqn"] {
         assert_eq!(
             train(algorithm, 4000, || Masked([true; 2])).act(&[0.0], Some(&[true; 2])).unwrap(),
             [0.0],
@@ -147,19 +150,13 @@ fn variety() -> Vec<(&'static str, Config)> {
     let replaying = json!({"buffer_size": 300, "learning_starts": 50, "batch_size": 32, "n_steps": 3, "n_envs": 2});
     let both = |algorithm| config(algorithm, &formulated).with(replaying.as_object().unwrap()).unwrap();
     vec![
-        (
-            "CartPole-v1",
-            config(Algorithm::Ppo, &json!({"n_steps": 16, "net_arch": [128, 128], "learning_rate": "lin_0.001"})),
-        ),
-        ("CartPole-v1", config(Algorithm::Ppo, &formulated).with(json!({"n_steps": 8}).as_object().unwrap()).unwrap()),
-        ("Pendulum-v1", config(Algorithm::Ppo, &json!({"n_steps": 16, "use_sde": true}))),
-        ("CartPole-v1", both(Algorithm::Dqn)),
-        ("Pendulum-v1", both(Algorithm::Sac)),
-        (
-            "Pendulum-v1",
-            config(Algorithm::Sac, &replaying).with(json!({"use_sde": true}).as_object().unwrap()).unwrap(),
-        ),
-        ("Pendulum-v1", both(Algorithm::Td3)),
+        ("CartPole-v1", config("ppo", &json!({"n_steps": 16, "net_arch": [128, 128], "learning_rate": "lin_0.001"}))),
+        ("CartPole-v1", config("ppo", &formulated).with(json!({"n_steps": 8}).as_object().unwrap()).unwrap()),
+        ("Pendulum-v1", config("ppo", &json!({"n_steps": 16, "use_sde": true}))),
+        ("CartPole-v1", both("dqn")),
+        ("Pendulum-v1", both("sac")),
+        ("Pendulum-v1", config("sac", &replaying).with(json!({"use_sde": true}).as_object().unwrap()).unwrap()),
+        ("Pendulum-v1", both("td3")),
     ]
 }
 
@@ -198,7 +195,7 @@ fn a_checkpoint_continues_exactly_and_only_the_seed_changes_the_result() {
 
 #[test]
 fn a_population_evolves_its_architecture_and_continues_exactly_from_a_checkpoint() {
-    let config = config(Algorithm::Td3, &json!({"population": 4, "net_arch": [8], "batch_size": 16}));
+    let config = config("td3", &json!({"population": 4, "net_arch": [8], "batch_size": 16}));
     let unbroken = started("Pendulum-v1", &config, 1, 12_000).0;
     assert!(unbroken.evolved().unwrap().settings().net_arch.iter().sum::<usize>() > 8);
 
@@ -227,7 +224,7 @@ fn only_live_settings_change_at_a_checkpoint_and_damage_is_refused() {
 #[test]
 fn divergence_is_the_learners_fault_not_the_environments() {
     let config = config(
-        Algorithm::Sac,
+        "sac",
         &json!({"learning_rate": 1.0, "net_arch": [32, 32, 32, 32, 32, 32, 32, 32], "tau": 1.0, "gamma": 1.0}),
     );
     let (mut learner, mut episodes) = started("Pendulum-v1", &config, 1, 0);

@@ -63,8 +63,19 @@ impl Policy {
     ///
     /// A mask has one entry for each value of each discrete part of the action, true where it is legal.
     pub fn act(&mut self, observation: &[f64], mask: Option<&[bool]>) -> Result<&[f64], PolicyError> {
+        self.act_with(observation, mask, self.model.samples)
+    }
+
+    /// [`act`](Self::act), drawing the action or taking the likeliest as `sample` says.
+    #[doc(hidden)]
+    pub fn act_with(
+        &mut self,
+        observation: &[f64],
+        mask: Option<&[bool]>,
+        sample: bool,
+    ) -> Result<&[f64], PolicyError> {
         self.model.check_input(observation, mask)?;
-        let (mask, sample) = (mask.unwrap_or_default(), self.model.samples);
+        let mask = mask.unwrap_or_default();
         self.model.act(observation, mask, sample, &mut self.memory, &mut self.workspace, &mut self.action);
         Ok(&self.action)
     }

@@ -1,74 +1,30 @@
 //! Python environments as batches. A step crosses once for the whole batch, through arrays that both sides keep.
 
-use std::ffi::OsString;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
-use rlsmith::internal::cluster::Cluster;
-use rlsmith::internal::{Activity, EnvSpec, Facts, Monitor, Provider, Source};
-use rlsmith_base::Role;
-use rlsmith_env::{BatchEnv, EnvError, Frame, Spaces};
+use rlsmith::internal::base::Role;
+use rlsmith::internal::control::{EnvSpec, Facts, Provider, Source};
+use rlsmith::internal::engine::{Activity, Monitor};
+use rlsmith::internal::env::{BatchEnv, EnvError, Frame, Spaces};
 
-use crate::cluster::Dask;
-
-/// An exception that asks for the whole run to stop, such as KeyboardInterrupt.
-pub type Raised = Arc<Mutex<Option<PyErr>>>;
+use crate::convert::{Raised, from_json, to_json};
 
 pub struct Gymnasium {
-    host: Py<PyAny>,
-    command: Vec<OsString>,
-    variables: Vec<(OsString, OsString)>,
-    payload: Vec<u8>,
-    has_object: bool,
-    pub is_in_process: bool,
+    /// Its method `source` makes a `rlsmith._bridge.source.Source` from the tuple of that one's first arguments.
+    pub maker: Py<PyAny>,
     pub raised: Raised,
-}
-
-impl Gymnasium {
-    pub fn new(host: Bound<PyAny>, is_in_process: bool) -> PyResult<Self> {
-        let (command, variables) = host.call_method0("worker_command")?.extract()?;
-        let payload = if is_in_process { Vec::new() } else { host.call_method0("payload")?.extract()? };
-        let has_object = host.getattr("has_object")?.extract()?;
-        Ok(Self {
-            host: host.unbind(),
-            command,
-            variables,
-            payload,
-            has_object,
-            is_in_process,
-            raised: Raised::default(),
-        })
-    }
-
-    pub fn take_raised(&self) -> Option<PyErr> {
-        self.raised.lock().ok()?.take()
-    }
 }
 
 impl Provider for Gymnasium {
     fn source(&self, env: &EnvSpec, max_instances: Option<usize>, monitor: Arc<Monitor>) -> Box<dyn Source> {
-        let make = |py: Python, arguments| self.host.call_method1(py, "source", (arguments,));
-        source(make, env, max_instances, monitor, self.raised.clone())
-    }
-
-    fn worker(&self) -> Option<(Command, Vec<u8>)> {
-        let mut command = Command::new(self.command.first()?);
-        command.args(&self.command[1..]).envs(self.variables.clone());
-        Some((command, self.payload.clone()))
-    }
-
-    fn has_object(&self) -> bool {
-        self.has_object
-    }
-
-    fn cluster(&self, address: Option<&str>) -> Option<Arc<dyn Cluster>> {
-        let link = Python::attach(|py| {
-            self.host.call_method1(py, "link", (address,)).map(|link| (!link.is_none(py)).then_some(link))
+        let caller = Caller { monitor: monitor.clone(), raised: self.raised.clone() };
+        let source = caller.call(Activity::Building, |py| {
+            self.maker.call_method1(py, "source", ((to_json(env)?, max_instances, Heartbeat(monitor)),))
         });
-        Some(Arc::new(Dask { link: link.transpose()?, raised: self.raised.clone() }))
+        Box::new(PythonSource { source, caller })
     }
 }
 
@@ -113,20 +69,6 @@ impl Caller {
     }
 }
 
-/// `make` builds a `rlsmith._bridge.source.Source` from the tuple of its first arguments.
-pub fn source(
-    make: impl FnOnce(Python, (String, Option<usize>, Heartbeat)) -> PyResult<Py<PyAny>>,
-    env: &EnvSpec,
-    max_instances: Option<usize>,
-    monitor: Arc<Monitor>,
-    raised: Raised,
-) -> Box<dyn Source> {
-    let caller = Caller { monitor: monitor.clone(), raised };
-    let source =
-        caller.call(Activity::Building, |py| make(py, (crate::to_json(env)?, max_instances, Heartbeat(monitor))));
-    Box::new(PythonSource { source, caller })
-}
-
 struct PythonSource {
     source: Result<Py<PyAny>, EnvError>,
     caller: Caller,
@@ -142,7 +84,7 @@ impl Source for PythonSource {
             let batch = source.bind(py).call_method1("open", arguments)?;
             let array = |name| batch.getattr(name)?.call_method0("ravel");
             Ok(Box::new(PythonBatch {
-                spaces: crate::from_json(&batch.getattr("spaces_json")?.extract::<String>()?)?,
+                spaces: from_json(&batch.getattr("spaces_json")?.extract::<String>()?)?,
                 instances: batch.getattr("size")?.extract()?,
                 distinct_episodes: batch.getattr("distinct_episodes")?.extract()?,
                 actions: array("actions")?.cast_into()?.unbind(),
@@ -158,20 +100,23 @@ impl Source for PythonSource {
     }
 
     fn build_with(&mut self, args: &str) {
-        self.source.iter().for_each(|source| _ = Python::attach(|py| source.setattr(py, "variation", args)));
+        if let Ok(source) = &self.source {
+            _ = Python::attach(|py| source.setattr(py, "variation", args));
+        }
     }
 
     fn facts(&mut self) -> Facts {
-        let facts = |source: &Py<PyAny>, py: Python| {
-            crate::from_json(&source.call_method0(py, "facts")?.extract::<String>(py)?)
-        };
+        let facts =
+            |source: &Py<PyAny>, py: Python| from_json(&source.call_method0(py, "facts")?.extract::<String>(py)?);
         self.source.as_ref().ok().and_then(|source| Python::attach(|py| facts(source, py)).ok()).unwrap_or_default()
     }
 }
 
 impl Drop for PythonSource {
     fn drop(&mut self) {
-        self.source.iter().for_each(|source| _ = Python::attach(|py| source.call_method0(py, "close")));
+        if let Ok(source) = &self.source {
+            _ = Python::attach(|py| source.call_method0(py, "close"));
+        }
     }
 }
 
@@ -259,8 +204,10 @@ impl BatchEnv for PythonBatch {
             for (instance, &[reward, terminated, truncated, metric]) in
                 outcomes.as_slice()?.as_chunks().0.iter().enumerate()
             {
-                (frame.rewards[instance], frame.metrics[instance]) = (reward, (!metric.is_nan()).then_some(metric));
-                (frame.terminated[instance], frame.truncated[instance]) = (terminated != 0.0, truncated != 0.0);
+                frame.rewards[instance] = reward;
+                frame.metrics[instance] = (!metric.is_nan()).then_some(metric);
+                frame.terminated[instance] = terminated != 0.0;
+                frame.truncated[instance] = truncated != 0.0;
             }
             self.read_observations(py, frame)
         })

@@ -1,53 +1,33 @@
 //! `rlsmith._native`. It converts between Python and Rust and decides nothing; structured data crosses as JSON.
 
 mod bridge;
-mod cluster;
+mod cluster_worker;
+mod convert;
+mod dask;
+mod host;
 mod policy;
 mod trainer;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use rlsmith::Error;
-use rlsmith::internal::{self as core, Observer, Provider, Request, Resumption, text};
+use rlsmith::internal::base::{config, text};
+use rlsmith::internal::engine::Observer;
+use rlsmith::internal::search::{Race, Strategy};
+use rlsmith::internal::{Request, Resumption, control, engine};
+use rlsmith::{Error, internal as core};
 use rlsmith_cli::Progress;
 
 use crate::bridge::Gymnasium;
-
-fn raise(error: impl Into<Error>) -> PyErr {
-    let error = error.into();
-    let class = match error {
-        Error::Input(_) => "InputError",
-        Error::Environment(_) => "EnvError",
-        Error::Interrupted { .. } => return pyo3::exceptions::PyKeyboardInterrupt::new_err(error.to_string()),
-        _ => "Error",
-    };
-    Python::attach(|py| {
-        let instance =
-            py.import("rlsmith.errors").and_then(|errors| errors.getattr(class)?.call1((error.to_string(),)));
-        instance.map_or_else(|failure| failure, PyErr::from_value)
-    })
-}
-
-fn bad_input(problem: impl ToString) -> PyErr {
-    raise(Error::Input(problem.to_string()))
-}
-
-fn from_json<T: serde::de::DeserializeOwned>(json: &str) -> PyResult<T> {
-    serde_json::from_str(json).map_err(bad_input)
-}
-
-fn to_json(value: &impl serde::Serialize) -> PyResult<String> {
-    serde_json::to_string(value).map_err(bad_input)
-}
+use crate::convert::{Raised, bad_input, from_json, raise, to_json};
+use crate::host::PythonHost;
 
 /// Runs `work` without the interpreter's lock, showing progress on `sys.stderr` and heeding Ctrl-C.
 fn watched<T: Send>(
     py: Python,
     show_progress: bool,
-    python: &Gymnasium,
+    python: &PythonHost,
     work: impl FnOnce(&mut dyn Observer) -> Result<T, Error> + Send,
 ) -> PyResult<T> {
     let raised = python.raised.clone();
@@ -64,9 +44,10 @@ fn watched<T: Send>(
         _ = show_progress && Python::attach(write).is_ok();
     });
     let is_terminal = || py.import("sys")?.getattr("stderr")?.call_method0("isatty")?.is_truthy();
-    let mut progress = match show_progress && !python.is_in_process && is_terminal().unwrap_or(false) {
-        true => Progress::on_stderr(true, interrupted),
-        false => Progress::plain(write_line, interrupted),
+    let mut progress = if show_progress && !python.is_in_process && is_terminal().unwrap_or(false) {
+        Progress::on_stderr(true, interrupted)
+    } else {
+        Progress::plain(write_line, interrupted)
     };
     py.detach(|| work(&mut progress)).map_err(|error| {
         // A signal handler may raise something else than KeyboardInterrupt, such as a time-out.
@@ -80,55 +61,53 @@ fn watched<T: Send>(
 #[pyfunction]
 fn start(py: Python, request: &str, out: Option<PathBuf>, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
     let request = from_json::<Request>(request)?.resolved().map_err(raise)?;
-    let python =
-        Arc::new(Gymnasium::new(host, request.jobs == Some(0) && !matches!(request.goal, core::Goal::Tune(_)))?);
-    let means = core::Means::for_request(&request, Some(python.clone()), None).map_err(raise)?;
-    to_json(&watched(py, progress, &python, |observer| core::start(request, out, &means, observer))?)
+    let python = PythonHost::new(host, request.jobs == Some(0) && request.can_run_in_process())?;
+    let backends = core::backends_for(&request, Some(&python), None).map_err(raise)?;
+    to_json(&watched(py, progress, &python, |observer| core::start(request, out, &backends, observer))?)
 }
 
 #[pyfunction]
 fn resume(py: Python, run: PathBuf, resumption: &str, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
     let resumption: Resumption = from_json(resumption)?;
-    let is_study = core::read_request(&run).is_ok_and(|(request, _)| matches!(request.goal, core::Goal::Tune(_)));
-    let python = Arc::new(Gymnasium::new(host, resumption.jobs == Some(0) && !is_study)?);
-    let provider: Arc<dyn Provider> = python.clone();
-    to_json(&watched(py, progress, &python, |observer| core::resume(&run, &resumption, Some(provider), observer))?)
+    let is_in_process = resumption.jobs == Some(0) && Request::read(&run).map_err(raise)?.can_run_in_process();
+    let python = PythonHost::new(host, is_in_process)?;
+    to_json(&watched(py, progress, &python, |observer| core::resume(&run, &resumption, Some(&python), observer))?)
 }
 
 #[pyfunction]
 fn main(py: Python, arguments: Vec<OsString>, host: Bound<PyAny>) -> PyResult<u8> {
-    let provider = Arc::new(Gymnasium::new(host, false)?);
-    Ok(py.detach(|| rlsmith_cli::run(arguments, Some(provider))))
+    let python = PythonHost::new(host, false)?;
+    Ok(py.detach(|| rlsmith_cli::run(arguments, Some(&python))))
 }
 
-/// Serves the driver over two file descriptors, which it takes over.
+/// Serves the driver over two file descriptors, which it takes over. `maker` is given the caller's objects as its
+/// `payload`, and then makes the environment's source.
 #[pyfunction]
-fn serve(py: Python, orders: i32, replies: i32, make_source: Py<PyAny>) {
+fn serve(py: Python, orders: i32, replies: i32, maker: Py<PyAny>) {
     use std::os::fd::FromRawFd;
     // SAFETY: the worker's start-up duplicated these descriptors for this call alone.
     let (orders, replies) = unsafe { (std::fs::File::from_raw_fd(orders), std::fs::File::from_raw_fd(replies)) };
     py.detach(|| {
-        core::serve(orders, replies, |env, max_instances, payload, monitor| {
-            let make =
-                |py: Python, arguments| make_source.call1(py, (arguments, pyo3::types::PyBytes::new(py, payload)));
-            bridge::source(make, env, max_instances, monitor, Arc::<Mutex<_>>::default())
+        engine::executor::serve(orders, replies, |setup, payload, monitor| {
+            _ = Python::attach(|py| maker.setattr(py, "payload", pyo3::types::PyBytes::new(py, payload)));
+            control::runner_in_worker(setup, &Gymnasium { maker, raised: Raised::default() }, monitor)
         });
     });
 }
 
 #[pyfunction]
 fn read_trials(run: PathBuf) -> PyResult<String> {
-    to_json(&core::trials_json(&run).map_err(raise)?)
+    to_json(&core::read_trials(&run).map_err(raise)?.iter().map(engine::Trial::to_json).collect::<Vec<_>>())
 }
 
 #[pyfunction]
 fn records(run: PathBuf) -> PyResult<String> {
-    to_json(&core::records(&run).map_err(raise)?)
+    to_json(&engine::report::records(&run).map_err(raise)?)
 }
 
 #[pyfunction]
 fn design(kind: Option<&str>, model: &str) -> PyResult<String> {
-    to_json(&core::Design::from_options(kind, from_json(model)?).map_err(bad_input)?)
+    to_json(&control::Design::from_options(kind, from_json(model)?).map_err(bad_input)?)
 }
 
 #[pyfunction]
@@ -138,14 +117,14 @@ fn best_configs(run: PathBuf) -> PyResult<String> {
 
 #[pyfunction]
 fn read_table(path: PathBuf) -> PyResult<String> {
-    to_json(&core::read_table(&path).map_err(raise)?)
+    to_json(&config::read_table(&path).map_err(raise)?)
 }
 
 /// The default strategy's next proposal and its pick so far, so that benchmarks can replay it on recorded curves.
 #[pyfunction]
 fn propose(race: &str, trials: &str, budget: &str) -> PyResult<String> {
-    let (race, trials): (rlsmith_search::Race, Vec<_>) = (from_json(race)?, from_json(trials)?);
-    to_json(&(race.next(&trials, from_json(budget)?), rlsmith_search::best_by_mean(&trials)))
+    let (race, trials): (Race, Vec<_>) = (from_json(race)?, from_json(trials)?);
+    to_json(&(race.next(&trials, from_json(budget)?), race.recommend(&trials)))
 }
 
 #[pyfunction]
@@ -170,7 +149,7 @@ fn parse_count(text: &str) -> PyResult<u64> {
 
 #[pyfunction]
 fn parse_algorithm(text: &str) -> PyResult<&'static str> {
-    rlsmith_learn::Algorithm::parse(text).map(|algorithm| algorithm.name()).map_err(bad_input)
+    rlsmith::internal::learn::Algorithm::parse(text).map(|algorithm| algorithm.name()).map_err(bad_input)
 }
 
 /// Refuses a space past the limits, and returns how many entries a mask for it would have.
@@ -185,11 +164,12 @@ fn check_space(space: &str, root: &str) -> PyResult<u64> {
 /// Without a state it resets, with `action` as the seed.
 #[pyfunction]
 fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, Vec<f64>, f64, bool, bool)> {
-    let mut batch = rlsmith_env::classic::open(id, 1).map_err(bad_input)?;
-    let mut frame = rlsmith_env::Frame::new(batch.spaces(), 1);
-    match batch.restore(&[snapshot]) {
-        true => batch.step(&[action], &mut frame).map_err(bad_input)?,
-        false => batch.reset_all(&[action as u64], &mut frame).map_err(bad_input)?,
+    let mut batch = rlsmith::internal::env::classic::open(id, 1).map_err(bad_input)?;
+    let mut frame = rlsmith::internal::env::Frame::new(batch.spaces(), 1);
+    if batch.restore(&[snapshot]) {
+        batch.step(&[action], &mut frame).map_err(bad_input)?
+    } else {
+        batch.reset_all(&[action as u64], &mut frame).map_err(bad_input)?
     }
     Ok((to_json(batch.spaces())?, frame.observations, frame.rewards[0], frame.terminated[0], frame.truncated[0]))
 }
@@ -198,8 +178,8 @@ fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, V
 mod _native {
     #[pymodule_export]
     use super::{
-        best_configs, bridge::Heartbeat, check_space, cluster::Station, describe, describe_study, design, main,
-        native_step, parse_algorithm, parse_count, parse_secs, policy::Policy, propose, read_table, read_trials,
+        best_configs, bridge::Heartbeat, check_space, cluster_worker::ClusterWorker, describe, describe_study, design,
+        main, native_step, parse_algorithm, parse_count, parse_secs, policy::Policy, propose, read_table, read_trials,
         records, resume, serve, start, trainer::Trainer,
     };
 

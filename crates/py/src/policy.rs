@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::prelude::*;
-use rlsmith_policy::internal::Workspace;
+use rlsmith::internal::policy::Workspace;
 
-use crate::{bad_input, raise};
+use crate::convert::{bad_input, raise};
 
 #[pyclass]
 pub struct Policy {
@@ -42,7 +42,7 @@ impl Policy {
     }
 
     fn spaces(&self) -> PyResult<String> {
-        crate::to_json(&self.inner.model().spaces)
+        crate::convert::to_json(&self.inner.model().spaces)
     }
 
     fn samples(&self) -> bool {
@@ -66,10 +66,13 @@ impl Policy {
         &mut self,
         observation: PyReadonlyArray1<f64>,
         mask: Option<PyReadonlyArray1<bool>>,
+        sample: bool,
         mut action: PyReadwriteArray1<f64>,
     ) -> PyResult<()> {
         let mask = mask.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
-        action.as_slice_mut()?.copy_from_slice(self.inner.act(observation.as_slice()?, mask).map_err(raise)?);
+        action
+            .as_slice_mut()?
+            .copy_from_slice(self.inner.act_with(observation.as_slice()?, mask, sample).map_err(raise)?);
         Ok(())
     }
 
@@ -82,15 +85,18 @@ impl Policy {
         mut states: PyReadwriteArray1<f64>,
         mut actions: PyReadwriteArray1<f64>,
     ) -> PyResult<()> {
-        let (model, masks) = (self.inner.model(), masks.as_ref().map(PyReadonlyArray1::as_slice).transpose()?);
-        let (mut memory, state_len, mask_len) = (model.memory(), model.state_len(), model.actions.score_len());
+        let model = self.inner.model();
+        let masks = masks.as_ref().map(PyReadonlyArray1::as_slice).transpose()?;
+        let mut memory = model.memory();
+        let state_len = model.state_len();
+        let mask_len = model.actions.score_len();
         let observations = observations.as_slice()?.chunks(model.encoder.inputs().len());
         let states = states.as_slice_mut()?;
         for (row, (observation, action)) in
             observations.zip(actions.as_slice_mut()?.chunks_mut(model.actions.decision_len())).enumerate()
         {
-            let (mask, state) =
-                (masks.map(|masks| &masks[row * mask_len..][..mask_len]), &mut states[row * state_len..][..state_len]);
+            let mask = masks.map(|masks| &masks[row * mask_len..][..mask_len]);
+            let state = &mut states[row * state_len..][..state_len];
             model.check_input(observation, mask).map_err(raise)?;
             if !model.read_state(state, &mut memory) {
                 return Err(bad_input(

@@ -1,22 +1,23 @@
 //! `rlsmith.Trainer`'s native half.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use rlsmith::internal::EnvSpec;
-use rlsmith::{Error, internal as core};
-use rlsmith_base::Role;
+use rlsmith::Error;
+use rlsmith::internal::base::Role;
+use rlsmith::internal::control::EnvSpec;
+use rlsmith::internal::learn::{Algorithm, Config};
+use rlsmith::internal::{control, environments_for};
 
-use crate::bridge::Gymnasium;
+use crate::convert::{bad_input, from_json, raise, to_json};
+use crate::host::PythonHost;
 use crate::policy::Policy;
-use crate::{bad_input, from_json, raise, to_json};
 
 /// How long training runs between looks for Ctrl-C.
 const SLICE: Duration = Duration::from_millis(50);
 
-struct Movable(core::Trainer);
+struct Movable(control::Trainer);
 
 // SAFETY: the environments behind it are native tasks, which are plain data, or Python objects held as `Py`.
 unsafe impl Send for Movable {}
@@ -26,7 +27,7 @@ unsafe impl Sync for Movable {}
 #[pyclass]
 pub struct Trainer {
     inner: Option<Movable>,
-    python: Arc<Gymnasium>,
+    python: PythonHost,
 }
 
 impl Trainer {
@@ -34,11 +35,11 @@ impl Trainer {
         env: &str,
         settings: &serde_json::Map<String, serde_json::Value>,
         host: Bound<PyAny>,
-        build: impl FnOnce(EnvSpec, &dyn core::Provider) -> Result<core::Trainer, Error>,
+        build: impl FnOnce(EnvSpec, &dyn control::Provider) -> Result<control::Trainer, Error>,
     ) -> PyResult<Self> {
         let env = from_json::<EnvSpec>(env)?.resolved(settings).map_err(raise)?;
-        let python = Arc::new(Gymnasium::new(host, true)?);
-        let provider = core::provider_for(&env, Some(python.clone())).map_err(raise)?;
+        let python = PythonHost::new(host, true)?;
+        let provider = environments_for(&env, Some(&python)).map_err(raise)?.provider;
         Ok(Self { inner: Some(Movable(build(env, provider.as_ref()).map_err(raise)?)), python })
     }
 
@@ -46,7 +47,7 @@ impl Trainer {
     fn with<T: Send>(
         &mut self,
         py: Python,
-        work: impl FnOnce(&mut core::Trainer) -> Result<T, Error> + Send,
+        work: impl FnOnce(&mut control::Trainer) -> Result<T, Error> + Send,
     ) -> PyResult<T> {
         let inner = self.inner.as_mut().ok_or_else(|| bad_input("this trainer is closed; make a new one"))?;
         py.detach(move || work(&mut { inner }.0))
@@ -65,18 +66,18 @@ impl Trainer {
         seed: u64,
         planned_steps: u64,
     ) -> PyResult<Self> {
-        let config = rlsmith_learn::Config::new(rlsmith_learn::Algorithm::parse(algorithm).map_err(bad_input)?);
+        let config = Config::new(Algorithm::parse(algorithm).map_err(bad_input)?);
         let config = config.with(&from_json(settings)?).map_err(bad_input)?;
         Self::open(env, &config.values().clone(), host, |env, provider| {
-            core::Trainer::new(env, provider, config, seed, planned_steps)
+            control::Trainer::new(env, provider, config, seed, planned_steps)
         })
     }
 
     #[staticmethod]
     fn load(path: PathBuf, env: &str, host: Bound<PyAny>) -> PyResult<Self> {
-        let learner = core::Trainer::read(&path).map_err(raise)?;
+        let learner = control::Trainer::read(&path).map_err(raise)?;
         Self::open(env, &learner.config().values().clone(), host, |env, provider| {
-            core::Trainer::resume(learner, env, provider)
+            control::Trainer::resume(learner, env, provider)
         })
     }
 

@@ -1,24 +1,22 @@
 //! The Rust interface to `fit`.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rlsmith_base::Error;
+use rlsmith_control::{EnvSpec, Environments, Outcome, Search};
+use rlsmith_engine::Silent;
 use rlsmith_env::{Batch, BatchEnv, Environment};
 use rlsmith_learn::Algorithm;
 
-use crate::Outcome;
-use crate::crew::Silent;
-use crate::request::{EnvSpec, Goal, Request, Search};
-use crate::source::{Native, Provider};
+use crate::request::{Goal, Request};
 
 /// A search for a policy. Its options are those of `rlsmith fit`: the first limit reached ends it, and with none the
 /// budget is five minutes.
 #[must_use]
 pub struct Fit {
     name: String,
-    provider: Arc<dyn Provider>,
+    environments: Environments,
     search: Search,
     algorithms: Vec<String>,
     assignments: Vec<String>,
@@ -34,7 +32,7 @@ impl Fit {
         let open = move |instances| Ok(Box::new(Batch::new(instances, &make)?) as Box<dyn BatchEnv>);
         Self {
             name: name.into(),
-            provider: Arc::new(Native(Arc::new(open))),
+            environments: Environments::native(open),
             search: Search::default(),
             algorithms: Vec::new(),
             assignments: Vec::new(),
@@ -120,8 +118,7 @@ impl Fit {
             .collect::<Result<_, _>>()
             .map_err(Error::Input)?;
         let env = EnvSpec { is_object: true, max_episode_steps: self.max_episode_steps, ..EnvSpec::named(self.name) };
-        let request =
-            Request { env, goal: Goal::Fit(self.search), seed: self.seed, jobs: self.jobs, extras: Default::default() };
-        crate::run::fit(request, self.out, self.provider, &mut Silent)
+        let request = Request::new(Goal::fit(env, self.search), self.seed, self.jobs);
+        crate::run::fit(request, self.out, &self.environments, &mut Silent)
     }
 }

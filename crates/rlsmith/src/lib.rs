@@ -7,30 +7,14 @@
 //! ```
 
 mod api;
-mod check;
-mod clock;
-mod compare;
-mod config_file;
-mod crew;
-mod design;
-mod executor;
-mod memory;
-mod outcome;
-mod report;
+mod host;
 mod request;
 mod run;
-mod score;
-mod source;
-mod store;
-mod study;
-mod task;
-mod trainer;
-mod trial;
-mod work;
+mod stored;
 
 pub use api::Fit;
-pub use outcome::Outcome;
 pub use rlsmith_base::Error;
+pub use rlsmith_control::Outcome;
 pub use rlsmith_env::{EnvError, Environment, Space, Step};
 pub use rlsmith_policy::{Policy, PolicyError};
 pub use rlsmith_search::statistics::Estimate;
@@ -38,25 +22,19 @@ pub use rlsmith_search::statistics::Estimate;
 /// What the command line and the Python bindings are built on. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::check::{Checkup, check};
-    pub use crate::compare::{Comparison, compare};
-    pub use crate::config_file::{Recipe, read_config};
-    pub use crate::crew::{News, Observer, Silent, Status};
-    pub use crate::design::{Design, LanguageModel};
-    pub use crate::executor::{Station, cluster, serve};
-    pub use crate::outcome::Details;
-    pub use crate::report::{Reporting, records, report};
-    pub use crate::request::{EnvSpec, Extras, Goal, Limits, Request, Search, Showing, Strategy, Training};
-    pub use crate::run::{Conclusion, Resumption, resume, start};
-    pub use crate::score::{Score, Scoring, score};
-    pub use crate::source::{Facts, Means, Provider, Source, provider_for};
-    pub use crate::store::{best_configs, read_request, read_trials, trials_json};
-    pub use crate::study::{Study, Tuned, read_study};
-    pub use crate::trainer::Trainer;
-    pub use crate::trial::Trial;
-    pub use crate::work::{Activity, Best, CurvePoint, Job, Monitor, Output, Progress, Report};
-    pub use rlsmith_base::config::read_table;
-    pub use rlsmith_base::{interrupted, text};
-    pub use rlsmith_chat::Server;
-    pub use rlsmith_export::{Format, export, rules};
+    pub use rlsmith_base as base;
+    pub use rlsmith_chat as chat;
+    pub use rlsmith_control as control;
+    pub use rlsmith_engine as engine;
+    pub use rlsmith_env as env;
+    pub use rlsmith_export as export;
+    pub use rlsmith_external as external;
+    pub use rlsmith_learn as learn;
+    pub use rlsmith_policy::internal as policy;
+    pub use rlsmith_search as search;
+
+    pub use crate::host::{Host, backends_for, environments_for, workers_for};
+    pub use crate::request::{Extras, Goal, Request};
+    pub use crate::run::{Resumption, RunResult, compare, resume, start};
+    pub use crate::stored::{Reporting, best_configs, read_env, read_trials, report};
 }

@@ -7,17 +7,23 @@ mod composer;
 pub mod importance;
 mod lengthening;
 mod population;
+mod pruning;
 mod race;
+mod repeats;
 mod space;
 pub mod statistics;
+mod strategy;
 mod tpe;
 mod trial;
 
 pub use composer::{Composer, Term};
 pub use lengthening::was_still_rising;
 pub use population::Population;
-pub use race::{Lengths, Pruning, Race, Sampler, best_by_mean, seeds_of};
-pub use space::{Dimension, Domain, Family, Point};
+pub use pruning::Pruning;
+pub use race::{Lengths, Race, Sampler};
+pub use repeats::seeds_of;
+pub use space::{ConditionalSpace, Dimension, Domain, Family, Point, SettingRules};
+pub use strategy::Strategy;
 pub use trial::{Budget, Origin, Proposal, State, Trial};
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;

@@ -6,6 +6,7 @@
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 
+use crate::strategy::{Strategy, stream};
 use crate::trial::ranked;
 use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
 
@@ -31,7 +32,7 @@ fn score_at(trial: &Trial, age: usize) -> Option<f64> {
 
 impl Population {
     /// The trials that have not been replaced.
-    pub fn members(trials: &[Trial]) -> Vec<usize> {
+    fn members(trials: &[Trial]) -> Vec<usize> {
         let replaced: std::collections::HashSet<usize> = trials
             .iter()
             .filter_map(
@@ -40,24 +41,33 @@ impl Population {
             .collect();
         (0..trials.len()).filter(|index| !replaced.contains(index)).collect()
     }
+}
 
-    pub fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
+impl Strategy for Population {
+    fn worth_keeping(&self, trials: &[Trial], _: usize) -> Vec<usize> {
+        Self::members(trials)
+    }
+
+    fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
         if budget.reach < 0.5 * self.turn && !trials.is_empty() {
             return Proposal::Nothing;
         }
-        let rng = &mut Rng::seed_from_u64(crate::race::stream(self.seed, trials.len()));
-        let (members, cost) = (Self::members(trials), self.turn.min(budget.reach));
+        let rng = &mut Rng::seed_from_u64(stream(self.seed, trials.len()));
+        let members = Self::members(trials);
+        let cost = self.turn.min(budget.reach);
         let is_alive = |&index: &usize| trials[index].extendable || trials[index].state == State::Running;
         if budget.may_start && (members.len() < self.size || !members.iter().any(is_alive) && self.turns.is_none()) {
-            let (index, start) = (members.len(), &self.portfolio[members.len() % self.portfolio.len()]);
+            let index = members.len();
+            let start = &self.portfolio[members.len() % self.portfolio.len()];
             let changes = self.families[start.family].dimensions.len() as f64 / 3.0;
-            return match index < self.portfolio.len() {
-                true => Proposal::Start { point: start.clone(), origin: Origin::Portfolio { index }, cost },
-                false => Proposal::Start {
+            return if index < self.portfolio.len() {
+                Proposal::Start { point: start.clone(), origin: Origin::Portfolio { index }, cost }
+            } else {
+                Proposal::Start {
                     point: tpe::neighbour(&self.families, start, changes, 0.2, rng),
                     origin: Origin::Sampled,
                     cost,
-                },
+                }
             };
         }
 
@@ -76,9 +86,12 @@ impl Population {
             let worse = peers.iter().filter(|&&peer| Some(peer) <= score(member)).count();
             let is_behind = !trials[member].extendable || worse <= peers.len().div_ceil(4);
             let may_breed = |index: usize| trials[index].extendable && has_turns_left(index) && budget.may_start;
-            let merit = |&index: &usize| match trials[member].extendable {
-                true => score(index).filter(|&merit| may_breed(index) && Some(merit) > score(member)),
-                false => trials[index].curve.last().map(|point| point.1).filter(|_| may_breed(index)),
+            let merit = |&index: &usize| {
+                if trials[member].extendable {
+                    score(index).filter(|&merit| may_breed(index) && Some(merit) > score(member))
+                } else {
+                    trials[index].curve.last().map(|point| point.1).filter(|_| may_breed(index))
+                }
             };
             let best: Vec<usize> = ranked(members.iter().map(merit))
                 .into_iter()

@@ -6,8 +6,10 @@ use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
 
 use crate::lengthening::Standings;
+use crate::repeats::{groups_of, mean_score};
+use crate::strategy::{Strategy, stream};
 use crate::trial::{best_few, ranked};
-use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
+use crate::{Budget, Family, Origin, Point, Proposal, Pruning, Rng, State, Trial, tpe};
 
 /// The portfolio is cut short once this share of the budget is used.
 const PORTFOLIO_SHARE: f64 = 0.4;
@@ -36,13 +38,6 @@ pub enum Sampler {
     None,
 }
 
-/// Stops a trial at `at` of its length unless it is among the best `keep` of the trials so far.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Pruning {
-    pub at: f64,
-    pub keep: f64,
-}
-
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Lengths {
     /// Every trial has a cost of 1, or is pruned on the way there.
@@ -63,73 +58,31 @@ pub struct Race {
     pub seed: u64,
 }
 
-/// The seed of the draws that propose trial `number`.
-pub(crate) fn stream(seed: u64, number: usize) -> u64 {
-    seed ^ (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-fn root_of(trials: &[Trial], index: usize) -> usize {
-    if let Origin::Repeat { of } = trials[index].origin { of } else { index }
-}
-
-/// The trials that ran `trial`'s settings, itself included.
-pub fn seeds_of(trials: &[Trial], trial: usize) -> Vec<usize> {
-    groups_of(trials, &[root_of(trials, trial)]).swap_remove(0)
-}
-
-/// [`seeds_of`] for many first trials, in one pass.
-fn groups_of(trials: &[Trial], roots: &[usize]) -> Vec<Vec<usize>> {
-    let (mut places, mut groups) = (vec![None; trials.len()], vec![Vec::new(); roots.len()]);
-    roots.iter().enumerate().for_each(|(place, &root)| places[root] = Some(place));
-    for index in (0..trials.len()).filter(|&index| trials[index].state != State::Lost) {
-        places[root_of(trials, index)].into_iter().for_each(|place: usize| groups[place].push(index));
-    }
-    groups
-}
-
-/// A failed seed counts as the worst score seen.
-fn mean_score(trials: &[Trial], seeds: &[usize]) -> Option<f64> {
-    let worst = || trials.iter().filter_map(|trial| trial.score).min_by(f64::total_cmp);
-    let score = |&index: &usize| if trials[index].state == State::Failed { worst() } else { trials[index].score };
-    let scores: Vec<f64> = seeds.iter().filter_map(score).collect();
-    (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64)
-}
-
-/// The first trial of the settings with the best mean, among those that were run on the most seeds or one fewer.
-/// A single lucky seed therefore never beats a finalist that was raced.
-pub fn best_by_mean(trials: &[Trial]) -> Option<usize> {
-    let groups = groups_of(trials, &(0..trials.len()).collect::<Vec<_>>());
-    let scored = |seeds: &Vec<usize>| seeds.iter().any(|&seed| trials[seed].score.is_some());
-    let needed = groups.iter().filter(|seeds| scored(seeds)).map(Vec::len).max()?.min(3);
-    ranked(groups.iter().map(|seeds| mean_score(trials, seeds).filter(|_| seeds.len() >= needed && scored(seeds))))
-        .first()
-        .copied()
-}
-
-impl Race {
-    pub fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
+impl Strategy for Race {
+    fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
         match self.lengths {
             Lengths::Fixed(pruning) => self.next_of_fixed_length(trials, budget, pruning),
             Lengths::Adaptive { first, shortest, .. } => self.next_of_adaptive_length(trials, budget, first, shortest),
         }
     }
 
-    /// Up to `count` trials whose checkpoints may yet be wanted.
-    pub fn worth_keeping(&self, trials: &[Trial], count: usize) -> Vec<usize> {
+    fn worth_keeping(&self, trials: &[Trial], count: usize) -> Vec<usize> {
         match self.lengths {
             Lengths::Fixed(pruning) => {
-                pruning.map_or(vec![], |pruning| survivors(trials, pruning).take(count).collect())
+                pruning.map_or(vec![], |pruning| pruning.survivors(trials).take(count).collect())
             }
             Lengths::Adaptive { .. } => self.standings(trials).worth_keeping(self.trial_length(trials), count),
         }
     }
+}
 
+impl Race {
     fn standings<'a>(&self, trials: &'a [Trial]) -> Standings<'a> {
         Standings::new(trials, self.baseline)
     }
 
     fn next_of_fixed_length(&self, trials: &[Trial], budget: Budget, pruning: Option<Pruning>) -> Proposal {
-        let unfinished = pruning.and_then(|pruning| survivors(trials, pruning).next());
+        let unfinished = pruning.and_then(|pruning| pruning.survivors(trials).next());
         if let Some(trial) = unfinished.filter(|&trial| 1.0 - trials[trial].cost <= budget.reach + ROUNDING) {
             return Proposal::Extend { trial, cost: 1.0 - trials[trial].cost };
         }
@@ -155,7 +108,8 @@ impl Race {
         if let Some(start) = self.start_from_portfolio(trials, budget, fitted(first)).filter(|_| affordable) {
             return start;
         }
-        let (standings, length) = (self.standings(trials), self.trial_length(trials));
+        let standings = self.standings(trials);
+        let length = self.trial_length(trials);
         let extend = |trial: usize| Proposal::Extend { trial, cost: fitted(trials[trial].cost) };
         if let Some(trial) = standings.most_deserving(length) {
             let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
@@ -289,17 +243,4 @@ fn modelled(trials: &[Trial]) -> impl Iterator<Item = &Trial> {
     let (earlier, latest) = trials.split_at(trials.len().saturating_sub(MODELLED_LATEST));
     let best = best_few(earlier.iter().map(|trial| trial.score), MODELLED_EARLIER);
     best.into_iter().map(|index| &earlier[index]).chain(latest).filter(|trial| trial.state != State::Lost)
-}
-
-/// The trials that wait at the point of pruning and pass it. Ties pass, since equal scores say nothing.
-fn survivors(trials: &[Trial], pruning: Pruning) -> impl Iterator<Item = usize> {
-    let rivals: Vec<f64> = trials.iter().filter_map(|trial| trial.best_by(pruning.at)).collect();
-    (0..trials.len()).filter(move |&index| {
-        let trial = &trials[index];
-        let betters = || rivals.iter().filter(|&&rival| Some(rival) > trial.best_by(pruning.at)).count();
-        trial.state == State::Idle
-            && trial.extendable
-            && trial.cost < 0.99
-            && (betters() as f64) < pruning.keep * rivals.len() as f64
-    })
 }

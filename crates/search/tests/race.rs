@@ -83,8 +83,9 @@ fn racing_sees_through_lucky_seeds() {
     let picked = |sampler, seed: u64| {
         let luck = |trial: usize| Xoshiro256PlusPlus::seed_from_u64(seed * 1000 + trial as u64).random_range(-1.0..1.0);
         let score = |x, trial, _| quality(x) + luck(trial) * if x < 0.5 { 0.05 } else { 0.6 };
-        let trials = simulate(&race(sampler, Lengths::Fixed(None), seed), 48.0, score);
-        quality(x(&trials[best_by_mean(&trials).unwrap()]))
+        let race = race(sampler, Lengths::Fixed(None), seed);
+        let trials = simulate(&race, 48.0, score);
+        quality(x(&trials[race.recommend(&trials).unwrap()]))
     };
     let mean = |sampler| (0..30).map(|seed| picked(sampler, seed)).sum::<f64>() / 30.0;
     assert!(

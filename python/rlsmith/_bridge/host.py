@@ -40,13 +40,13 @@ class Host:
 
         return Link(address or self.cluster, self)
 
-    def worker_command(self) -> tuple[list[str], list[tuple[str, str]]]:
+    def worker_command(self) -> tuple[str, list[str], list[tuple[str, str]]]:
         path = self.path()
         # These let the worker find this very package, whatever its working folder holds. It puts them back afterwards.
         borrowed = {"PYTHONPATH": os.pathsep.join(path), "PYTHONSAFEPATH": "1"}
         caller = {"path": path, "variables": {name: os.environ.get(name) for name in borrowed}}
         variables = {**borrowed, **dict.fromkeys(THREAD_VARIABLES, "1"), CALLER: json.dumps(caller)}
-        return [sys.executable, "-u", "-m", "rlsmith._worker"], list(variables.items())
+        return sys.executable, ["-u", "-m", "rlsmith._worker"], list(variables.items())
 
     def payload(self) -> bytes:
         if self.given is None:

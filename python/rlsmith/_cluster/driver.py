@@ -12,18 +12,18 @@ from typing import Any
 
 from rlsmith import _native
 from rlsmith._bridge.host import Host
-from rlsmith._cluster.kit import Kit, pack
+from rlsmith._cluster.bundle import Bundle, pack
 from rlsmith.errors import InputError
 
 CONNECTING_SECS = 10
 FIRST_WORKER_SECS = 60
 
-# A ticket, what became of its job, and the delivery or the reason.
+# A ticket, what became of its job, and its output or the reason.
 Arrival = tuple[int, str, bytes]
 
 
 def _on_worker(version: str, name: str | None) -> Callable[..., Any]:
-    """A function that calls one of `station`'s. It is sent whole, so it can say that rlsmith is missing there."""
+    """A function that calls one of `worker`'s. It is sent whole, so it can say that rlsmith is missing there."""
 
     def call(*arguments: Any) -> Any:
         import importlib
@@ -34,16 +34,17 @@ def _on_worker(version: str, name: str | None) -> Callable[..., Any]:
             raise RuntimeError(f"rlsmith is not installed there; install version {version} on every worker") from None
         if found != version:
             raise RuntimeError(f"it has rlsmith {found} and the driver has {version}; install the same on both")
-        return name and getattr(importlib.import_module("rlsmith._cluster.station"), name)(*arguments)
+        return name and getattr(importlib.import_module("rlsmith._cluster.worker"), name)(*arguments)
 
     return call
 
 
 class Link:
     def __init__(self, cluster: Any, host: Host) -> None:
-        self.cluster, self.host = cluster, host
+        self.cluster = cluster
+        self.host = host
         self.client: Any = None
-        self.kit: Kit = {}
+        self.bundle: Bundle = {}
         self.threads = 1
         self.out: dict[int, Any] = {}
         self.told_to_stop: set[str] = set()
@@ -69,7 +70,7 @@ class Link:
             ) from None
 
     def open(self, request: str) -> None:
-        self.kit = pack(request, self.host)
+        self.bundle = pack(request, self.host)
         self.client = self._connect()
         try:
             self.client.wait_for_workers(1, timeout=FIRST_WORKER_SECS)
@@ -91,13 +92,13 @@ class Link:
             with contextlib.suppress(Exception):
                 self._count_threads()
 
-    def submit(self, ticket: int, parcel: bytes) -> None:
-        key = f"rlsmith-{self.kit['run']}-{next(self.numbers)}"
+    def submit(self, ticket: int, job: bytes) -> None:
+        key = f"rlsmith-{self.bundle['run']}-{next(self.numbers)}"
         try:
             with warnings.catch_warnings():
                 # Checkpoints are meant to travel this way, since a worker that holds one may die.
                 warnings.filterwarnings("ignore", "Sending large graph")
-                task = functools.partial(_on_worker(_native.VERSION, "run"), self.kit, key, parcel)
+                task = functools.partial(_on_worker(_native.VERSION, "run"), self.bundle, key, job)
                 future = self.out[ticket] = self.client.submit(task, key=key)
         except Exception as error:
             self.done.put((None, (ticket, "broken", self._explain(error))))
@@ -158,6 +159,6 @@ class Link:
         self.closed.set()
         if self.client is not None:
             self.abandon_jobs()
-            self._tell_workers("dismiss", self.kit["run"]).join(1)
+            self._tell_workers("release", self.bundle["run"]).join(1)
             if self.client is not self.cluster:
                 self.client.close(timeout=2)

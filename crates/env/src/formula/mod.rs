@@ -14,7 +14,6 @@ use std::ops::Range;
 pub use operators::FUNCTIONS;
 pub use program::{NotFinite, Program};
 use rlsmith_base::text::line_and_column;
-use serde::{Deserialize, Serialize};
 
 use self::operators::Operator;
 
@@ -42,16 +41,6 @@ pub const RESERVED: [&str; 18] = [
     "truncated",
     "tanh",
 ];
-
-/// What a formula may call the numbers of a step.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Names {
-    /// One for each number of the flat observation, or none.
-    pub observation: Vec<String>,
-    /// Keys of the step's info. Each is `info.KEY`, and also `KEY` where nothing else has that name.
-    pub info: Vec<String>,
-}
 
 /// A mistake, with the place that it was found at.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

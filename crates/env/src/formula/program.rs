@@ -3,8 +3,8 @@
 use rlsmith_base::did_you_mean;
 
 use super::operators::Operator;
-use super::{Formula, FormulaError, Names, Node};
-use crate::{Frame, Spaces};
+use super::{Formula, FormulaError, Node};
+use crate::{Frame, Names, Spaces};
 
 /// Where a number comes from.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::{Frame, Space, Spaces};
+use crate::{Frame, Names, Space, Spaces};
 
 fn compile(text: &str) -> Result<Program, FormulaError> {
     let space = Space::continuous(&[-9.0; 2], &[9.0; 2]);

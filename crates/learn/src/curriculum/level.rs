@@ -25,10 +25,12 @@ pub(super) struct Outcome {
 impl Outcome {
     /// Advantages are generalised estimates: A(t) = r(t) + γ V(t+1) - V(t) + γ λ A(t+1).
     pub fn of(values: &[f32], rewards: &[f32], final_value: f32, gamma: f32, reward: f64) -> Self {
-        let (mut ahead, mut total) = (final_value, 0.0);
+        let mut ahead = final_value;
+        let mut total = 0.0;
         for (value, reward) in values.iter().zip(rewards).rev() {
             let advantage = reward + gamma * ahead - value;
-            (ahead, total) = (value + LAMBDA * advantage, total + advantage.abs());
+            ahead = value + LAMBDA * advantage;
+            total += advantage.abs();
         }
         let late = &values[values.len() / 2..];
         Self {
@@ -45,7 +47,8 @@ pub(super) struct Level {
     pub visits: u64,
     pub advantage: f64,
     /// From 0 to 1: how sure it is that the advantage is more than noise.
-    pub credit: f64,
+    #[serde(rename = "credit")]
+    pub confidence: f64,
     outcomes: VecDeque<Outcome>,
 }
 
@@ -61,11 +64,11 @@ fn significance(pairs: impl ExactSizeIterator<Item = (f64, f64)> + Clone) -> f64
 
 impl Level {
     pub fn new(share: f64) -> Self {
-        Self { share, visits: 0, advantage: 0.0, credit: 0.0, outcomes: VecDeque::new() }
+        Self { share, visits: 0, advantage: 0.0, confidence: 0.0, outcomes: VecDeque::new() }
     }
 
-    pub fn promise(&self) -> f64 {
-        self.credit * self.advantage
+    pub fn weighted_advantage(&self) -> f64 {
+        self.confidence * self.advantage
     }
 
     /// There are two signs of something to learn, and noise shows neither: returns are rising, or the learner can
@@ -78,6 +81,6 @@ impl Level {
         let rising =
             significance(self.outcomes.iter().enumerate().map(|(age, outcome)| (-(age as f64), outcome.reward)));
         let foreseen = significance(self.outcomes.iter().map(|outcome| (outcome.value, outcome.reward)));
-        self.credit = ((rising.max(foreseen) - DOUBTFUL) / (CERTAIN - DOUBTFUL)).clamp(0.0, 1.0);
+        self.confidence = ((rising.max(foreseen) - DOUBTFUL) / (CERTAIN - DOUBTFUL)).clamp(0.0, 1.0);
     }
 }

@@ -22,8 +22,8 @@ const TEMPERATURE: f64 = 0.1;
 const UNIFORM_SHARE: f64 = 0.2;
 /// Advantages below this share of the largest that ever counted are those of levels that are solved.
 const SOLVED: f64 = 0.2;
-/// For replay: the episodes remembered, the most that are replays, and the weight of not having been played for long.
-const REMEMBERED: usize = 256;
+/// For replay: the episodes kept, the most that are replays, and the weight of not having been played for long.
+const BUFFER_SIZE: usize = 256;
 const REPLAY_SHARE: f64 = 0.7;
 const STALENESS: f64 = 0.1;
 /// An episode that scores less is not worth playing again.
@@ -43,7 +43,7 @@ pub enum Method {
 
 /// An episode that may be played again.
 #[derive(Clone, Serialize, Deserialize)]
-struct Memory {
+struct PastEpisode {
     level: usize,
     seed: u64,
     advantage: f64,
@@ -53,7 +53,7 @@ struct Memory {
 
 /// An episode under way: the value before each decision, and the reward after it.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Lane {
+struct Episode {
     level: usize,
     values: Vec<f32>,
     rewards: Vec<f32>,
@@ -64,8 +64,10 @@ struct Lane {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Curriculum {
     levels: Vec<Level>,
-    lanes: Vec<Lane>,
-    memories: Vec<Memory>,
+    #[serde(rename = "lanes")]
+    under_way: Vec<Episode>,
+    #[serde(rename = "memories")]
+    replay_buffer: Vec<PastEpisode>,
     episodes: u64,
     largest_advantage: f64,
     /// Episodes begun on each level since this was last taken.
@@ -77,8 +79,8 @@ impl Curriculum {
     pub fn new(shares: &[f64], instances: usize) -> Self {
         Self {
             levels: shares.iter().map(|&share| Level::new(share)).collect(),
-            lanes: vec![Lane::default(); instances],
-            memories: Vec::new(),
+            under_way: vec![Episode::default(); instances],
+            replay_buffer: Vec::new(),
             episodes: 0,
             largest_advantage: 0.0,
             practice: vec![0; shares.len()],
@@ -91,55 +93,56 @@ impl Curriculum {
 
     /// From 0 to 1: what an advantage on this level is worth, against the best that any level offers.
     fn scorer(&self) -> impl Fn(&Level, f64) -> f64 + use<> {
-        let best = self.levels.iter().map(Level::promise).fold(SOLVED * self.largest_advantage, f64::max);
-        move |level, advantage| level.credit * advantage / advantage.max(best).max(f64::MIN_POSITIVE)
+        let best = self.levels.iter().map(Level::weighted_advantage).fold(SOLVED * self.largest_advantage, f64::max);
+        move |level, advantage| level.confidence * advantage / advantage.max(best).max(f64::MIN_POSITIVE)
     }
 
     fn learnability_weights(&self) -> Vec<f64> {
-        let (score, total) = (self.scorer(), (self.episodes as f64 + 1.0).ln());
+        let score = self.scorer();
+        let total = (self.episodes as f64 + 1.0).ln();
         let bound = |level: &Level| score(level, level.advantage) + (2.0 * total / (level.visits as f64 + 1.0)).sqrt();
         let highest = self.levels.iter().map(bound).fold(0.0, f64::max);
         self.levels.iter().map(|level| level.share * ((bound(level) - highest) / TEMPERATURE).exp()).collect()
     }
 
-    fn replayed(&mut self, rng: &mut Rng) -> Option<&Memory> {
+    fn replayed(&mut self, rng: &mut Rng) -> Option<&PastEpisode> {
         let score = self.scorer();
-        let score = |memory: &Memory| score(&self.levels[memory.level], memory.advantage);
+        let score = |past: &PastEpisode| score(&self.levels[past.level], past.advantage);
         // Scores reach 1 together, and the advantage itself then decides.
-        self.memories.sort_by(|a, b| score(b).total_cmp(&score(a)).then(b.advantage.total_cmp(&a.advantage)));
-        self.memories.truncate(REMEMBERED);
-        let worthy = &self.memories[..self.memories.partition_point(|memory| score(memory) >= LEAST_SCORE)];
+        self.replay_buffer.sort_by(|a, b| score(b).total_cmp(&score(a)).then(b.advantage.total_cmp(&a.advantage)));
+        self.replay_buffer.truncate(BUFFER_SIZE);
+        let eligible = &self.replay_buffer[..self.replay_buffer.partition_point(|past| score(past) >= LEAST_SCORE)];
         // A few episodes replayed over and over would be learned by heart.
-        if rng.random::<f64>() >= REPLAY_SHARE * (4.0 * worthy.len() as f64 / REMEMBERED as f64).min(1.0) {
+        if rng.random::<f64>() >= REPLAY_SHARE * (4.0 * eligible.len() as f64 / BUFFER_SIZE as f64).min(1.0) {
             return None;
         }
-        let weights: Vec<f64> = match rng.random::<f64>() < STALENESS {
-            true => worthy.iter().map(|memory| (self.episodes - memory.played_at) as f64).collect(),
-            false => (1..=worthy.len()).map(|rank| 1.0 / rank as f64).collect(),
+        let weights: Vec<f64> = if rng.random::<f64>() < STALENESS {
+            eligible.iter().map(|past| (self.episodes - past.played_at) as f64).collect()
+        } else {
+            (1..=eligible.len()).map(|rank| 1.0 / rank as f64).collect()
         };
-        let memory = &mut self.memories[weighted_index(weights.iter().copied(), rng.random())];
-        memory.played_at = self.episodes;
-        Some(memory)
+        let past = &mut self.replay_buffer[weighted_index(weights.iter().copied(), rng.random())];
+        past.played_at = self.episodes;
+        Some(past)
     }
 
     /// The level for an instance's next episode, and its seed if it is a replay.
     pub fn begin(&mut self, instance: usize, method: Method, rng: &mut Rng) -> (usize, Option<u64>) {
-        let replayed = if method == Method::Replay {
-            self.replayed(rng).map(|memory| (memory.level, Some(memory.seed)))
-        } else {
-            None
-        };
+        let replayed =
+            if method == Method::Replay { self.replayed(rng).map(|past| (past.level, Some(past.seed))) } else { None };
         let (level, seed) = replayed.unwrap_or_else(|| {
-            let weights = match method == Method::Learnability && rng.random::<f64>() >= UNIFORM_SHARE {
-                true => self.learnability_weights(),
-                false => self.levels.iter().map(|level| level.share).collect(),
+            let weights = if method == Method::Learnability && rng.random::<f64>() >= UNIFORM_SHARE {
+                self.learnability_weights()
+            } else {
+                self.levels.iter().map(|level| level.share).collect()
             };
             (weighted_index(weights.iter().copied(), rng.random()), None)
         });
-        let lane = &mut self.lanes[instance];
-        (lane.level, lane.total_reward) = (level, 0.0);
-        lane.values.clear();
-        lane.rewards.clear();
+        let episode = &mut self.under_way[instance];
+        episode.level = level;
+        episode.total_reward = 0.0;
+        episode.values.clear();
+        episode.rewards.clear();
         self.episodes += 1;
         self.levels[level].visits += 1;
         self.practice[level] += 1;
@@ -149,27 +152,27 @@ impl Curriculum {
     /// Notes a decision: what its state was thought to be worth, and the reward that followed, raw and as trained on.
     #[inline]
     pub fn note(&mut self, instance: usize, value: f32, raw_reward: f64, reward: f32) {
-        self.lanes[instance].total_reward += raw_reward;
-        self.lanes[instance].values.push(value);
-        self.lanes[instance].rewards.push(reward);
+        self.under_way[instance].total_reward += raw_reward;
+        self.under_way[instance].values.push(value);
+        self.under_way[instance].rewards.push(reward);
     }
 
     /// `final_value` is 0 if the episode terminated.
     pub fn end(&mut self, instance: usize, seed: u64, final_value: f32, gamma: f32) {
-        let Lane { level, ref values, ref rewards, total_reward } = self.lanes[instance];
+        let Episode { level, ref values, ref rewards, total_reward } = self.under_way[instance];
         let outcome = Outcome::of(values, rewards, final_value, gamma, total_reward);
         if !(outcome.advantage + outcome.value + outcome.reward).is_finite() {
             return;
         }
-        let known = self.memories.iter_mut().find(|memory| (memory.level, memory.seed) == (level, seed));
+        let known = self.replay_buffer.iter_mut().find(|past| (past.level, past.seed) == (level, seed));
         // A replay was picked for its luck, so only fresh episodes say how a level is going.
-        if let Some(memory) = known {
-            memory.advantage = outcome.advantage;
+        if let Some(past) = known {
+            past.advantage = outcome.advantage;
             return;
         }
-        self.memories.truncate(REMEMBERED);
-        self.memories.push(Memory { level, seed, advantage: outcome.advantage, played_at: self.episodes });
+        self.replay_buffer.truncate(BUFFER_SIZE);
+        self.replay_buffer.push(PastEpisode { level, seed, advantage: outcome.advantage, played_at: self.episodes });
         self.levels[level].add(outcome);
-        self.largest_advantage = self.levels[level].promise().max(0.999 * self.largest_advantage);
+        self.largest_advantage = self.levels[level].weighted_advantage().max(0.999 * self.largest_advantage);
     }
 }

@@ -11,25 +11,25 @@ const LEARNABLE: usize = 2;
 
 /// Three levels of four steps. One pays ten times as much as the others, at random; one always pays the same; and one
 /// pays for naming the sign of a number at every step, which a flipped answer now and then keeps from being mastered.
-struct School {
+struct ThreeLevels {
     spaces: Spaces,
     /// For each instance: its level, steps taken, number, and whether every answer so far was right.
-    lanes: Vec<(usize, u8, f64, bool)>,
+    states: Vec<(usize, u8, f64, bool)>,
     rng: Rng,
 }
 
-impl School {
+impl ThreeLevels {
     fn open(instances: usize) -> Episodes {
         let spaces =
             Spaces { observation: Space::continuous(&[-9.0; 6], &[9.0; 6]), action: Space::discrete(2), masked: false };
         Episodes::new(
-            Box::new(Self { spaces, lanes: vec![(0, 0, 0.0, true); instances], rng: Rng::seed_from_u64(0) }),
+            Box::new(Self { spaces, states: vec![(0, 0, 0.0, true); instances], rng: Rng::seed_from_u64(0) }),
             100,
         )
     }
 
     fn show(&mut self, instance: usize, frame: &mut Frame) {
-        let (level, steps, number, is_right) = &mut self.lanes[instance];
+        let (level, steps, number, is_right) = &mut self.states[instance];
         *number = if *level == LEARNABLE { self.rng.random_range(-1.0..1.0) } else { 0.0 };
         let observation = frame.observation_mut(instance);
         observation.copy_from_slice(&[0.0, 0.0, 0.0, f64::from(*steps), *number, f64::from(*is_right)]);
@@ -37,28 +37,32 @@ impl School {
     }
 }
 
-impl BatchEnv for School {
+impl BatchEnv for ThreeLevels {
     fn spaces(&self) -> &Spaces {
         &self.spaces
     }
 
     fn instances(&self) -> usize {
-        self.lanes.len()
+        self.states.len()
     }
 
     fn reset_all(&mut self, seeds: &[u64], frame: &mut Frame) -> Result<(), EnvError> {
-        (0..seeds.len()).try_for_each(|instance| self.reset(instance, 0, frame).map(drop))
+        for instance in 0..seeds.len() {
+            self.reset(instance, 0, frame)?;
+        }
+        Ok(())
     }
 
     fn reset(&mut self, instance: usize, _: u64, frame: &mut Frame) -> Result<bool, EnvError> {
-        (self.lanes[instance].1, self.lanes[instance].3) = (0, true);
+        self.states[instance].1 = 0;
+        self.states[instance].3 = true;
         self.show(instance, frame);
         Ok(true)
     }
 
     fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
         for (instance, action) in actions.iter().enumerate() {
-            let (level, steps, number, is_right) = &mut self.lanes[instance];
+            let (level, steps, number, is_right) = &mut self.states[instance];
             *steps += 1;
             *is_right &= *level != LEARNABLE || ((*action == 1.0) == (*number > 0.0)) != self.rng.random_bool(0.1);
             frame.terminated[instance] = *steps == 4;
@@ -74,13 +78,15 @@ impl BatchEnv for School {
     }
 
     fn choose_level(&mut self, instance: usize, level: usize) {
-        self.lanes[instance].0 = level;
+        self.states[instance].0 = level;
     }
 }
 
-fn pupil(algorithm: Algorithm, method: &str, seed: u64) -> (Learner, Episodes) {
-    let config = Config::new(algorithm).with(json!({"curriculum": method, "n_envs": 2}).as_object().unwrap()).unwrap();
-    let mut episodes = School::open(2);
+fn attached(algorithm: &str, method: &str, seed: u64) -> (Learner, Episodes) {
+    let config = Config::new(Algorithm::parse(algorithm).unwrap())
+        .with(json!({"curriculum": method, "n_envs": 2}).as_object().unwrap())
+        .unwrap();
+    let mut episodes = ThreeLevels::open(2);
     let mut learner = Learner::new(config, episodes.spaces().clone(), seed, 20_000).unwrap();
     learner.attach(&mut episodes).unwrap();
     (learner, episodes)
@@ -94,9 +100,9 @@ fn shares(learner: &mut Learner, episodes: &mut Episodes, steps: u64) -> Vec<f64
 
 #[test]
 fn neither_pure_noise_nor_a_solved_level_takes_over() {
-    for (algorithm, seed) in [(Algorithm::Ppo, 1), (Algorithm::Ppo, 2), (Algorithm::Ppo, 3), (Algorithm::Dqn, 1)] {
+    for (algorithm, seed) in [("ppo", 1), ("ppo", 2), ("ppo", 3), ("dqn", 1)] {
         for method in ["learnability", "replay"] {
-            let (mut learner, mut episodes) = pupil(algorithm, method, seed);
+            let (mut learner, mut episodes) = attached(algorithm, method, seed);
             let shares = shares(&mut learner, &mut episodes, 40_000);
             assert!(
                 shares[NOISE] < 0.34 && shares[SOLVED_LEVEL] < 0.34 && shares[LEARNABLE] > 0.45,
@@ -104,17 +110,18 @@ fn neither_pure_noise_nor_a_solved_level_takes_over() {
             );
         }
     }
-    let (mut learner, mut episodes) = pupil(Algorithm::Ppo, "none", 1);
+    let (mut learner, mut episodes) = attached("ppo", "none", 1);
     assert!(shares(&mut learner, &mut episodes, 20_000).iter().all(|share| (share - 1.0 / 3.0).abs() < 0.03));
 }
 
 #[test]
 fn a_checkpoint_keeps_what_the_curriculum_has_found() {
-    let (mut learner, mut episodes) = pupil(Algorithm::Ppo, "learnability", 1);
+    let (mut learner, mut episodes) = attached("ppo", "learnability", 1);
     shares(&mut learner, &mut episodes, 40_000);
     let mut checkpoint = Vec::new();
     learner.save(Some(&episodes), &mut checkpoint).unwrap();
-    let (mut loaded, mut episodes) = (Learner::load(&checkpoint, None).unwrap(), School::open(2));
+    let mut loaded = Learner::load(&checkpoint, None).unwrap();
+    let mut episodes = ThreeLevels::open(2);
     loaded.attach(&mut episodes).unwrap();
     // A new curriculum would still be sampling evenly after these fifty episodes.
     assert!(shares(&mut loaded, &mut episodes, 200)[LEARNABLE] > 0.55);

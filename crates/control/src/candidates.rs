@@ -1,0 +1,343 @@
+//! The configurations that a search may try: their space, where to start, and their fit to a trial's length.
+//! Only spaces and measured behaviour count here, never a name.
+
+use rlsmith_env::formula::Formula;
+use rlsmith_learn::settings::{Range, Setting};
+use rlsmith_learn::{Algorithm, Config, setting_names};
+use rlsmith_search::{Dimension, Domain, Family, Point};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::detail::Trial;
+use crate::memory;
+use crate::request::{Goal, Request, Search, Strategy};
+use crate::sizing::Sizing;
+
+/// The most of a time budget that a worker should spend building instances.
+const BUILDING_SHARE: f64 = 0.15;
+
+/// Starting configurations, best first.
+#[derive(Deserialize)]
+struct Portfolio {
+    /// For environments whose steps are cheap.
+    time_is_scarce: Vec<Start>,
+    steps_are_scarce: Vec<Start>,
+}
+
+#[derive(Deserialize)]
+struct Portfolios {
+    discrete: Portfolio,
+    continuous: Portfolio,
+}
+
+#[derive(Deserialize)]
+struct Start {
+    algorithm: Algorithm,
+    settings: Map<String, Value>,
+}
+
+pub(crate) struct Candidates {
+    /// One for each family: an algorithm's defaults with the fixed settings.
+    bases: Vec<Config>,
+    /// The settings that may not be changed, not even to suit a trial's length.
+    fixed: Vec<String>,
+    /// The settings whose range the user gave, each with its family.
+    ranged: Vec<(usize, &'static str)>,
+    /// The user's reward formula.
+    formula: Option<Formula>,
+    pub families: Vec<Family>,
+    pub portfolio: Vec<Point>,
+    pub warnings: Vec<String>,
+}
+
+fn weight_name(index: usize) -> String {
+    format!("weight {index}")
+}
+
+fn default_domain(range: Range) -> Option<Domain> {
+    let list = |text| serde_json::from_str(text).ok();
+    match range {
+        Range::Fixed => None,
+        Range::Linear(low, high) => Some(Domain::Range { low, high, log: false, integer: false }),
+        Range::Log(low, high) => Some(Domain::Range { low, high, log: true, integer: false }),
+        Range::NearOne(low, high) => Some(Domain::NearOne { low, high }),
+        Range::Ordered(choices) => list(choices).map(Domain::Ordered),
+        Range::Unordered(choices) => list(choices).map(Domain::Unordered),
+    }
+}
+
+impl Candidates {
+    pub fn new(request: &Request, sizing: &Sizing) -> Result<Self, String> {
+        let mut candidates = Self {
+            bases: vec![],
+            fixed: setting_names().into_iter().map(str::to_owned).collect(),
+            ranged: vec![],
+            formula: None,
+            families: vec![],
+            portfolio: vec![],
+            warnings: vec![],
+        };
+        match &request.goal {
+            Goal::Train(training) => {
+                training.config.algorithm().suits(&sizing.check.spaces)?;
+                candidates.bases.push(training.config.clone());
+                candidates.add_family(0, sizing, &Search::default())?;
+            }
+            Goal::Fit(search) => {
+                candidates.add_bases(search, sizing)?;
+                candidates.open_settings(search, request.env.task.has_levels());
+                candidates.add_portfolio(sizing, search);
+                for family in 0..candidates.bases.len() {
+                    candidates.add_family(family, sizing, search)?;
+                }
+                candidates.suit_strategy(search);
+                candidates.add_weights(search);
+            }
+        }
+        Ok(candidates)
+    }
+
+    fn add_bases(&mut self, search: &Search, sizing: &Sizing) -> Result<(), String> {
+        let mut suitable = Vec::new();
+        let mut reasons = Vec::new();
+        for algorithm in search.allowed() {
+            match algorithm.suits(&sizing.check.spaces) {
+                Ok(()) => suitable.push(algorithm),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        if suitable.is_empty() {
+            return Err(reasons.join("\n"));
+        }
+        if !search.algorithms.is_empty() {
+            self.warnings.extend(reasons);
+        }
+        self.bases = search.bases(&suitable)?;
+        for algorithm in suitable {
+            if self.bases.iter().all(|base| base.algorithm() != algorithm) {
+                self.warnings.push(format!("{algorithm} is left out, since it cannot take the fixed settings"));
+            }
+        }
+        Ok(())
+    }
+
+    fn open_settings(&mut self, search: &Search, has_levels: bool) {
+        if search.no_tune {
+            return;
+        }
+        self.fixed = search.settings.keys().cloned().collect();
+        if search.wants_experts() {
+            // Rules over earlier frames, or held for several steps, would be harder to read.
+            self.fixed.extend(["frame_stack".into(), "action_repeat".into()]);
+        }
+        if !has_levels {
+            self.fixed.push("curriculum".into());
+        }
+    }
+
+    pub fn refuse_if_none_fits(&self, sizing: &Sizing, memory_per_job: u64) -> Result<(), String> {
+        let fits = |base| {
+            let steps = if sizing.is_training { sizing.planned_steps(base, 1.0) } else { 0 };
+            memory::check_fit(base, &sizing.check.spaces, steps, memory_per_job)
+        };
+        if self.bases.iter().any(|base| fits(base).is_ok()) { Ok(()) } else { self.bases.iter().try_for_each(fits) }
+    }
+
+    fn is_fixed(&self, name: &str) -> bool {
+        self.fixed.iter().any(|fixed| fixed == name)
+    }
+
+    pub fn has_choices(&self) -> bool {
+        self.families.iter().any(|family| !family.dimensions.is_empty())
+    }
+
+    /// Each family with only the dimensions that may change while a learner trains.
+    pub fn live_families(&self) -> Vec<Family> {
+        let mut families = self.families.clone();
+        for (family, base) in families.iter_mut().zip(&self.bases) {
+            family.dimensions.retain(|own| base.algorithm().setting(&own.name).is_some_and(|setting| setting.live));
+        }
+        families
+    }
+
+    fn add_family(&mut self, family: usize, sizing: &Sizing, search: &Search) -> Result<(), String> {
+        let algorithm = self.bases[family].algorithm();
+        let mut given = crate::space::domains(&search.space, algorithm)?;
+        given.retain(|(name, _)| !self.is_fixed(name));
+        let dimension = |setting: &Setting| {
+            let domain = match given.iter().find(|(name, _)| *name == setting.name) {
+                Some((_, domain)) => domain.clone(),
+                None if self.is_fixed(setting.name) || !setting.matters(&sizing.check.spaces) => return None,
+                None => default_domain(setting.search)?,
+            };
+            Some(Dimension { name: setting.name.into(), domain })
+        };
+        self.families.push(Family { dimensions: algorithm.settings().filter_map(dimension).collect() });
+        let keeps_to_starts = if search.no_tune { !search.starts.is_empty() } else { search.design.is_some() };
+        let has_other_starts = keeps_to_starts && !self.portfolio.is_empty();
+        if self.portfolio.iter().all(|point| point.family != family) && !has_other_starts {
+            self.portfolio.push(Point { family, values: self.bases[family].values().clone() });
+        }
+        for point in self.portfolio.iter_mut().filter(|point| point.family == family) {
+            for (name, domain) in &given {
+                point.values[*name] = domain.nearest(&point.values[*name]);
+            }
+        }
+        self.ranged.extend(given.into_iter().map(|(name, _)| (family, name)));
+        Ok(())
+    }
+
+    fn add_portfolio(&mut self, sizing: &Sizing, search: &Search) {
+        let spaces = &sizing.check.spaces;
+        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).expect("a test reads the portfolio");
+        let is_discrete = spaces.action.choice_counts().len() == spaces.action.flat_len();
+        let own = if is_discrete { all.discrete } else { all.continuous };
+        let mut starts = if sizing.steps_are_scarce() { own.steps_are_scarce } else { own.time_is_scarce };
+        // The one start that suits every space, and that changes nothing of what the agent sees or when it acts.
+        starts.insert(
+            if sizing.steps_are_scarce() { starts.len() } else { 0 },
+            Start { algorithm: Algorithm::default(), settings: Map::new() },
+        );
+        if Algorithm::default().setting("scale_wide_actions").is_some_and(|setting| setting.matters(spaces)) {
+            let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
+            starts.insert(1, Start { algorithm: Algorithm::default(), settings });
+        }
+        let mut earlier: Vec<Start> = search
+            .starts
+            .iter()
+            .map(|config| Start { algorithm: config.algorithm(), settings: config.values().clone() })
+            .collect();
+        earlier.truncate(if search.no_tune { 1 } else { usize::MAX });
+        if let Some(best) = earlier.first().filter(|_| search.design.is_some()) {
+            // The environment's own reward is always a candidate, whatever the earlier run trained on.
+            let mut plain = Start { algorithm: best.algorithm, settings: best.settings.clone() };
+            plain.settings["reward"] = "".into();
+            earlier.insert(0, plain);
+        }
+        starts.truncate(match (search.no_tune, &search.design) {
+            (true, _) => 0,
+            // Where the reward is at fault, more starts on it would only fail alike.
+            (false, Some(_)) => 2,
+            (false, None) => usize::MAX,
+        });
+        let earlier_count = earlier.len();
+        starts.splice(0..0, earlier);
+        for (place, start) in starts.into_iter().enumerate() {
+            let Some(family) = self.bases.iter().position(|base| base.algorithm() == start.algorithm) else { continue };
+            let mut values = self.bases[family].values().clone();
+            let is_held =
+                |name: &str| if search.no_tune { search.settings.contains_key(name) } else { self.is_fixed(name) };
+            values.extend(start.settings.into_iter().filter(|(name, _)| !is_held(name)));
+            if place >= earlier_count && !self.is_fixed("curriculum") {
+                values["curriculum"] = ["learnability", "replay", "none"][self.portfolio.len() % 3].into();
+            }
+            if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
+                self.portfolio.push(Point { family, values });
+            }
+        }
+    }
+
+    fn suit_strategy(&mut self, search: &Search) {
+        if search.strategy != Strategy::Searl {
+            return;
+        }
+        let is_held = |name: &&str| self.is_fixed(name) || self.ranged.iter().any(|ranged| ranged.1 == *name);
+        let frozen: Vec<&str> = ["learning_rate", "net_arch", "noise_std", "tau"].into_iter().filter(is_held).collect();
+        for point in &mut self.portfolio {
+            point.values["population"] = search.population().into();
+            point.values["frozen"] = json!(frozen);
+        }
+    }
+
+    /// Makes each `tune(...)` of the user's formula a dimension of every family.
+    fn add_weights(&mut self, search: &Search) {
+        self.formula = search.settings.get("reward").and_then(|text| Formula::parse(text.as_str()?.trim()).ok());
+        for (index, weight) in self.formula.iter().flat_map(|formula| &formula.weights).enumerate() {
+            let domain =
+                Domain::Range { low: weight.low, high: weight.high, log: weight.is_logarithmic(), integer: false };
+            let dimension = Dimension { name: weight_name(index), domain };
+            for family in &mut self.families {
+                family.dimensions.push(dimension.clone());
+            }
+            for point in self.portfolio.iter_mut() {
+                point.values.insert(weight_name(index), weight.middle().into());
+            }
+        }
+    }
+
+    pub fn given_formula(&self) -> Option<String> {
+        self.formula.as_ref().map(|formula| formula.with_weights(&[]))
+    }
+
+    pub fn weights(&self, point: &Point) -> Vec<f64> {
+        (0..).map_while(|index| point.values.get(&weight_name(index))?.as_f64()).collect()
+    }
+
+    pub fn point(&self, trial: &Trial) -> Point {
+        let family =
+            self.bases.iter().position(|base| base.algorithm().name() == trial.candidate.algorithm).unwrap_or(0);
+        let weights = trial
+            .detail
+            .composition
+            .weights
+            .iter()
+            .enumerate()
+            .map(|(index, &weight)| (weight_name(index), weight.into()));
+        Point { family, values: trial.candidate.values.clone().into_iter().chain(weights).collect() }
+    }
+
+    /// The point's configuration, with as many instances as the environment allows. If it is a new one, it is also
+    /// made to update often enough for a trial of this cost.
+    pub fn config(&self, point: &Point, sizing: &Sizing, cost: f64, is_new: bool) -> Result<Config, String> {
+        let mut values = point.values.clone();
+        let weights = self.weights(point);
+        for index in 0..weights.len() {
+            values.shift_remove(&weight_name(index));
+        }
+        if let Some(formula) = &self.formula {
+            values["reward"] = formula.with_weights(&weights).into();
+        }
+        let mut config = self.bases[point.family].clone().with(&values)?;
+        let settings = config.settings();
+        let steps = sizing.planned_steps(&config, cost);
+        let may_adjust = |name: &str| is_new && !self.is_fixed(name) && !self.ranged.contains(&(point.family, name));
+        let mut n_envs = settings.n_envs;
+        if may_adjust("n_envs") {
+            // Each instance should see several whole episodes.
+            n_envs = n_envs.min((steps as f64 / (4.0 * sizing.check.mean_episode_steps)) as usize);
+            let buildable = sizing
+                .budget
+                .limits
+                .secs
+                .map_or(f64::MAX, |secs| BUILDING_SHARE * secs / sizing.check.build_secs.max(1e-9));
+            n_envs = n_envs.min(buildable as usize);
+        }
+        // One instance is kept for validation, unless there is only one or nothing is validated.
+        let most = sizing.max_instances.map_or(usize::MAX, |most| most - usize::from(!sizing.is_training));
+        n_envs = sizing.check.facts.fixed_instances.unwrap_or(n_envs.min(most).max(1));
+        let adjusted = config.fitted_to(steps, n_envs);
+        config.set("n_envs", &json!(n_envs))?;
+        for (name, value) in adjusted.into_iter().filter(|(name, _)| may_adjust(name)) {
+            config.set(name, &json!(value))?;
+        }
+        Ok(config)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_entry_of_the_portfolio_is_a_valid_configuration() {
+        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).unwrap();
+        for starts in
+            [all.discrete, all.continuous].into_iter().flat_map(|own| [own.time_is_scarce, own.steps_are_scarce])
+        {
+            assert!(starts.len() >= 4);
+            for start in starts.iter() {
+                _ = Config::new(start.algorithm).with(&start.settings).unwrap();
+            }
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The parts of the report that only a simulator's run has.
+
+mod about;
+mod practice;
+mod reward_report;
+mod rewards;
+
+use rlsmith_base::Error;
+use rlsmith_base::text::score;
+use rlsmith_engine::{Baseline, Conclusion, Description, Figure, Section, Summary, Verdict};
+use serde_json::{Map, json};
+
+pub use self::about::check_about;
+use crate::check::EnvCheck;
+use crate::detail::{StoredRun, config_of};
+use crate::outcome::Outcome;
+use crate::request::Request;
+
+const BASELINE: &str = "Random play";
+
+pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outcome>) -> Result<Description, Error> {
+    let check = EnvCheck::stored(&run.manifest)?;
+    let first_look = check.as_ref().map(|check| check.random);
+    let first_score = first_look.map(|random| random.mean);
+    let leader = run.leader();
+    let farming = leader.and_then(|trial| rewards::farming(trial, first_score));
+    let training = json!({
+        "curriculum": leader.and_then(|trial| trial.candidate.values.get("curriculum")),
+        "rewards": rewards::of(run, first_score),
+    });
+    let rules = json!({"rules": outcome.and_then(|outcome| outcome.details.rules.as_ref())});
+    let reward_report = check.map(|check| Section {
+        template: include_str!("reward_report.html"),
+        context: json!({"reward_report": reward_report::sections(request, &check, run, outcome)}),
+    });
+    Ok(Description {
+        title: request.env.label().into(),
+        baseline: outcome.map(|outcome| outcome.random).or(first_look).map(|score| Baseline { label: BASELINE, score }),
+        summary: outcome.zip(run.verdict()).map(|(outcome, verdict)| summary(request, run, outcome, &verdict)),
+        cautions: Vec::from_iter(farming.map(|farming| format!("The best trial's reward may be farmed: {farming}."))),
+        curves_note: "A search keeps each trial's best policy, so a fall at the end does no harm.",
+        settings: leader.map_or(Map::new(), |trial| {
+            config_of(&trial.candidate).map_or(trial.candidate.values.clone(), |config| config.changes())
+        }),
+        charts: vec![("terms", rewards::terms(run)), ("practice", practice::bands(run, &request.env.task))],
+        after_verdict: Some(Section { template: include_str!("rules.html"), context: rules }),
+        after_curves: Some(Section { template: include_str!("training.html"), context: training }),
+        at_end: reward_report,
+    })
+}
+
+fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verdict) -> Summary {
+    let folder = run.shell_word();
+    let longer_search = run.longer_search().filter(|_| request.training().is_none());
+    let text = format!(
+        "On episodes that played no part in training or choosing it, its mean {} is {}, where random play gets {}.",
+        request.env.metric_name(),
+        score(outcome.test.mean),
+        score(outcome.random.mean)
+    );
+    let mut summary;
+    if verdict.conclusion == Conclusion::Better {
+        let headline = if verdict.doubts.is_empty() {
+            "The policy clearly beats random play"
+        } else {
+            "The policy beats random play, with reservations"
+        };
+        summary = Summary::new(headline, text);
+        if outcome.still_rising && longer_search.is_some() {
+            summary.advise("Scores were still rising, so more time should help:", longer_search);
+        } else {
+            summary
+                .advise("Whether this score is good enough is for you to judge: the task's best is not known.", None);
+        }
+        if !request.env.is_object {
+            let disturbed = format!("rlsmith eval {folder} --observation-noise 0.1 --action-delay 1");
+            summary.advise("See how it copes with noisy sensors and late actions:", Some(disturbed));
+        }
+        summary.advise("Export it:", Some(format!("rlsmith export {folder} --format onnx --out policy.onnx")));
+    } else {
+        summary = Summary::new("Nothing was learned", format!("Do not use this policy. {text}"));
+        summary.advise(
+            "Check that the observation shows what the task needs, and that the reward marks progress. \
+             With --design-reward search, fit looks for a reward that does.",
+            None,
+        );
+        match longer_search {
+            Some(_) => summary.advise("If both do, search for longer:", longer_search),
+            None => summary.advise("If both do, train for longer, or let `rlsmith fit` choose the settings.", None),
+        }
+    }
+    summary.figures =
+        vec![Figure::of("Test score", &outcome.test, "episode"), Figure::of(BASELINE, &outcome.random, "episode")];
+    summary
+}

@@ -1,0 +1,330 @@
+//! One segment of a trial: train, validate along the way, keep the best policy, and confirm it on fresh episodes.
+
+use std::path::Path;
+use std::time::Instant;
+
+use rlsmith_base::files::stream_atomically;
+use rlsmith_base::{Cause, Failure, Role, Seeds};
+use rlsmith_engine::{
+    Allowance, Best, CurvePoint, JobFiles, Message, Monitor, ScoreRequest, SegmentPlan, SegmentResult, Snapshots,
+    Validation,
+};
+use rlsmith_env::{Episodes, Spaces};
+use rlsmith_learn::{Config, Learner};
+use rlsmith_policy::Policy;
+use rlsmith_policy::internal::Model;
+use rlsmith_search::statistics::{Estimate, mean};
+use serde::{Deserialize, Serialize};
+
+use super::play::poor_ending;
+use super::{Evaluation, Played, play};
+use crate::detail::TrialDetail;
+use crate::schedule;
+use crate::schedule::Change;
+use crate::sources::Source;
+
+/// Snapshots are at least this far apart, and further if writing them would take over a fiftieth of the time.
+const SNAPSHOT_SECS: f64 = 10.0;
+/// Episodes that confirm a policy start this far along the validation seeds, clear of those that picked it.
+const CONFIRMING_FROM: u64 = 1_000_000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    pub trial: usize,
+    pub config: Config,
+    pub schedule: Vec<Change>,
+    pub spaces: Spaces,
+    pub seed: u64,
+    pub planned_steps: u64,
+    /// Whether the checkpoint that it starts from is another trial's, from which this one must part ways.
+    pub branches: bool,
+    pub plan: SegmentPlan,
+    pub seeds: Seeds,
+    pub episode_cap: u64,
+    pub by_metric: bool,
+    /// Whether a reward designer wants to know how poor episodes ended.
+    pub keeps_endings: bool,
+    /// Whether training and validation must take turns with one instance.
+    pub one_instance: bool,
+    /// What is already done, if the segment was interrupted.
+    pub so_far: SegmentResult<TrialDetail>,
+}
+
+struct SegmentRun<'a> {
+    job: &'a Segment,
+    folder: &'a Path,
+    source: &'a mut dyn Source,
+    monitor: &'a Monitor,
+    learner: Learner,
+    training: Option<Episodes>,
+    result: SegmentResult<TrialDetail>,
+    started: Instant,
+    next_snapshot_secs: f64,
+    /// The learner's steps at which the schedule is next looked at.
+    next_change: u64,
+}
+
+impl Segment {
+    /// Applies the changes that are due, and returns when the next one is.
+    fn follow_schedule(&self, learner: &mut Learner) -> Result<u64, Failure> {
+        let due = schedule::apply(&self.schedule, &self.config, learner.steps())
+            .map_err(|problem| Failure::new(Cause::Settings, problem))?;
+        if due != *learner.config() {
+            learner.reconfigure(&due)?;
+        }
+        Ok(self
+            .schedule
+            .iter()
+            .map(|change| change.at_steps)
+            .filter(|&steps| steps > learner.steps())
+            .min()
+            .unwrap_or(u64::MAX))
+    }
+
+    fn learner(&self, checkpoint: Option<&Path>, monitor: &Monitor) -> Result<Learner, Failure> {
+        let config = self.config.clone();
+        let spaces = self.spaces.clone();
+        let loading = checkpoint.and_then(|path| path.metadata().ok()).map_or(0, |file| 3 * file.len());
+        monitor.expect_memory(move |steps| loading as f64 + 2.0 * rlsmith_learn::memory_bytes(&config, &spaces, steps));
+        let Some(path) = checkpoint else {
+            return Ok(Learner::new(self.config.clone(), self.spaces.clone(), self.seed, self.planned_steps)?);
+        };
+        let bytes = std::fs::read(path)
+            .map_err(|error| Failure::new(Cause::Settings, format!("cannot read {}: {error}", path.display())))?;
+        let mut learner = Learner::load(&bytes, Some(&self.config))?;
+        if self.branches && self.so_far.progress.checkpoint.is_none() {
+            learner.reseed(self.seed);
+        }
+        Ok(learner)
+    }
+
+    pub(super) fn run(
+        self,
+        source: &mut dyn Source,
+        files: &JobFiles,
+        monitor: &Monitor,
+        mut snapshots: Snapshots,
+    ) -> Result<SegmentResult<TrialDetail>, Failure> {
+        let started = Instant::now();
+        monitor.set_env_steps(self.so_far.progress.env_steps);
+        let mut run = SegmentRun {
+            job: &self,
+            folder: &files.folder,
+            source,
+            monitor,
+            learner: self.learner(files.checkpoint.as_deref(), monitor)?,
+            training: None,
+            result: self.so_far.clone(),
+            started,
+            next_snapshot_secs: self.so_far.progress.secs + SNAPSHOT_SECS,
+            next_change: 0,
+        };
+        match run.work(&mut snapshots) {
+            Ok(()) => run.result.progress.finished = true,
+            Err(Failure { cause: Cause::Stopped, .. }) => run.keep_any_policy()?,
+            Err(failure) => return Err(failure),
+        }
+        if self.plan.may_go_on || !run.result.progress.finished {
+            run.save()?;
+        } else {
+            run.result.progress.checkpoint = None;
+        }
+        run.result.progress.secs = run.secs();
+        Ok(run.result)
+    }
+}
+
+impl SegmentRun<'_> {
+    fn secs(&self) -> f64 {
+        self.job.so_far.progress.secs + self.started.elapsed().as_secs_f64()
+    }
+
+    fn work(&mut self, snapshots: &mut Snapshots) -> Result<(), Failure> {
+        let Validation { points, episodes, confirming_episodes, .. } = self.job.plan.validation;
+        for point in self.result.progress.curve.len() + 1..=points {
+            self.train((point as f64) / points as f64, snapshots)?;
+            let mut model = self.learner.policy()?;
+            let mut played = self.validate(&model, 0, episodes)?;
+            // A policy can be stuck when greedy and not when sampling. Once a segment is enough to find that out.
+            if point == points && confirming_episodes > 0 && model.head.can_sample() {
+                let sampling = Model { samples: true, ..model.clone() };
+                let sampled = self.validate(&sampling, 0, episodes)?;
+                if !sampled.values.is_empty() && mean(&sampled.values) > mean(&played.values) {
+                    model = sampling;
+                    played = sampled;
+                }
+            }
+            self.record(model, &played);
+        }
+        if confirming_episodes > 0 {
+            let policy =
+                Policy::from_bytes(&self.result.artifact).map_err(|error| Failure::new(Cause::Settings, error))?;
+            let played = self.validate(policy.model(), CONFIRMING_FROM, confirming_episodes)?;
+            if let Some(best) = self.result.progress.best.as_mut().filter(|_| !played.values.is_empty()) {
+                *best = best_of(best.train_steps, &played);
+            }
+        }
+        Ok(())
+    }
+
+    /// What may be spent before the closing validation, in steps and in seconds.
+    fn training_limits(&self) -> (f64, f64) {
+        let Allowance { env_steps, secs, .. } = self.job.plan.allowance;
+        let validation = self.job.plan.validation;
+        let variants = if validation.confirming_episodes > 0 { 2 } else { 1 };
+        let closing = (variants * validation.episodes + validation.confirming_episodes) as f64;
+        let (steps_each, secs_each) = self.result.progress.episode_cost.unwrap_or((0.0, 0.0));
+        let before = |limit: f64, needed: f64| limit - needed.clamp(0.03 * limit, 0.4 * limit);
+        let steps_each = steps_each.max(validation.episode_steps as f64);
+        (
+            env_steps.map_or(f64::INFINITY, |steps| {
+                before(steps as f64, closing * steps_each + self.job.config.settings().n_envs as f64)
+            }),
+            secs.map_or(f64::INFINITY, |secs| before(secs, closing * secs_each)),
+        )
+    }
+
+    /// Trains until `share` of the allowance is used.
+    fn train(&mut self, share: f64, snapshots: &mut Snapshots) -> Result<(), Failure> {
+        let (steps, secs) = self.training_limits();
+        let train_steps =
+            self.job.plan.allowance.train_steps.map_or(u64::MAX, |steps| (share * steps as f64).round() as u64);
+        // With one instance, validation waits for an episode's end, within reason.
+        let mut patience = if self.job.one_instance && self.job.plan.validation.episodes > 0 && share < 1.0 {
+            self.job.plan.validation.episode_steps
+        } else {
+            0
+        };
+        let mut mid_episode = false;
+        let mut episodes = match self.training.take() {
+            Some(episodes) => episodes,
+            None => {
+                let batch = self.source.open(Role::Training, self.job.config.settings().n_envs)?;
+                let mut episodes = Episodes::new(batch, self.job.episode_cap);
+                self.learner.attach(&mut episodes)?;
+                episodes
+            }
+        };
+        let mut now = self.secs();
+        while !self.monitor.is_stopped() {
+            let progress = &mut self.result.progress;
+            if progress.train_steps >= train_steps || progress.env_steps as f64 >= share * steps || now >= share * secs
+            {
+                if !mid_episode || patience == 0 || progress.env_steps as f64 >= steps || now >= secs {
+                    break;
+                }
+                patience -= 1;
+            }
+            let before = self.learner.steps();
+            if before >= self.next_change {
+                self.next_change = self.job.follow_schedule(&mut self.learner)?;
+            }
+            mid_episode = !self.learner.step(&mut episodes)?;
+            let taken = self.learner.steps() - before;
+            progress.train_steps += taken;
+            progress.env_steps += taken;
+            self.monitor.add_env_steps(taken);
+            let later = self.secs();
+            self.result.progress.train_secs += later - now;
+            now = later;
+            if now >= self.next_snapshot_secs
+                && let Some(send) = snapshots
+            {
+                self.training = Some(episodes);
+                self.save()?;
+                send(Message::new(&self.result));
+                episodes = self.training.take().expect("saving leaves the batch in place");
+                now = self.secs();
+                self.next_snapshot_secs = now + SNAPSHOT_SECS.max(50.0 * (now - later));
+            }
+        }
+        self.training = Some(episodes);
+        self.monitor.go_on()
+    }
+
+    fn validate(&mut self, model: &Model, skip: u64, episodes: usize) -> Result<Played, Failure> {
+        if episodes == 0 {
+            return Ok(Played::default());
+        }
+        if self.job.one_instance {
+            self.training = None;
+        }
+        let Allowance { env_steps, secs, .. } = self.job.plan.allowance;
+        let progress = &self.result.progress;
+        let most_steps = env_steps.map(|steps| steps.saturating_sub(progress.env_steps));
+        let request = ScoreRequest { seeds: self.job.seeds.skip(skip), episodes, most_steps };
+        let evaluation = Evaluation {
+            // Episodes can grow a hundredfold longer as a policy learns to survive.
+            soft_steps: Some(2 * episodes as u64 * self.job.plan.validation.episode_steps),
+            soft_secs: secs.map(|secs| 1.02 * secs - self.secs()),
+            keeps_endings: self.job.keeps_endings,
+            ..Evaluation::new(request, self.job.episode_cap, self.job.by_metric)
+        };
+        let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.job.episode_cap);
+        let played = play(Some(model), &evaluation, &mut batch, self.monitor)?;
+        self.monitor.go_on()?;
+        self.result.progress.env_steps += played.steps;
+        if let count @ 1.. = played.values.len() {
+            self.result.progress.episode_cost =
+                Some((played.steps as f64 / count as f64, played.measures.secs / count as f64));
+        }
+        Ok(played)
+    }
+
+    fn record(&mut self, model: Model, played: &Played) {
+        let finished = self.training.as_mut().map(Episodes::take_finished).unwrap_or_default();
+        let episode_steps = (finished.episodes > 0).then(|| finished.steps as f64 / finished.episodes as f64);
+        let terms =
+            self.learner.take_earnings().into_iter().filter_map(|each_step| Some(each_step * episode_steps?)).collect();
+        let secs = self.secs();
+        let progress = &mut self.result.progress;
+        let mut candidate = best_of(self.learner.steps(), played);
+        if played.values.is_empty() {
+            candidate.episode_steps = episode_steps.or(progress.best.map(|best| best.episode_steps)).unwrap_or(0.0);
+        }
+        progress.detail.ending = poor_ending(played);
+        progress.curve.push(CurvePoint {
+            train_steps: progress.train_steps,
+            env_steps: progress.env_steps,
+            secs,
+            validation: candidate.mean(),
+            training_return: (finished.episodes > 0).then(|| finished.total_reward / finished.episodes as f64),
+            terms,
+            practice: self.learner.take_practice(),
+        });
+        // Of equals the later wins: it has seen more.
+        if candidate.mean() >= progress.best.and_then(Best::mean) {
+            progress.best = Some(candidate);
+            self.result.artifact = Policy::from_model(model).to_bytes();
+            progress.detail.evolved = self.learner.evolved().cloned();
+        }
+    }
+
+    /// A segment that is stopped before its first validation still leaves something to use.
+    fn keep_any_policy(&mut self) -> Result<(), Failure> {
+        if self.result.artifact.is_empty() {
+            self.result.artifact = Policy::from_model(self.learner.policy()?).to_bytes();
+            self.result.progress.best = Some(best_of(self.learner.steps(), &Played::default()));
+        }
+        Ok(())
+    }
+
+    fn save(&mut self) -> Result<(), Failure> {
+        self.learner.policy()?;
+        let name = format!("trial-{}-{}.safetensors", self.job.trial, self.learner.steps());
+        stream_atomically(&self.folder.join(&name), |file| self.learner.save(self.training.as_ref(), file))?;
+        self.result.progress.checkpoint = Some(name.into());
+        self.result.progress.secs = self.secs();
+        Ok(())
+    }
+}
+
+fn best_of(train_steps: u64, played: &Played) -> Best {
+    Best {
+        train_steps,
+        score: (!played.values.is_empty()).then(|| Estimate::of(&played.values)),
+        episode_steps: played.steps as f64 / played.values.len().max(1) as f64,
+        longest_episode: played.measures.longest,
+        step_secs: played.measures.secs / played.steps.max(1) as f64,
+    }
+}

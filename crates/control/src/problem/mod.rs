@@ -1,0 +1,215 @@
+//! A simulator as the engine's problem. `train` is a search with one trial and nothing to choose.
+
+mod conclude;
+mod rewards;
+mod strategy;
+
+use std::path::{Path, PathBuf};
+
+use rlsmith_base::{Cause, Error, Failure, Role, Seeds, mix};
+use rlsmith_engine::store::Manifest;
+use rlsmith_engine::{
+    Assignment, Candidate, Description, Draft, Finding, Message, NewTrial, Plan, Problem, Product, Question,
+    ScoreRequest, SegmentPlan, Setup, Start, Subject, Supervisor, Unanswered, platform,
+};
+use rlsmith_learn::Learner;
+use rlsmith_policy::Policy;
+use rlsmith_policy::internal::{FILE_NAME, Model};
+use rlsmith_search::{Origin, Point};
+
+use self::rewards::Redesign;
+use crate::candidates::Candidates;
+use crate::check::{self, EnvCheck};
+use crate::detail::{Composition, Run, StoredRun, Trial, TrialDetail, candidate_of, config_of};
+use crate::jobs::{Evaluation, Job, Measures, Played, Segment, cap_warning};
+use crate::outcome::Outcome;
+use crate::request::{Goal, Request};
+use crate::reward_design::{Design, Designer};
+use crate::sizing::Sizing;
+use crate::{describe, memory};
+
+pub struct Control {
+    request: Request,
+    seed: u64,
+    sizing: Sizing,
+    candidates: Candidates,
+    memory_per_job: u64,
+    designer: Option<Designer>,
+}
+
+/// The stored check, or else a new one, which is then stored.
+fn env_check(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<EnvCheck, Error> {
+    if let Some(stored) = EnvCheck::stored(setup.manifest)? {
+        return Ok(stored);
+    }
+    let limits = &setup.budget.limits;
+    let check = check::examine(supervisor, &request.env, limits, check::probe_for(&request.env, limits, setup.seed))?;
+    for problem in &check.problems {
+        supervisor.observer.warning(problem);
+    }
+    let stored =
+        serde_json::to_value(&check).map_err(|error| Error::Failed(format!("cannot store the check: {error}")));
+    setup.check = Some(stored?);
+    Ok(check)
+}
+
+impl Problem for Control {
+    type Request = Request;
+    type Detail = TrialDetail;
+    type Measures = Measures;
+    type Outcome = Outcome;
+
+    const ARTIFACT_FILE: Option<&str> = Some(FILE_NAME);
+
+    fn defining_file(_: &Request, manifest: &Manifest) -> Option<PathBuf> {
+        EnvCheck::stored(manifest).ok()??.facts.file
+    }
+
+    fn restore(candidate: &mut Candidate) -> Result<(), String> {
+        *candidate = candidate_of(&config_of(candidate)?);
+        Ok(())
+    }
+
+    fn verify_artifact(artifact: &[u8]) -> Result<(), String> {
+        Policy::from_bytes(artifact).map(drop).map_err(|error| error.to_string())
+    }
+
+    fn verify_checkpoint(checkpoint: &Path) -> Result<(), String> {
+        let bytes = std::fs::read(checkpoint).map_err(|error| error.to_string())?;
+        Learner::verify(&bytes).map_err(|error| error.to_string())
+    }
+
+    fn prepare(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<(Self, Plan), Error> {
+        let check = env_check(request, setup, supervisor)?;
+        supervisor.warnings.clone_from(&check.problems);
+        let sizing = Sizing::new(request, check, setup);
+        // A cluster's machines are taken to be like this one.
+        let most_on_a_machine = if setup.is_on_cluster { platform::cores() } else { usize::MAX };
+        let memory_per_job = platform::total_bytes() / setup.budget.workers.min(most_on_a_machine) as u64;
+        let mut candidates = Candidates::new(request, &sizing).map_err(Error::Input)?;
+        candidates.refuse_if_none_fits(&sizing, memory_per_job).map_err(Error::Input)?;
+        for warning in candidates.warnings.drain(..) {
+            supervisor.warn(warning);
+        }
+        let plan = Plan {
+            strategy: strategy::choose(request, &sizing, &candidates, mix(setup.seed, u64::MAX)),
+            lengths: sizing.lengths,
+            product: Product::Artifact(sizing.costs),
+            single_training: request.training().map(|training| training.steps),
+        };
+        let seed = setup.seed;
+        Ok((Self { request: request.clone(), seed, sizing, candidates, memory_per_job, designer: None }, plan))
+    }
+
+    fn begin(&mut self, run: &Run, supervisor: &mut Supervisor) -> Result<Option<Question>, Error> {
+        self.prepare_rewards(run, supervisor)
+    }
+
+    fn point(&self, trial: &Trial) -> Point {
+        self.candidates.point(trial)
+    }
+
+    fn candidate(
+        &mut self,
+        mut start: Start,
+        run: &Run,
+        supervisor: &mut Supervisor,
+    ) -> Result<Draft<TrialDetail>, Error> {
+        let weights = self.candidates.weights(&start.point);
+        let composition = match self.redesign(&mut start, run, supervisor)? {
+            Redesign::Done(composition) => Composition { weights, ..composition },
+            Redesign::Ask(question) => return Ok(Draft::Ask(question)),
+            Redesign::Wait => return Ok(Draft::Wait),
+        };
+        let parent = match start.origin {
+            Origin::Repeat { of } | Origin::Offspring { of, .. } => Some(&run.trials()[of]),
+            _ => None,
+        };
+        let config =
+            self.candidates.config(&start.point, &self.sizing, start.cost, parent.is_none()).map_err(Error::Input)?;
+        let number = run.trials().len() as u64;
+        Ok(Draft::Ready(NewTrial {
+            candidate: candidate_of(&config),
+            seed: if self.sizing.is_training { self.seed } else { mix(self.seed, number) >> 33 },
+            planned_steps: match parent {
+                Some(parent) => parent.planned_steps,
+                None => self.sizing.planned_steps(&config, start.cost),
+            },
+            detail: TrialDetail { composition, ..TrialDetail::default() },
+        }))
+    }
+
+    fn answered(
+        &mut self,
+        outcome: Result<(), Unanswered>,
+        run: &Run,
+        supervisor: &mut Supervisor,
+    ) -> Result<Option<Question>, Error> {
+        match &mut self.designer {
+            Some(designer) => designer.answered(outcome, run, supervisor),
+            None => Ok(None),
+        }
+    }
+
+    fn segment(&self, trial: &Trial, cost: f64, run: &Run, supervisor: &Supervisor) -> SegmentPlan {
+        let sizing = &self.sizing;
+        let lengths = run.trials().iter().filter_map(|trial| Some(trial.best?.episode_steps));
+        SegmentPlan {
+            allowance: sizing.allowance(trial, cost, run.steps_left(supervisor), run.secs_left(supervisor)),
+            validation: sizing.validation(cost, lengths.fold(sizing.check.mean_episode_steps, f64::max)),
+            may_go_on: sizing.may_go_on(trial, cost),
+        }
+    }
+
+    fn train(&self, trial: &Trial, assignment: Assignment<TrialDetail>, _: &Run) -> Result<Message, Failure> {
+        let unusable = |problem| Failure::new(Cause::Settings, problem);
+        let check = &self.sizing.check;
+        let config = config_of(&trial.candidate).map_err(unusable)?;
+        let more_steps = assignment.plan.allowance.train_steps.unwrap_or(trial.train_steps.max(trial.planned_steps));
+        memory::check_fit(&config, &check.spaces, trial.train_steps + more_steps, self.memory_per_job)
+            .map_err(unusable)?;
+        let segment = Segment {
+            trial: trial.id,
+            config,
+            schedule: self.request.training().map_or(Vec::new(), |training| training.schedule.clone()),
+            spaces: check.spaces.clone(),
+            seed: trial.seed,
+            planned_steps: trial.planned_steps,
+            branches: matches!(trial.origin, Origin::Offspring { .. }) && trial.train_steps == 0,
+            seeds: Seeds::new(Role::Validation, self.seed),
+            episode_cap: check.episode_cap,
+            by_metric: self.request.env.metric.is_some(),
+            keeps_endings: matches!(&self.request.goal, Goal::Fit(search) if matches!(search.design, Some(Design::Llm(_)))),
+            one_instance: self.sizing.max_instances == Some(1),
+            plan: assignment.plan,
+            so_far: assignment.so_far,
+        };
+        Ok(Job::Segment(Box::new(segment)).message())
+    }
+
+    /// A policy that can sample its actions is tried both ways.
+    fn variant(&self, artifact: &[u8]) -> Option<Vec<u8>> {
+        let policy = Policy::from_bytes(artifact).ok().filter(|policy| policy.model().head.can_sample())?;
+        Some(Policy::from_model(Model { samples: !policy.samples(), ..policy.model().clone() }).to_bytes())
+    }
+
+    fn score(&self, subject: Subject, request: ScoreRequest) -> Result<Message, Error> {
+        let mut evaluation = Evaluation::new(request, self.sizing.check.episode_cap, self.request.env.metric.is_some());
+        if let Subject::Artifact(policy) = subject {
+            evaluation.policy = policy.to_vec();
+        }
+        Ok(Job::Evaluate(evaluation).message())
+    }
+
+    fn test_warning(&self, test: &Played) -> Option<String> {
+        cap_warning(test, self.sizing.check.episode_cap, &self.request.env)
+    }
+
+    fn conclude(&self, finding: Finding, run: &Run) -> Result<Outcome, Error> {
+        self.outcome(finding, run)
+    }
+
+    fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outcome>) -> Result<Description, Error> {
+        describe::describe(request, run, outcome)
+    }
+}

@@ -1,0 +1,103 @@
+//! Where environments come from: native code in this process, or a provider such as the Python package.
+
+mod task_batch;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rlsmith_base::{Error, Role, did_you_mean};
+use rlsmith_engine::{Launcher, Monitor};
+use rlsmith_env::{BatchEnv, EnvError, classic};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::task_batch::with_task;
+use crate::spec::EnvSpec;
+
+/// What a source has found out about its environment, beside its spaces.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// The time limit that it declares.
+    pub step_limit: Option<u64>,
+    /// For a vector environment, the size of its batch.
+    pub fixed_instances: Option<usize>,
+    /// The file that defines it.
+    pub file: Option<PathBuf>,
+    /// Entries that its steps' info has had.
+    pub info_keys: Vec<String>,
+    /// Habits that were worked around, each with its fix.
+    pub notes: Vec<String>,
+}
+
+/// Opens batches of one environment, within one worker.
+pub trait Source {
+    /// A vector environment has its own number of instances, whatever is asked for.
+    fn open(&mut self, role: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError>;
+
+    fn facts(&mut self) -> Facts {
+        Facts::default()
+    }
+
+    /// A variation's arguments, as JSON, for the instances of the next batch. The constructor may need them.
+    fn build_with(&mut self, _args: &str) {}
+}
+
+pub trait Provider: Send + Sync {
+    /// `max_instances` caps how many instances the source may keep alive.
+    fn source(&self, env: &EnvSpec, max_instances: Option<usize>, monitor: Arc<Monitor>) -> Box<dyn Source>;
+}
+
+/// A provider, with the interpreter whose processes its environments need. Without one they are safe in threads.
+#[derive(Clone)]
+pub struct Environments {
+    pub provider: Arc<dyn Provider>,
+    pub launcher: Option<Launcher>,
+}
+
+/// Environments written in Rust: a function from a number of instances to a batch.
+struct Native<F>(Arc<F>);
+
+impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError> + Send + Sync + 'static> Provider for Native<F> {
+    fn source(&self, _: &EnvSpec, _: Option<usize>, _: Arc<Monitor>) -> Box<dyn Source> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError>> Source for Native<F> {
+    fn open(&mut self, _: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
+        self.0(instances)
+    }
+}
+
+impl Environments {
+    /// `open` makes a batch with a number of instances.
+    pub fn native(open: impl Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError> + Send + Sync + 'static) -> Self {
+        Self { provider: Arc::new(Native(Arc::new(open))), launcher: None }
+    }
+
+    /// The native task if there is one, and otherwise `python`.
+    pub fn for_spec(env: &EnvSpec, python: Option<Self>) -> Result<Self, Error> {
+        let has_native_port = !env.is_object && classic::IDS.contains(&env.name.as_str());
+        let needs_gymnasium = env.metric.is_some()
+            || !env.task.info.is_empty()
+            || !env.task.variations.is_empty()
+            || !env.args_for(Role::Test).is_empty();
+        if has_native_port && !env.no_native && !needs_gymnasium {
+            let id = env.name.clone();
+            return Ok(Self::native(move |instances| classic::open(&id, instances)));
+        }
+        python.ok_or_else(|| {
+            let problem = if has_native_port {
+                "with arguments, info, variations, a metric or --no-native is run by Gymnasium".to_owned()
+            } else {
+                format!("is not a native task{}", did_you_mean(&env.name, classic::IDS))
+            };
+            Error::Input(format!(
+                "`{}` {problem}. This program runs only {}. For Gymnasium environments install the Python package, \
+                 with `pip install .` in rlsmith's source folder, and use its `rlsmith` command",
+                env.name,
+                classic::IDS.join(", ")
+            ))
+        })
+    }
+}

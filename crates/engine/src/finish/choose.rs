@@ -1,0 +1,125 @@
+//! Picks the winner, with no look at the test.
+
+use rlsmith_base::{Error, Role, Seeds};
+use rlsmith_search::statistics::mean;
+
+use super::winner_in_test;
+use crate::driver::Driver;
+use crate::plan::{CHOOSING_SHARE, EpisodeCosts};
+use crate::problem::{Problem, Subject};
+use crate::scores::ScoreRequest;
+use crate::store::ArtifactKey;
+use crate::supervisor::Supervisor;
+
+/// These episodes start this far along the validation seeds, clear of all that trials were scored on.
+const CHOOSING_FROM: u64 = 2_000_000;
+const MOST_EPISODES: f64 = 20_000.0;
+/// Fewer episodes than this would choose worse than the scores that the trials already have.
+const FEWEST_EPISODES: f64 = 6.0;
+const MOST_VARIANTS: usize = 2;
+
+struct Finalist {
+    trial: usize,
+    artifact: Vec<u8>,
+    scores: Vec<f64>,
+}
+
+/// The trial whose settings the strategy recommends.
+pub(super) fn settings<P: Problem>(driver: &mut Driver<P>) -> Result<usize, Error> {
+    if let Some(winner) = winner_in_test(driver) {
+        return Ok(winner);
+    }
+    let winner = driver.run.consult(|trial| driver.problem.point(trial), |strategy, trials| strategy.recommend(trials));
+    winner.ok_or_else(|| {
+        Error::Input("the budget ran out before any trial had finished; give a larger one, or a shorter length".into())
+    })
+}
+
+/// The best artifacts, with variants of the first that have any. The best two come first and then the variants, so
+/// that a small allowance is spent on those.
+fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist> {
+    let mut finalists = Vec::new();
+    let mut variants = Vec::new();
+    for trial in driver.run.ranking() {
+        let artifact = driver.run.store.artifacts.get(ArtifactKey::best(trial.id));
+        if variants.len() < MOST_VARIANTS
+            && let Some(variant) = driver.problem.variant(artifact)
+        {
+            variants.push(Finalist { trial: trial.id, artifact: variant, scores: Vec::new() });
+        }
+        finalists.push(Finalist { trial: trial.id, artifact: artifact.to_vec(), scores: Vec::new() });
+    }
+    let place = finalists.len().min(2);
+    finalists.splice(place..place, variants);
+    finalists
+}
+
+/// The trial and artifact that win a successive halving on fresh validation episodes.
+pub(super) fn artifact<P: Problem>(
+    driver: &Driver<P>,
+    costs: &EpisodeCosts,
+    supervisor: &mut Supervisor,
+) -> Result<(usize, Vec<u8>), Error> {
+    let run = &driver.run;
+    let mut finalists = finalists(driver);
+    let Some(leader) = run.leader().map(|trial| trial.best) else {
+        return Err(Error::Input("the budget ran out before any trial had a policy; give a larger one".into()));
+    };
+    let nominal_steps = costs.nominal_steps.max(run.env_steps(supervisor) as f64);
+    let affordable = run.budget.count_in(CHOOSING_SHARE, costs.of(leader), nominal_steps);
+    let fewest = FEWEST_EPISODES.max(costs.batch as f64);
+    if run.plan.single_training.is_none() && affordable >= 2.0 * fewest {
+        supervisor.status.phase = "choosing a policy";
+        let confirmed_on = leader.and_then(|best| best.score).map_or(0, |score| score.episodes) as f64;
+        finalists.truncate(((affordable / fewest.max(confirmed_on)) as usize).max(2));
+        halve(&mut finalists, affordable, driver, costs, supervisor)?;
+    }
+    let winner = finalists.swap_remove(0);
+    Ok((winner.trial, winner.artifact))
+}
+
+/// Spends `affordable` episodes on bringing the best finalist to the front.
+fn halve<P: Problem>(
+    finalists: &mut Vec<Finalist>,
+    mut affordable: f64,
+    driver: &Driver<P>,
+    costs: &EpisodeCosts,
+    supervisor: &mut Supervisor,
+) -> Result<(), Error> {
+    let run = &driver.run;
+    let limits = &run.budget.limits;
+    let deadline = limits.secs.map(|limit| supervisor.now() + 1.1 * CHOOSING_SHARE * limit);
+    let last_step = limits.env_steps.map(|limit| run.env_steps(supervisor) + (CHOOSING_SHARE * limit as f64) as u64);
+    let mut seeds = Seeds::new(Role::Validation, run.options.seed).skip(CHOOSING_FROM);
+    while finalists.len() > 1 {
+        let count = finalists.len();
+        let (spent, survivors) = if count > 3 { (affordable / 2.0, 3) } else { (affordable, 1) };
+        let episodes = costs.in_batches((spent / count as f64).min(MOST_EPISODES) as usize);
+        let most_steps = last_step.map(|last| last.saturating_sub(run.env_steps(supervisor)) / count as u64);
+        let requests = vec![ScoreRequest { seeds, episodes, most_steps }; count];
+        let job_for = |index: usize, part| driver.problem.score(Subject::Artifact(&finalists[index].artifact), part);
+        let results = match supervisor.score::<P::Measures>(&requests, costs.batch, deadline, &job_for) {
+            Err(Error::Environment(message)) => {
+                supervisor.warn(format!("the finalists could not be compared on fresh episodes: {message}"));
+                break;
+            }
+            results => results?,
+        };
+        // Only those who played the whole round can be compared, and without the leader the order so far stands.
+        if results[0].values.len() != episodes {
+            break;
+        }
+        for (mut finalist, scores) in std::mem::take(finalists).into_iter().zip(results) {
+            if scores.values.len() == episodes {
+                finalist.scores.extend(scores.values);
+                finalists.push(finalist);
+            }
+        }
+        let merit = |finalist: &Finalist| run.direction.sign() * mean(&finalist.scores);
+        finalists.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        finalists.truncate(survivors);
+        affordable -= spent;
+        seeds = seeds.skip(episodes as u64);
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The end of every run: fixes the winner, only then draws the test seeds, and gives the verdict.
+
+mod choose;
+mod episodes;
+mod retrain;
+
+use rlsmith_base::{Error, Role, Seeds, mix};
+use rlsmith_search::{Origin, seeds_of, was_still_rising};
+
+use crate::driver::Driver;
+use crate::plan::Product;
+use crate::problem::{Finding, Problem};
+use crate::supervisor::Supervisor;
+use crate::verdict::{Evidence, Verdict};
+
+/// The winner of a round whose test has begun. Such a round searches no more.
+pub(crate) fn winner_in_test<P: Problem>(driver: &Driver<P>) -> Option<usize> {
+    match driver.run.retrainings().next()?.origin {
+        Origin::Repeat { of } => Some(of),
+        _ => None,
+    }
+}
+
+/// Ends the supervisor's workers too, since closing them takes time that the result must count.
+pub(crate) fn finish<P: Problem>(driver: &mut Driver<P>, mut supervisor: Supervisor) -> Result<Finding, Error> {
+    let product = driver.run.plan.product;
+    let (winner, artifact) = match product {
+        Product::Artifact(costs) => choose::artifact(driver, &costs, &mut supervisor)?,
+        Product::Settings { .. } => (choose::settings(driver)?, Vec::new()),
+    };
+    driver.run.store.publish(P::ARTIFACT_FILE, &artifact)?;
+
+    let seeds = Seeds::new(Role::Test, mix(driver.run.options.seed, driver.run.round));
+    let (test, baseline) = match product {
+        Product::Artifact(costs) => {
+            let [test, baseline] = episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?;
+            (test, Some(baseline))
+        }
+        Product::Settings { test_seeds } => (retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?, None),
+    };
+
+    let run = &mut driver.run;
+    let floor = match product {
+        Product::Artifact(costs) => run.direction.merit(Some(costs.baseline.mean)),
+        Product::Settings { .. } => f64::MIN,
+    };
+    let (repeats, still_rising) = run.consult(
+        |trial| driver.problem.point(trial),
+        |_, trials| (seeds_of(trials, winner), was_still_rising(&trials[winner], floor)),
+    );
+    let seed_scores = repeats.into_iter().filter_map(|id| run.trials()[id].score()).collect();
+    let evidence = Evidence { best_trial: winner, test, baseline, seed_scores };
+    let verdict = Verdict::of(&evidence, run.trials(), run.direction, run.round);
+
+    let env_steps = run.env_steps(&supervisor);
+    let steps_outside_trials = supervisor.env_steps;
+    let warnings = std::mem::take(&mut supervisor.warnings);
+    let clock = supervisor.clock.clone();
+    drop(supervisor);
+    run.store.sweep(run.trials());
+    let wall_secs = clock.total_secs();
+    run.store.commit_usage(crate::store::Usage { wall_secs, env_steps: steps_outside_trials })?;
+    Ok(Finding { evidence, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
+}
+
+/// How far past a budget of `limit` seconds a test may run.
+fn overtime_secs(limit: f64) -> f64 {
+    (0.03 * limit).max(1.0)
+}

@@ -1,0 +1,82 @@
+//! What a problem tells the engine once it is prepared.
+
+use rlsmith_search::statistics::Estimate;
+use rlsmith_search::{Lengths, Strategy};
+
+use crate::budget::{Budget, Cost};
+use crate::trial::Best;
+
+/// The most of a limit that a test on episodes may take, its baseline included, and their fewest episodes each.
+pub const TEST_SHARE: f64 = 0.15;
+pub const FEWEST_TEST_EPISODES: usize = 5;
+pub(crate) const MOST_TEST_EPISODES: usize = 1000;
+/// The share of a limit for choosing among the finalists' artifacts.
+pub(crate) const CHOOSING_SHARE: f64 = 0.04;
+/// The most of a budget that is ever kept back from the search.
+pub(crate) const MOST_RESERVED: f64 = 0.5;
+
+pub struct Plan {
+    pub strategy: Box<dyn Strategy>,
+    /// With fixed lengths a cost is a share of a trial's planned steps, and otherwise a share of the limits.
+    pub lengths: Lengths,
+    pub product: Product,
+    /// Set, to its steps, if the run is one training with nothing to choose.
+    pub single_training: Option<u64>,
+}
+
+/// What the user gets, which decides what a trial is worth and how the winner is tested.
+#[derive(Clone, Copy)]
+pub enum Product {
+    /// Something that a trial leaves, such as a policy. It is tested on unseen episodes, beside a baseline. A trial
+    /// that is cut short still counts with the best that it reached, and after a crash it goes on from a snapshot.
+    Artifact(EpisodeCosts),
+    /// The settings themselves. They are tested by training them again on unseen seeds. Only a whole training
+    /// counts, and a crash is held against the settings, since they are all that differs.
+    Settings { test_seeds: u64 },
+}
+
+/// What scoring an artifact costs, as far as is known before there is one.
+#[derive(Clone, Copy)]
+pub struct EpisodeCosts {
+    /// A first estimate of the baseline's score.
+    pub baseline: Estimate,
+    /// The length of the baseline's episodes.
+    pub episode_steps: f64,
+    pub step_secs: f64,
+    /// This many episodes are played at once, so fewer cost no less.
+    pub batch: usize,
+    /// Stands in for a limit where only trials are counted, unless the search has taken more.
+    pub nominal_steps: f64,
+}
+
+impl Plan {
+    pub(crate) fn has_artifacts(&self) -> bool {
+        matches!(self.product, Product::Artifact(_))
+    }
+}
+
+impl EpisodeCosts {
+    /// `episodes` rounded down to whole batches, and at least one.
+    pub fn in_batches(&self, episodes: usize) -> usize {
+        (episodes / self.batch).max(1) * self.batch
+    }
+
+    /// An episode of this artifact, or of the baseline.
+    pub(crate) fn of(&self, best: Option<Best>) -> Cost {
+        let steps = best.map(|best| best.episode_steps).filter(|&steps| steps > 0.0).unwrap_or(self.episode_steps);
+        let step_secs = best.map_or(0.0, |best| best.step_secs).max(self.step_secs);
+        Cost { steps, secs: steps * step_secs }
+    }
+
+    /// The share of the limits to keep back for choosing an artifact and testing it.
+    pub(crate) fn reserved_share(&self, budget: &Budget, leader: Option<Best>) -> f64 {
+        let own = self.of(leader);
+        let baseline = self.of(None);
+        let pair = budget.share(own.steps + baseline.steps, own.secs + baseline.secs);
+        let fewest = FEWEST_TEST_EPISODES.max(budget.workers).next_multiple_of(self.batch) as f64 * pair;
+        let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(TEST_SHARE).max(fewest);
+        let episode = budget.share(own.steps, own.secs);
+        let choosing = if CHOOSING_SHARE / episode >= 12.0 { CHOOSING_SHARE.min(2e5 * episode) } else { 0.0 };
+        (test + choosing).min(MOST_RESERVED)
+    }
+}

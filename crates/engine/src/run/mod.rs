@@ -1,0 +1,151 @@
+//! A run that is going on: its trials, its folder and its plan.
+
+mod spending;
+
+use std::path::{Path, PathBuf};
+
+use rlsmith_base::Error;
+use rlsmith_search::{self as search, Lengths, Point, Pruning, State, Strategy};
+use serde::de::DeserializeOwned;
+
+use crate::budget::{Budget, Limits};
+use crate::history::History;
+use crate::plan::Plan;
+use crate::store::Store;
+use crate::trial::{Detail, Direction, Trial, TrialStatus};
+
+/// What every kind of problem is run with.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub limits: Limits,
+    pub seed: u64,
+    pub tensorboard: bool,
+}
+
+pub struct Run<'a, D> {
+    pub(crate) store: &'a mut Store,
+    pub(crate) history: History<D>,
+    pub(crate) plan: Plan,
+    pub(crate) budget: Budget,
+    pub(crate) options: Options,
+    pub(crate) direction: Direction,
+    pub(crate) round: u64,
+}
+
+impl<D: Detail> Run<'_, D> {
+    /// As the user gave it.
+    pub fn folder(&self) -> &Path {
+        &self.store.folder
+    }
+
+    /// Where a trial leaves its files, if the product is settings.
+    pub fn trial_folder(&self, trial: usize) -> PathBuf {
+        self.store.trial_folder(trial)
+    }
+
+    /// The stored answer to the question of this name.
+    pub fn answer<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, Error> {
+        self.store.read_exchange(name)
+    }
+
+    /// Whether nothing that took any work is in it.
+    pub fn is_blank(&self) -> bool {
+        self.store.is_blank()
+    }
+
+    pub fn trials(&self) -> &[Trial<D>] {
+        self.history.trials()
+    }
+
+    /// The trials without those of tests.
+    pub fn searched(&self) -> impl DoubleEndedIterator<Item = &Trial<D>> {
+        self.trials().iter().filter(|trial| trial.is_searched())
+    }
+
+    /// The trainings of this round's test.
+    pub fn retrainings(&self) -> impl Iterator<Item = &Trial<D>> {
+        self.trials().iter().filter(|trial| trial.test_round == Some(self.round))
+    }
+
+    /// The trials whose artifacts are still kept, best first.
+    pub(crate) fn ranking(&self) -> Vec<&Trial<D>> {
+        let kept = self.store.artifacts.keys().filter(|key| !key.under_way);
+        let mut ranking: Vec<_> = kept.filter_map(|key| self.trials().get(key.trial)).collect();
+        ranking.sort_by(|a, b| self.merit(b).total_cmp(&self.merit(a)));
+        ranking
+    }
+
+    /// The trial with the best score; of equals, the earliest.
+    pub fn leader(&self) -> Option<&Trial<D>> {
+        if self.plan.has_artifacts() {
+            return self.ranking().first().copied();
+        }
+        let finished = self.searched().filter(|trial| matches!(trial.status, TrialStatus::Finished));
+        finished.rev().max_by(|a, b| self.merit(a).total_cmp(&self.merit(b)))
+    }
+
+    pub(crate) fn merit(&self, trial: &Trial<D>) -> f64 {
+        self.direction.merit(trial.score())
+    }
+
+    /// Asks the strategy something about the trials as they stand.
+    pub(crate) fn consult<T>(
+        &mut self,
+        point_of: impl Fn(&Trial<D>) -> Point,
+        question: impl FnOnce(&dyn Strategy, &[search::Trial]) -> T,
+    ) -> T {
+        let views = self.history.views(|trial| view(trial, point_of(trial), &self.plan, &self.budget, self.direction));
+        question(self.plan.strategy.as_ref(), views)
+    }
+}
+
+/// A trial as a strategy sees it.
+fn view<D: Detail>(
+    trial: &Trial<D>,
+    point: Point,
+    plan: &Plan,
+    budget: &Budget,
+    direction: Direction,
+) -> search::Trial {
+    let mut view = search::Trial {
+        point,
+        origin: trial.origin,
+        state: State::Lost,
+        cost: 0.0,
+        score: None,
+        curve: Vec::new(),
+        extendable: trial.checkpoint.is_some(),
+        segments: trial.segments,
+    };
+    if !trial.is_searched() {
+        return view;
+    }
+    let is_settings_fault = if plan.has_artifacts() {
+        trial.failures.last().is_some_and(|failure| !failure.is_transient() && !failure.is_stop())
+    } else {
+        trial.has_failed_by_fault()
+    };
+    view.state = match trial.status {
+        TrialStatus::Running(_) => State::Running,
+        TrialStatus::Finished | TrialStatus::Pruned => State::Idle,
+        TrialStatus::Failed if is_settings_fault => State::Failed,
+        TrialStatus::Failed => State::Lost,
+    };
+    view.score = trial.score().filter(|_| !trial.is_pruned()).map(|score| direction.sign() * score);
+    if !plan.has_artifacts() {
+        // Such a trial need not count its steps at all, so only how far it was let run is known.
+        view.cost = if trial.is_pruned() { Pruning::USUAL.at } else { 1.0 };
+        return view;
+    }
+    let cost = |train_steps: u64, env_steps: u64, secs: f64| match plan.lengths {
+        Lengths::Fixed(_) => train_steps as f64 / trial.planned_steps.max(1) as f64,
+        Lengths::Adaptive { .. } => budget.share(env_steps as f64, secs),
+    };
+    view.cost = cost(trial.train_steps, trial.env_steps, trial.secs);
+    for point in &trial.curve {
+        if let Some(score) = point.validation {
+            view.curve.push((cost(point.train_steps, point.env_steps, point.secs), direction.sign() * score));
+        }
+    }
+    view
+}

@@ -1,0 +1,306 @@
+//! The record of one trial. A trial trains in segments, between which a strategy decides whether it goes on.
+
+use std::path::PathBuf;
+
+use rlsmith_base::Failure;
+use rlsmith_search::Origin;
+use rlsmith_search::statistics::Estimate;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+/// What a trial tries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Candidate {
+    pub algorithm: String,
+    pub values: Map<String, Value>,
+}
+
+/// A problem's own fields of a trial, and of a segment. They are stored beside the engine's.
+pub trait Detail: Clone + Default + Serialize + DeserializeOwned {
+    /// Takes in a segment's. `is_best` says whether that segment gave the trial's best score.
+    fn absorb(&mut self, segment: &Self, is_best: bool);
+}
+
+impl Detail for () {
+    fn absorb(&mut self, _: &Self, _: bool) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Direction {
+    Maximise,
+    Minimise,
+}
+
+impl Direction {
+    /// Scores times this are better the higher they are.
+    pub fn sign(self) -> f64 {
+        if self == Self::Maximise { 1.0 } else { -1.0 }
+    }
+
+    /// Higher is better, and having no score is worst.
+    pub(crate) fn merit(self, score: Option<f64>) -> f64 {
+        score.map_or(f64::MIN, |score| self.sign() * score)
+    }
+}
+
+/// A segment ends at the first of these. Only `train_steps` leaves validation out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allowance {
+    pub train_steps: Option<u64>,
+    pub env_steps: Option<u64>,
+    pub secs: Option<f64>,
+}
+
+/// All trials validate on the same seeds, so that their scores differ by skill and not by luck of the draw.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Validation {
+    /// Points on the learning curve.
+    pub points: usize,
+    /// Episodes at each. With none, the last artifact is kept.
+    pub episodes: usize,
+    pub confirming_episodes: usize,
+    /// The expected length of an episode.
+    pub episode_steps: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SegmentPlan {
+    pub allowance: Allowance,
+    pub validation: Validation,
+    /// Whether to leave a checkpoint at the end.
+    pub may_go_on: bool,
+}
+
+/// Counts are totals up to this point.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CurvePoint {
+    pub train_steps: u64,
+    pub env_steps: u64,
+    pub secs: f64,
+    pub validation: Option<f64>,
+    /// The mean return of the training episodes since the last point.
+    pub training_return: Option<f64>,
+    /// What each term of the training reward paid in such an episode.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<f64>,
+    /// The episodes that were begun on each level of a curriculum since the last point.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub practice: Vec<u32>,
+}
+
+/// The best that a trial or segment has reached.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Best {
+    /// The steps that had been trained by then.
+    pub train_steps: u64,
+    pub score: Option<Estimate>,
+    pub episode_steps: f64,
+    pub longest_episode: u64,
+    /// The time that a step of scoring it took.
+    pub step_secs: f64,
+}
+
+impl Best {
+    pub fn mean(self) -> Option<f64> {
+        Some(self.score?.mean)
+    }
+}
+
+/// Counts start at the segment's start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress<D> {
+    pub train_steps: u64,
+    pub env_steps: u64,
+    pub secs: f64,
+    pub train_secs: f64,
+    pub curve: Vec<CurvePoint>,
+    pub best: Option<Best>,
+    #[serde(flatten)]
+    pub detail: D,
+    /// The steps and seconds that the latest validation episode took, on average.
+    pub episode_cost: Option<(f64, f64)>,
+    /// The name of a file in the job's folder. It starts with `trial-`.
+    pub checkpoint: Option<PathBuf>,
+    pub finished: bool,
+}
+
+/// What a training job gives back, and sends as its snapshots.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SegmentResult<D> {
+    pub progress: Progress<D>,
+    /// The best one so far, or empty.
+    #[serde(with = "serde_bytes")]
+    pub artifact: Vec<u8>,
+    /// Whether it stopped itself for being behind.
+    pub is_pruned: bool,
+}
+
+/// A segment that is under way, with all that is needed to take it up again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RunningSegment<D> {
+    pub plan: SegmentPlan,
+    pub progress: Progress<D>,
+    /// Crashes and freezes since its last snapshot.
+    pub transient_failures: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TrialStatus<D> {
+    /// Also while it waits for a worker, as when its run has been interrupted.
+    Running(Box<RunningSegment<D>>),
+    /// It has a result. A strategy may yet give it another segment.
+    Finished,
+    /// It was stopped early for being behind, so its score does not compare with others.
+    Pruned,
+    /// It gave nothing.
+    Failed,
+}
+
+/// Totals cover the segments that have ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Trial<D = ()> {
+    pub id: usize,
+    pub candidate: Candidate,
+    pub seed: u64,
+    pub origin: Origin,
+    pub status: TrialStatus<D>,
+    /// The steps over which its schedules run.
+    pub planned_steps: u64,
+    /// The steps that its learner had behind it when it was copied from its parent.
+    pub inherited_steps: u64,
+    /// Its ancestors' count too.
+    pub segments: usize,
+    pub train_steps: u64,
+    pub env_steps: u64,
+    pub secs: f64,
+    pub train_secs: f64,
+    /// The run's wall time at the end of the segment that brought its score.
+    pub scored_secs: Option<f64>,
+    pub curve: Vec<CurvePoint>,
+    pub best: Option<Best>,
+    /// The round whose test it is part of, if it trains the winner again. The search never sees such a trial.
+    pub test_round: Option<u64>,
+    /// A file in the run's checkpoints, if the trial can go on.
+    pub checkpoint: Option<PathBuf>,
+    pub failures: Vec<Failure>,
+    pub detail: D,
+}
+
+impl<D: Detail> Trial<D> {
+    pub fn new(id: usize, candidate: Candidate, seed: u64, origin: Origin, planned_steps: u64) -> Self {
+        Self {
+            id,
+            candidate,
+            seed,
+            origin,
+            status: TrialStatus::Running(Box::default()),
+            planned_steps,
+            inherited_steps: 0,
+            segments: 0,
+            train_steps: 0,
+            env_steps: 0,
+            secs: 0.0,
+            train_secs: 0.0,
+            scored_secs: None,
+            curve: Vec::new(),
+            best: None,
+            test_round: None,
+            checkpoint: None,
+            failures: Vec::new(),
+            detail: D::default(),
+        }
+    }
+
+    pub fn score(&self) -> Option<f64> {
+        self.best?.mean()
+    }
+
+    pub fn running(&self) -> Option<&RunningSegment<D>> {
+        if let TrialStatus::Running(segment) = &self.status { Some(segment) } else { None }
+    }
+
+    pub(crate) fn running_mut(&mut self) -> Option<&mut RunningSegment<D>> {
+        if let TrialStatus::Running(segment) = &mut self.status { Some(segment) } else { None }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.running().is_some()
+    }
+
+    pub fn is_pruned(&self) -> bool {
+        matches!(self.status, TrialStatus::Pruned)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.status, TrialStatus::Failed)
+    }
+
+    /// Its failures, other than being cut short when the search ended.
+    pub fn faults(&self) -> impl DoubleEndedIterator<Item = &Failure> {
+        self.failures.iter().filter(|failure| !failure.is_stop())
+    }
+
+    /// Whether it gave nothing because something went wrong.
+    pub fn has_failed_by_fault(&self) -> bool {
+        self.has_failed() && self.faults().next().is_some()
+    }
+
+    /// Whether it is part of the search, and not of a test.
+    pub fn is_searched(&self) -> bool {
+        self.test_round.is_none()
+    }
+
+    pub fn is_repeat(&self) -> bool {
+        matches!(self.origin, Origin::Repeat { .. })
+    }
+
+    /// Adds a segment's work to the totals. Says whether it brought the trial's best.
+    pub(crate) fn absorb(&mut self, progress: &Progress<D>, direction: Direction) -> bool {
+        for point in &progress.curve {
+            self.curve.push(CurvePoint {
+                train_steps: self.train_steps + point.train_steps,
+                env_steps: self.env_steps + point.env_steps,
+                secs: self.secs + point.secs,
+                ..point.clone()
+            });
+        }
+        self.train_steps += progress.train_steps;
+        self.env_steps += progress.env_steps;
+        self.secs += progress.secs;
+        self.train_secs += progress.train_secs;
+        self.segments += 1;
+        let is_best = progress.best.is_some_and(|best| direction.merit(best.mean()) >= direction.merit(self.score()));
+        if is_best {
+            self.best = progress.best;
+        }
+        self.detail.absorb(&progress.detail, is_best);
+        is_best
+    }
+
+    pub fn status_name(&self) -> &'static str {
+        match self.status {
+            TrialStatus::Running(_) => "running",
+            TrialStatus::Failed => "failed",
+            _ if !self.is_searched() => "test",
+            TrialStatus::Pruned => "pruned",
+            TrialStatus::Finished => "finished",
+        }
+    }
+
+    /// The trial as programs are given it.
+    pub fn to_json(&self) -> Value {
+        json!({
+            "trial": self.id,
+            "algorithm": self.candidate.algorithm,
+            "status": self.status_name(),
+            "score": self.score(),
+            "seed": self.seed,
+            "train_steps": self.train_steps,
+            "env_steps": self.env_steps,
+            "secs": self.secs,
+            "config": self.candidate.values,
+            "error": self.failures.last().map(|failure| &failure.message),
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! Whether to trust a run's result. The result and the report both take their verdict from here.
+
+use rlsmith_base::text::{counted, score};
+use rlsmith_search::statistics::{Estimate, mean};
+use serde::Deserialize;
+
+use crate::trial::{Detail, Direction, Trial, TrialStatus};
+
+/// Fewer test episodes than this may miss a rare failure altogether.
+const FEW_EPISODES: usize = 30;
+/// Two trainings can agree by chance, and their interval is then far too narrow.
+const FEWEST_CONFIRMING_SEEDS: usize = 3;
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Evidence {
+    pub best_trial: usize,
+    /// Over episodes where there is a baseline, and otherwise over trainings.
+    pub test: Estimate,
+    /// Its score on the same test.
+    #[serde(rename = "random")]
+    pub baseline: Option<Estimate>,
+    /// What the winner's settings scored in the search, on each of their seeds.
+    pub seed_scores: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Conclusion {
+    /// The artifact is clearly better than the baseline.
+    Better,
+    NotBetter,
+    /// Trained again, the settings clearly kept at least half of their lead.
+    Confirmed,
+    /// They were not confirmed, and clearly did worse than in the search.
+    FellShort,
+    /// The test was too thin to tell.
+    Unconfirmed,
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub conclusion: Conclusion,
+    pub doubts: Vec<String>,
+}
+
+impl Verdict {
+    pub(crate) fn of<D: Detail>(evidence: &Evidence, trials: &[Trial<D>], direction: Direction, round: u64) -> Self {
+        if let Some(baseline) = &evidence.baseline {
+            let validation = trials.get(evidence.best_trial).and_then(|trial| trial.best?.score);
+            return against_baseline(evidence, baseline, validation, direction);
+        }
+        let failed = trials.iter().filter(|trial| trial.test_round == Some(round) && trial.has_failed_by_fault());
+        against_search(evidence, median_score(trials), failed.count(), direction)
+    }
+
+    /// good, doubtful or bad.
+    pub(crate) fn tone(&self) -> &'static str {
+        match self.conclusion {
+            Conclusion::Better if self.doubts.is_empty() => "good",
+            Conclusion::Confirmed => "good",
+            Conclusion::NotBetter => "bad",
+            _ => "doubtful",
+        }
+    }
+}
+
+fn is_clearly_better(one: &Estimate, other: &Estimate, direction: Direction) -> bool {
+    if direction == Direction::Maximise { one.clearly_above(other) } else { other.clearly_above(one) }
+}
+
+fn against_baseline(
+    evidence: &Evidence,
+    baseline: &Estimate,
+    validation: Option<Estimate>,
+    direction: Direction,
+) -> Verdict {
+    let test = &evidence.test;
+    let mut doubts = Vec::new();
+    if !is_clearly_better(test, baseline, direction) {
+        return Verdict { conclusion: Conclusion::NotBetter, doubts };
+    }
+    let lead_of = |score: f64| direction.sign() * (score - baseline.mean);
+    let lead = lead_of(test.mean);
+    if test.episodes < FEW_EPISODES {
+        let episodes = counted(test.episodes, "episode");
+        doubts.push(format!("The test had only {episodes}, so a rare failure may have gone unseen."));
+    }
+    if let Some(seen) = validation
+        && is_clearly_better(&seen, test, direction)
+        && lead_of(seen.mean) > 1.1 * lead
+    {
+        doubts.push(format!("It validated at {}, well above its test score. Trust the test.", score(seen.mean)));
+    }
+    if let Some(&weak) = evidence.seed_scores.iter().find(|&&seed| lead_of(seed) < 0.5 * lead) {
+        doubts.push(format!(
+            "On another training seed these settings reached only {}. The score above holds for this policy, \
+             but training again may not repeat it.",
+            score(weak)
+        ));
+    }
+    Verdict { conclusion: Conclusion::Better, doubts }
+}
+
+/// Of the settings that the search trained to the end.
+fn median_score<D: Detail>(trials: &[Trial<D>]) -> Option<f64> {
+    let whole = trials.iter().filter(|trial| matches!(trial.status, TrialStatus::Finished) && !trial.is_repeat());
+    rlsmith_search::statistics::median(whole.filter_map(Trial::score).collect())
+}
+
+/// Confirmation rests on the worse end of the interval alone, so that thinner evidence can never bring it.
+fn against_search(evidence: &Evidence, typical: Option<f64>, failed: usize, direction: Direction) -> Verdict {
+    let test = &evidence.test;
+    let sign = direction.sign();
+    let seen = mean(&evidence.seed_scores);
+    let lead = typical.map_or(0.0, |typical| sign * (seen - typical)).max(0.0);
+    let worse_end = (sign * test.ci_low).min(sign * test.ci_high);
+    let better_end = (sign * test.ci_low).max(sign * test.ci_high);
+    // The mean of equal scores may differ from them by rounding.
+    let rounding = 1e-9 * seen.abs();
+    let keeps_lead = worse_end >= sign * seen - 0.5 * lead - rounding;
+    let was_lucky = better_end < sign * seen - rounding;
+
+    let mut doubts = Vec::new();
+    if was_lucky {
+        doubts.push(format!("In the search they scored {}, which was partly luck. Trust the test.", score(seen)));
+    } else if !keeps_lead {
+        doubts.push(format!(
+            "In the search they scored {}, and the test's interval is too wide to tell how much of that holds. \
+             Raise test_seeds to narrow it.",
+            score(seen)
+        ));
+    }
+    if test.episodes < FEWEST_CONFIRMING_SEEDS {
+        doubts.push(format!("The test had only {}, which may agree by chance.", counted(test.episodes, "training")));
+    }
+    if failed > 0 {
+        doubts.push(format!("The score leaves out {} on unseen seeds that failed.", counted(failed, "training")));
+    }
+    let conclusion = if keeps_lead && test.episodes >= FEWEST_CONFIRMING_SEEDS && failed == 0 {
+        Conclusion::Confirmed
+    } else if was_lucky {
+        Conclusion::FellShort
+    } else {
+        Conclusion::Unconfirmed
+    };
+    Verdict { conclusion, doubts }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Conclusion::*;
+    use super::*;
+
+    /// The winner scored 100 in the search, and the median trial 60. Lower is better for the mirrored case.
+    fn retrained(scores: &[f64], failed: usize) -> Conclusion {
+        let [maximised, minimised] = [Direction::Maximise, Direction::Minimise].map(|direction| {
+            let sign = direction.sign();
+            let test = Estimate::of(&scores.iter().map(|score| sign * score).collect::<Vec<_>>());
+            let evidence = Evidence { best_trial: 0, test, baseline: None, seed_scores: vec![sign * 100.0] };
+            against_search(&evidence, Some(sign * 60.0), failed, direction).conclusion
+        });
+        assert_eq!(maximised, minimised);
+        maximised
+    }
+
+    #[test]
+    fn settings_are_confirmed_only_by_enough_trainings_that_keep_half_the_lead() {
+        assert_eq!(retrained(&[98.0, 100.0, 102.0], 0), Confirmed);
+        assert_eq!(retrained(&[89.0, 90.0, 91.0], 0), Confirmed);
+        assert_eq!(retrained(&[69.0, 70.0, 71.0], 0), FellShort);
+        assert_eq!(retrained(&[40.0, 70.0, 100.0], 0), Unconfirmed);
+        assert_eq!(retrained(&[100.0, 100.0], 0), Unconfirmed);
+        assert_eq!(retrained(&[98.0, 100.0, 102.0], 1), Unconfirmed);
+    }
+
+    #[test]
+    fn thinner_evidence_never_brings_a_confirmation() {
+        for centre in (50..130).step_by(5).map(f64::from) {
+            let by_spread = [0.1, 1.0, 3.0, 10.0, 30.0, 100.0]
+                .map(|spread| retrained(&[centre - spread, centre, centre + spread], 0) == Confirmed);
+            let by_count = [32, 16, 8, 4, 2, 1]
+                .map(|pairs| retrained(&[centre - 10.0, centre + 10.0].repeat(pairs), 0) == Confirmed);
+            for confirmed in [by_spread, by_count] {
+                assert!(
+                    confirmed.is_sorted_by(|thick, thin| thick >= thin) && !confirmed[5],
+                    "{centre}: {confirmed:?}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn an_artifact_is_held_against_the_baseline_and_each_weakness_is_named() {
+        let around = |centre: f64, pairs| Estimate::of(&[centre - 5.0, centre + 5.0].repeat(pairs));
+        let judge = |test, validation, seed_scores: &[f64]| {
+            let baseline = around(10.0, 50);
+            let evidence = Evidence { best_trial: 0, test, baseline: Some(baseline), seed_scores: seed_scores.into() };
+            let verdict = against_baseline(&evidence, &baseline, Some(validation), Direction::Maximise);
+            (verdict.tone(), verdict.doubts.concat())
+        };
+        let sound = around(50.0, 50);
+        assert_eq!(judge(sound, sound, &[50.0, 31.0]), ("good", String::new()));
+        assert_eq!(judge(around(10.5, 50), sound, &[]).0, "bad");
+        for ((tone, doubts), words) in [
+            (judge(around(50.0, 5), sound, &[]), "only 10 episodes"),
+            (judge(sound, around(55.0, 50), &[]), "validated at 55"),
+            (judge(sound, sound, &[50.0, 29.0]), "reached only 29"),
+        ] {
+            assert!(tone == "doubtful" && doubts.contains(words), "{doubts}");
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! One trial of an outside trainer: a process of its own, which is given its settings and prints its scores.
+
+mod scores;
+
+use std::io::Write;
+use std::path::{Component, Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use rlsmith_base::{Cause, Failure, text};
+use rlsmith_engine::platform::{ProcessGroup, THREAD_VARIABLES};
+use rlsmith_engine::{
+    Direction, Job, Launcher, Message, Monitor, OutputLog, Progress, Runner, SegmentResult, Snapshots, Workers,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use self::scores::{Line, MARK, ScoreReader, record};
+use crate::command::{Placeholders, SETTINGS_FILE, expand};
+
+const POLL: Duration = Duration::from_millis(5);
+const SNAPSHOT: Duration = Duration::from_secs(5);
+/// How long output is still read after the trainer has ended. What it left running may hold that open.
+const LINGERING: Duration = Duration::from_millis(200);
+
+/// A trial that has not reached `merit` when it first gets to `step` is stopped there.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Cutoff {
+    pub step: u64,
+    /// A score times the direction's sign.
+    pub merit: f64,
+    pub direction: Direction,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CommandJob {
+    /// With its placeholders. Empty for the caller's function.
+    pub command: Vec<String>,
+    pub working_folder: PathBuf,
+    pub settings: Map<String, Value>,
+    pub seed: u64,
+    pub length: Option<u64>,
+    pub timeout_secs: f64,
+    pub cutoff: Option<Cutoff>,
+}
+
+/// Each trial is a process anyway, so a worker is only a thread that watches it. `interpreter` runs a Python
+/// caller's function.
+pub fn workers(interpreter: Option<Launcher>, jobs: Option<usize>) -> Workers {
+    Workers { jobs, make_runner: Arc::new(move |_| Box::new(CommandRunner(interpreter.clone()))), process: None }
+}
+
+struct CommandRunner(Option<Launcher>);
+
+impl Runner for CommandRunner {
+    fn run(&mut self, job: Job, monitor: &Monitor, snapshots: Snapshots) -> Result<Message, Failure> {
+        let mut command_job: CommandJob = job.message.read()?;
+        if let Some(mirror) = &job.files.mirror {
+            command_job.relocate(mirror);
+        }
+        Ok(Message::new(&command_job.run(&job.files.folder, self.0.as_ref(), monitor, snapshots)?))
+    }
+}
+
+/// Where a path of the driver's lies on a cluster's worker. It never leads out of the mirror.
+fn mirrored(path: &Path, mirror: &Path) -> PathBuf {
+    let mut mirrored = mirror.to_owned();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => mirrored.push(name),
+            Component::ParentDir if mirrored != mirror => _ = mirrored.pop(),
+            _ => {}
+        }
+    }
+    mirrored
+}
+
+impl Cutoff {
+    fn is_missed_by(&self, progress: &Progress<()>) -> bool {
+        let mut scores = progress.curve.iter().filter_map(|point| point.validation);
+        scores.all(|score| self.direction.sign() * score < self.merit)
+    }
+}
+
+impl CommandJob {
+    fn relocate(&mut self, mirror: &Path) {
+        self.working_folder = mirrored(&self.working_folder, mirror);
+        for word in self.command.iter_mut().filter(|word| word.starts_with('/')) {
+            let sent = mirrored(Path::new(word), mirror);
+            if sent.is_file() {
+                *word = sent.to_string_lossy().into();
+            }
+        }
+    }
+
+    /// With the bytes for its input.
+    fn command(&self, given: &Placeholders, interpreter: Option<&Launcher>) -> Result<(Command, Vec<u8>), Failure> {
+        if let Some((program, arguments)) = expand(&self.command, given).split_first() {
+            let program = if program.contains('/') { self.working_folder.join(program) } else { program.into() };
+            let mut command = Command::new(program);
+            command.args(arguments);
+            return Ok((command, Vec::new()));
+        }
+        let interpreter = interpreter.ok_or_else(|| Failure::new(Cause::Settings, "there is no function to run"))?;
+        let mut command = interpreter.command();
+        command.arg("trial");
+        Ok((command, interpreter.payload.clone()))
+    }
+
+    fn spawn(
+        &self,
+        folder: &Path,
+        interpreter: Option<&Launcher>,
+        lines: mpsc::Sender<Line>,
+    ) -> Result<(ProcessGroup, OutputLog), Failure> {
+        let unwritable = |error| Failure::new(Cause::Storage, format!("cannot write in {}: {error}", folder.display()));
+        let settings_file = &folder.join(SETTINGS_FILE);
+        std::fs::create_dir_all(folder).map_err(unwritable)?;
+        std::fs::write(settings_file, format!("{:#}\n", Value::from(self.settings.clone()))).map_err(unwritable)?;
+        let given =
+            Placeholders { settings: &self.settings, seed: self.seed, length: self.length, folder, settings_file };
+        let (mut command, input) = self.command(&given, interpreter)?;
+        let (output, writer) = std::io::pipe().map_err(unwritable)?;
+        command
+            .current_dir(&self.working_folder)
+            .envs(THREAD_VARIABLES.map(|name| (name, std::env::var_os(name).unwrap_or("1".into()))))
+            .env("PYTHONUNBUFFERED", "1")
+            .env("RLSMITH_SEED", self.seed.to_string())
+            .env("RLSMITH_FOLDER", folder)
+            .env("RLSMITH_SETTINGS", settings_file)
+            .env("RLSMITH_LENGTH", self.length.map_or(String::new(), |length| length.to_string()))
+            .stdin(Stdio::piped())
+            .stdout(writer.try_clone().map_err(unwritable)?)
+            .stderr(writer);
+        let program = command.get_program().display().to_string();
+        let mut group = ProcessGroup::spawn(command).map_err(|error| {
+            Failure::new(Cause::Settings, format!("cannot start `{program}`: {error}; check the study's command"))
+        })?;
+        group.end_with_this_process();
+        if let Some(mut stdin) = group.take_stdin() {
+            std::thread::spawn(move || stdin.write_all(&input));
+        }
+        let reader = ScoreReader { output, line: Vec::new(), lines };
+        Ok((group, OutputLog::follow(reader, Some(folder.join("output.log")))))
+    }
+
+    /// Its score is the last that it printed.
+    fn run(
+        mut self,
+        folder: &Path,
+        interpreter: Option<&Launcher>,
+        monitor: &Monitor,
+        mut snapshots: Snapshots,
+    ) -> Result<SegmentResult<()>, Failure> {
+        let started = Instant::now();
+        let (sender, lines) = mpsc::channel();
+        let (mut group, log) = self.spawn(folder, interpreter, sender)?;
+        let mut result = SegmentResult::default();
+        let mut reports = 0;
+        let mut last_snapshot = started;
+        let mut ended: Option<(ExitStatus, Instant)> = None;
+        let fault = loop {
+            let progress = &mut result.progress;
+            progress.secs = started.elapsed().as_secs_f64();
+            match lines.recv_timeout(POLL) {
+                Ok(Ok((score, step))) => {
+                    record(progress, reports, score, step, started.elapsed().as_secs_f64());
+                    reports += 1;
+                }
+                Ok(Err(line)) => {
+                    break Some((
+                        Cause::Environment,
+                        format!("the trainer printed `{line}`, which is no finite score"),
+                    ));
+                }
+                Err(mpsc::RecvTimeoutError::Disconnected) if ended.is_none() => std::thread::sleep(POLL / 5),
+                Err(mpsc::RecvTimeoutError::Timeout) if ended.is_none_or(|(_, at)| at.elapsed() < LINGERING) => {}
+                Err(_) => break None,
+            }
+            let is_last = self.length.is_some_and(|length| progress.train_steps >= length);
+            if let Some(cutoff) = self.cutoff.take_if(|cutoff| progress.train_steps >= cutoff.step)
+                && !is_last
+                && cutoff.is_missed_by(progress)
+            {
+                return Ok(SegmentResult { is_pruned: true, ..result });
+            }
+            if ended.is_none() {
+                ended = group.exit_status().map(|status| (status, Instant::now()));
+            }
+            if ended.is_none() {
+                monitor.go_on()?;
+            }
+            if progress.secs > self.timeout_secs {
+                let limit = text::secs(self.timeout_secs);
+                let message = format!("the trainer was stopped after {limit}; if it is only slow, raise trial_timeout");
+                break Some((Cause::Freeze, message));
+            }
+            if let Some(send) = &mut snapshots
+                && last_snapshot.elapsed() > SNAPSHOT
+            {
+                last_snapshot = Instant::now();
+                send(Message::new(&result));
+            }
+        };
+        drop(group);
+        let (cause, problem) = match (fault, ended) {
+            (Some(fault), _) => fault,
+            (None, Some((status, _))) if !status.success() => {
+                (Cause::Crash, format!("the trainer ended with {status}"))
+            }
+            _ if result.progress.best.is_none() => (
+                Cause::Environment,
+                format!("the trainer gave no score; print a line like `{MARK}1.5`, or from a function return it"),
+            ),
+            _ => {
+                result.progress.finished = true;
+                return Ok(result);
+            }
+        };
+        Err(Failure::new(cause, problem + &log.ending()))
+    }
+}

@@ -1,0 +1,214 @@
+//! The replay buffer. It keeps raw observations and rewards, and each transition links to the next of its episode,
+//! so normalisation, the discount and the number of rewards in a target all apply at the time of sampling.
+
+use bytemuck::{Pod, Zeroable};
+use rand::RngExt;
+use rlsmith_nn::Matrix;
+
+use crate::archive::Archive;
+use crate::context::Context;
+use crate::error::LearnError;
+use crate::transition::Transition;
+
+/// Nothing follows, or nothing yet; the value of the next state stands in.
+const OPEN: u32 = u32::MAX;
+const TERMINATED: u32 = u32::MAX - 1;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    reward: f32,
+    /// The row that follows in the episode, `OPEN` or `TERMINATED`. It is newer, so it outlives this one.
+    successor: u32,
+}
+
+pub(crate) struct Replay {
+    capacity: usize,
+    added: u64,
+    entries: Vec<Entry>,
+    /// Each row's stack, then its next stack.
+    stacks: Vec<f64>,
+    decisions: Vec<f32>,
+    next_masks: Vec<bool>,
+    /// For each instance, the number of the transition that awaits its successor.
+    unfinished: Vec<Option<u64>>,
+}
+
+/// A batch of transitions. A target is `rewards + discounts * value(next_inputs)`.
+pub(crate) struct Sample {
+    pub inputs: Matrix,
+    pub decisions: Matrix,
+    pub rewards: Vec<f32>,
+    pub discounts: Vec<f32>,
+    pub next_inputs: Matrix,
+    next_masks: Vec<bool>,
+    starts: Vec<usize>,
+    next_starts: Vec<usize>,
+}
+
+impl Sample {
+    pub fn new(context: &Context) -> Self {
+        let size = context.settings.batch_size;
+        Self {
+            inputs: Matrix::zeros(context.input_len(), size),
+            decisions: Matrix::zeros(context.actions.decision_len(), size),
+            rewards: vec![0.0; size],
+            discounts: vec![0.0; size],
+            next_inputs: Matrix::zeros(context.input_len(), size),
+            next_masks: vec![true; size * context.mask_len],
+            starts: vec![0; size],
+            next_starts: vec![0; size],
+        }
+    }
+
+    /// Empty if everything is legal. A final state that allows nothing counts as allowing everything.
+    pub fn next_mask(&self, column: usize) -> &[bool] {
+        let len = self.next_masks.len() / self.rewards.len();
+        Some(&self.next_masks[column * len..][..len]).filter(|mask| mask.contains(&true)).unwrap_or_default()
+    }
+}
+
+/// Writes a row of a ring that is still growing or already full.
+#[inline]
+fn put<T: Copy>(ring: &mut Vec<T>, row: usize, values: &[T]) {
+    match ring.get_mut(row * values.len()..(row + 1) * values.len()) {
+        Some(old) => old.copy_from_slice(values),
+        None => ring.extend_from_slice(values),
+    }
+}
+
+impl Replay {
+    pub fn new(context: &Context) -> Self {
+        let capacity = context.settings.buffer_size;
+        let unfinished = vec![None; context.settings.n_envs];
+        Self { capacity, added: 0, entries: vec![], stacks: vec![], decisions: vec![], next_masks: vec![], unfinished }
+    }
+
+    pub fn added(&self) -> u64 {
+        self.added
+    }
+
+    pub fn add(&mut self, transition: &Transition) {
+        let capacity = self.capacity as u64;
+        let row = (self.added % capacity) as usize;
+        let ended = transition.terminated || transition.truncated;
+        let previous = std::mem::replace(&mut self.unfinished[transition.instance], (!ended).then_some(self.added));
+        if let Some(previous) = previous.filter(|previous| self.added - previous < capacity) {
+            self.entries[(previous % capacity) as usize].successor = row as u32;
+        }
+        let successor = if transition.terminated { TERMINATED } else { OPEN };
+        put(&mut self.entries, row, &[Entry { reward: transition.reward, successor }]);
+        put(&mut self.stacks, 2 * row, transition.stack);
+        put(&mut self.stacks, 2 * row + 1, transition.next_stack);
+        put(&mut self.decisions, row, transition.decision);
+        put(&mut self.next_masks, row, transition.next_mask);
+        self.added += 1;
+    }
+
+    pub fn abandon_episodes(&mut self) {
+        self.unfinished.fill(None);
+    }
+
+    /// Fills `sample` with transitions drawn uniformly, each run on for up to `n_steps` rewards.
+    pub fn draw(&self, context: &mut Context, sample: &mut Sample) {
+        let encoder = &context.normaliser.encoder;
+        let training_reward = context.normaliser.reward_map();
+        let raw_len = encoder.raw_len();
+        let decision_len = sample.decisions.rows();
+        let mask_len = context.mask_len;
+        sample.starts.fill_with(|| context.rng.random_range(0..self.entries.len() as u32) as usize);
+        for column in 0..sample.rewards.len() {
+            let first = sample.starts[column];
+            let mut last = first;
+            let mut reward = 0.0;
+            let mut discount = 1.0;
+            for remaining in (0..context.settings.n_steps).rev() {
+                let entry = self.entries[last];
+                reward += discount * training_reward(entry.reward);
+                discount *= if entry.successor == TERMINATED { 0.0 } else { context.settings.gamma };
+                if remaining == 0 || entry.successor >= TERMINATED {
+                    break;
+                }
+                last = entry.successor as usize;
+            }
+            sample.rewards[column] = reward;
+            sample.discounts[column] = discount;
+            sample.starts[column] = 2 * first * raw_len;
+            sample.next_starts[column] = (2 * last + 1) * raw_len;
+            sample.decisions.set_column(column, 0, &self.decisions[first * decision_len..][..decision_len]);
+            if mask_len > 0 {
+                put(&mut sample.next_masks, column, &self.next_masks[last * mask_len..][..mask_len]);
+            }
+        }
+        encoder.encode_batch(&self.stacks, &sample.starts, &mut sample.inputs);
+        encoder.encode_batch(&self.stacks, &sample.next_starts, &mut sample.next_inputs);
+    }
+
+    /// The network's inputs for up to `count` states, spread over the latest `span` transitions.
+    pub fn recent_features(&self, context: &Context, span: usize, count: usize) -> Vec<f32> {
+        let encoder = &context.normaliser.encoder;
+        let span = span.min(self.entries.len());
+        let mut features = vec![0.0; span.min(count) * encoder.width()];
+        for (index, own) in features.chunks_mut(encoder.width()).enumerate() {
+            let row = (self.added - 1 - (index * span / span.min(count)) as u64) % self.capacity as u64;
+            encoder.encode(&self.stacks[2 * row as usize * encoder.raw_len()..], own);
+        }
+        features
+    }
+
+    pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
+        archive.value("replay.added", &mut self.added)?;
+        archive.value("replay.unfinished", &mut self.unfinished)?;
+        archive.list("replay.entries", &mut self.entries)?;
+        archive.list("replay.stacks", &mut self.stacks)?;
+        archive.list("replay.decisions", &mut self.decisions)?;
+        archive.flags("replay.next_masks", &mut self.next_masks)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use rlsmith_env::{Space, Spaces};
+    use serde_json::json;
+
+    use super::*;
+    use crate::{Algorithm, Config};
+
+    #[test]
+    fn targets_add_rewards_within_one_episode_of_one_instance_after_the_ring_wraps() {
+        let spaces =
+            Spaces { observation: Space::continuous(&[0.0], &[99.0]), action: Space::discrete(2), masked: false };
+        let values =
+            json!({"n_envs": 2, "n_steps": 2, "gamma": 0.5, "buffer_size": 6, "norm_obs": false, "norm_reward": false});
+        let config = Config::new(Algorithm::parse("dqn").unwrap()).with(values.as_object().unwrap()).unwrap();
+        let mut context = Context::new(config.settings(), spaces, 0, 1);
+        let mut replay = Replay::new(&context);
+        let mut sample = Sample::new(&context);
+        // Each state pays its own number. Instance 0 terminates from state 2, and instance 1 is truncated from 11.
+        for (instance, state) in [(0, 0.0), (1, 10.0), (0, 1.0), (1, 11.0), (0, 2.0), (1, 20.0), (0, 4.0)] {
+            let stack = &[state];
+            let next_stack = &[state + 1.0];
+            let terminated = state == 2.0;
+            let truncated = state == 11.0;
+            let decision = &[0.0];
+            let reward = state as f32;
+            let next_mask = &[];
+            replay.add(&Transition { instance, stack, decision, reward, next_stack, next_mask, terminated, truncated });
+        }
+        replay.draw(&mut context, &mut sample);
+        let target = |at| {
+            (sample.inputs[(0, at)] as u8, [sample.rewards[at], sample.discounts[at], sample.next_inputs[(0, at)]])
+        };
+        let expected = [
+            (1, [2.0, 0.0, 3.0]),
+            (2, [2.0, 0.0, 3.0]),
+            (4, [4.0, 0.5, 5.0]),
+            (10, [15.5, 0.25, 12.0]),
+            (11, [11.0, 0.5, 12.0]),
+            (20, [20.0, 0.5, 21.0]),
+        ];
+        assert_eq!((0..64).map(target).collect::<BTreeMap<_, _>>(), expected.into());
+    }
+}

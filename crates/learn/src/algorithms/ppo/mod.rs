@@ -1,0 +1,366 @@
+//! Proximal policy optimisation (Schulman et al., 2017), for any mix of discrete and continuous actions.
+//!
+//! As in Stable-Baselines3, actor and critic are separate networks whose gradients are clipped together.
+//! Departures: rewards are scaled when the rollout ends, with all that is known by then; and a last batch under a
+//! quarter full is skipped.
+
+mod loss;
+mod rollout;
+
+use rand::seq::SliceRandom;
+use rlsmith_env::Spaces;
+use rlsmith_nn::{Init, Matrix, Network, Scratch};
+use rlsmith_policy::internal::{ActionMap, Head, sampled_choice};
+
+use self::loss::{Minibatch, PolicyLoss};
+use self::rollout::{Next, Rollout};
+use super::{Adjustments, Agent, Built, Config, Cost, Definition, Sizes};
+use crate::archive::Archive;
+use crate::context::Context;
+use crate::curiosity::Curiosity;
+use crate::error::LearnError;
+use crate::exploration::{ColouredNoise, StateDependentNoise};
+use crate::settings::{Schedule, Settings, settings};
+use crate::trainable::{Optimiser, Trainable, clipping_scale};
+use crate::transition::{InstanceState, Situation, Transition};
+
+const ADAM_EPSILON: f32 = 1e-5;
+
+pub(super) static DEFINITION: Definition =
+    Definition { name: "ppo", settings: SETTINGS, has_replay: false, unmet_need: |_| None, cost, fit_to_length, build };
+
+settings! {
+    struct PpoSettings;
+
+    learning_rate = Scheduled(1.0), "0.0007", Log(1e-4, 5e-3);
+    gamma = Number(0.0, 1.0), "0.99", NearOne(0.9, 0.9999);
+    batch_size = Integer(1, MILLION), "256", Ordered("[32, 64, 128, 256, 512]");
+    n_envs = Integer(1, 65_536), "8", Fixed;
+    n_steps = Integer(1, MILLION), "128", Ordered("[16, 32, 64, 128, 256, 512, 1024]");
+
+    net_arch = Widths, "[64, 64]", Ordered("[[32, 32], [64, 64], [128, 128], [256, 256]]");
+    critic_net_arch = Optional(&Widths), "null", Fixed;
+    activation_fn = ACTIVATIONS, "\"tanh\"", Unordered(r#"["tanh", "relu"]"#);
+    layer_norm = Flag, "false", Fixed;
+    /// Starts from orthogonal weights.
+    ortho_init: built bool = Flag, "true", Fixed;
+
+    norm_obs = Flag, "true", Unordered("[true, false]");
+    norm_reward = Flag, "true", Unordered("[true, false]");
+    frame_stack = Integer(1, 64), "1", Ordered("[1, 2, 4, 8]");
+    action_repeat = Integer(1, 1000), "1", Ordered("[1, 2, 4, 8]");
+    /// Whether an action range that holds zero and is over 1,000 wide is meant. If not, such actions are learned in
+    /// their own units, starting near zero.
+    scale_wide_actions: built bool = Flag, "true", Unordered("[true, false]"), if has_wide_actions;
+
+    reward = Formula, "\"\"", Fixed;
+    curriculum = CURRICULA, "\"none\"", Unordered(r#"["none", "learnability", "replay"]"#);
+
+    rnd_coef = Number(0.0, 1000.0), "0.0", Ordered("[0.0, 0.003, 0.03, 0.3]");
+    noise_correlation = Number(0.0, 1.0), "0.0", Ordered("[0.0, 0.5, 0.8, 0.95]"), if has_reals;
+    use_sde = Flag, "false", Unordered("[false, true]"), if has_reals;
+    sde_sample_freq = Integer(-1, MILLION), "8", Fixed, if has_reals;
+    log_std_init = Number(-20.0, 2.0), "-0.5", Linear(-2.0, 0.0), if has_reals;
+    ent_coef = Number(0.0, 100.0), "0.0", Ordered("[0.0, 0.001, 0.003, 0.01, 0.03]");
+
+    /// Passes over each rollout.
+    n_epochs: live usize = Integer(1, 1000), "8", Ordered("[2, 4, 8, 12, 20]");
+    /// Trades bias (0) against variance (1) in advantages.
+    gae_lambda: live f32 = Number(0.0, 1.0), "0.95", NearOne(0.7, 0.99);
+    /// How far an update may move an action's probability ratio from 1.
+    clip_range: live Schedule = Scheduled(10.0), "0.2", Linear(0.1, 0.4);
+    /// How far an update may move a value estimate.
+    clip_range_vf: live Option<Schedule> = Optional(&Scheduled(1e6)), "null", Fixed;
+    /// Standardises the advantages of each batch.
+    normalize_advantage: live bool = Flag, "true", Fixed;
+    /// The weight of the critic's loss.
+    vf_coef: live f32 = Number(0.0, 100.0), "0.5", Fixed;
+    /// Ends an update early once the policy has moved 1.5 times this far.
+    target_kl: live Option<f32> = Optional(&Number(0.0, 100.0)), "null", Fixed;
+    max_grad_norm = Number(1e-6, 1e9), "0.5", Fixed;
+}
+
+fn has_wide_actions(spaces: &Spaces) -> bool {
+    ActionMap::new(&spaces.action, true) != ActionMap::new(&spaces.action, false)
+}
+
+fn cost(config: &Config, sizes: &Sizes) -> Cost {
+    let settings = &sizes.settings;
+    let rollout = settings.n_steps * settings.n_envs;
+    let batch_size = settings.batch_size.min(rollout);
+    let actor = Cost::of_network(&settings.actor_shape(sizes.inputs, sizes.outputs), batch_size);
+    let critic = Cost::of_network(&settings.critic_shape(sizes.inputs), batch_size);
+    let passes = 3.0 * config.typed::<PpoSettings>().n_epochs as f64;
+    let learning = critic.flops + sizes.curiosity_flops() + passes * (actor.flops + critic.flops);
+    Cost {
+        flops: actor.flops + learning,
+        bytes: actor.bytes + critic.bytes + rollout as f64 * (sizes.feature_bytes + sizes.extra_bytes),
+    }
+}
+
+/// Keeps the rollout's size whatever the number of instances, unless that would leave fewer than twelve updates.
+fn fit_to_length(settings: &Settings, decisions: u64, n_envs: usize) -> Adjustments {
+    let rollout = ((settings.n_steps * settings.n_envs) as u64).min(decisions / 12).max(32);
+    let n_steps = if n_envs == settings.n_envs && rollout >= (settings.n_steps * n_envs) as u64 {
+        settings.n_steps as u64
+    } else {
+        rollout.div_ceil(n_envs as u64).max(8)
+    };
+    let batch_size = (settings.batch_size as u64).min((decisions / 48).max(32));
+    vec![("n_steps", n_steps), ("batch_size", batch_size)]
+}
+
+fn build(config: &Config, context: &mut Context) -> Built {
+    let own: PpoSettings = config.typed();
+    if !own.scale_wide_actions {
+        context.leave_wide_actions_unscaled();
+    }
+    Ok(Box::new(Ppo::new(own, context)))
+}
+
+struct Ppo {
+    own: PpoSettings,
+    actor: Trainable,
+    critic: Trainable,
+    log_std: Vec<f32>,
+    log_std_optimiser: Optimiser,
+    coloured: ColouredNoise,
+    state_dependent: Option<StateDependentNoise>,
+    curiosity: Option<Curiosity>,
+    rollout: Rollout,
+    order: Vec<usize>,
+    inputs: Matrix,
+    minibatch: Minibatch,
+    loss: PolicyLoss,
+    actor_scratch: Scratch,
+    critic_scratch: Scratch,
+    features: Vec<f32>,
+}
+
+impl Ppo {
+    fn new(own: PpoSettings, context: &mut Context) -> Self {
+        let settings = context.settings.clone();
+        let inputs = context.input_len();
+        let reals = context.actions.reals.len();
+        let batch_size = settings.batch_size.min(settings.n_steps * settings.n_envs);
+        let mut build = |shape, output_gain| {
+            let init = if own.ortho_init { Init::Orthogonal { output_gain } } else { Init::Uniform };
+            Trainable::new(shape, init, batch_size, ADAM_EPSILON, &mut context.rng)
+        };
+        let actor = build(settings.actor_shape(inputs, reals + context.actions.score_len()), 0.01);
+        let critic = build(settings.critic_shape(inputs), 1.0);
+        let rollout = Rollout::new(context);
+        Self {
+            own,
+            log_std: vec![settings.log_std_init; reals],
+            log_std_optimiser: Optimiser::new(reals, ADAM_EPSILON),
+            coloured: ColouredNoise::new(context),
+            state_dependent: StateDependentNoise::new(
+                context,
+                actor.network.shape().latent(),
+                batch_size,
+                ADAM_EPSILON,
+            ),
+            curiosity: Curiosity::new(context, batch_size),
+            order: Vec::with_capacity(rollout.entries.capacity()),
+            inputs: Matrix::zeros(inputs, batch_size),
+            minibatch: Minibatch::new(&context.actions, context.mask_len, batch_size),
+            loss: PolicyLoss::new(&context.actions, batch_size),
+            actor_scratch: Scratch::new(actor.network.shape()),
+            critic_scratch: Scratch::new(critic.network.shape()),
+            features: vec![0.0; inputs],
+            actor,
+            critic,
+            rollout,
+        }
+    }
+
+    fn value_of(&mut self, stack: &[f64], context: &Context) -> f32 {
+        context.normaliser.encoder.encode(stack, &mut self.features);
+        self.critic.network.forward_one(&self.features, &mut self.critic_scratch)[0]
+    }
+
+    /// Fills in each entry's training reward, value and advantage.
+    fn compute_advantages(&mut self, context: &mut Context) {
+        let training_reward = context.normaliser.reward_map();
+        self.order.clear();
+        self.order.extend(0..self.rollout.entries.len());
+        if self.curiosity.is_some() {
+            // The predictor learns as it goes, so in order of time it would find the earliest steps the most novel.
+            self.order.shuffle(&mut context.rng);
+        }
+        for picks in self.order.chunks(self.inputs.columns()) {
+            self.rollout.gather_features(picks, &mut self.inputs);
+            let values = self.critic.forward(&self.inputs).row(0);
+            let bonuses = self.curiosity.as_mut().map(|curiosity| curiosity.visit(&self.inputs));
+            for (column, &pick) in picks.iter().enumerate() {
+                let entry = &mut self.rollout.entries[pick];
+                let bonus = bonuses.map_or(0.0, |bonuses| bonuses[column]);
+                entry.value = values[column];
+                entry.reward = training_reward(entry.reward) + context.settings.rnd_coef * bonus;
+            }
+        }
+        self.rollout.estimate_advantages(context.settings.gamma, self.own.gae_lambda);
+    }
+
+    fn update(&mut self, context: &mut Context) -> Result<(), LearnError> {
+        let batch_size = self.inputs.columns();
+        for _ in 0..self.own.n_epochs {
+            self.order.shuffle(&mut context.rng);
+            for first in (0..self.order.len()).step_by(batch_size) {
+                let picks = &self.order[first..self.order.len().min(first + batch_size)];
+                if 4 * picks.len() < batch_size {
+                    break;
+                }
+                self.rollout.gather_features(picks, &mut self.inputs);
+                self.rollout.gather(picks, &mut self.minibatch);
+                if self.own.normalize_advantage {
+                    self.minibatch.standardise_advantages();
+                }
+                let divergence = self.actor_gradient(context);
+                if self.own.target_kl.is_some_and(|target| divergence > 1.5 * target) {
+                    return Ok(());
+                }
+                self.critic_gradient(context);
+                self.apply_gradients(context)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns an estimate of how far the policy has moved from the one that collected the rollout.
+    fn actor_gradient(&mut self, context: &Context) -> f32 {
+        self.actor.forward(&self.inputs);
+        match &mut self.state_dependent {
+            Some(noise) => noise.forward(self.actor.pass.latent(&self.inputs), &mut self.loss.log_std),
+            None => {
+                for (row, &log_std) in self.log_std.iter().enumerate() {
+                    self.loss.log_std.row_mut(row).fill(log_std);
+                }
+            }
+        }
+        let (outputs, gradient) = self.actor.pass.output_and_gradient();
+        let clip_range = self.own.clip_range.at(context.progress());
+        let ent_coef = context.settings.ent_coef.start;
+        let divergence =
+            self.loss.differentiate(&context.actions, &self.minibatch, outputs, clip_range, ent_coef, gradient);
+        match &mut self.state_dependent {
+            // The latent gets no gradient from the noise, which keeps the actor from shrinking it to be certain.
+            Some(noise) => noise.backward(self.actor.pass.latent(&self.inputs), &self.loss.log_std_gradient),
+            None => {
+                for (row, total) in self.log_std_optimiser.gradient.iter_mut().enumerate() {
+                    *total = self.loss.log_std_gradient.row(row).iter().sum();
+                }
+            }
+        }
+        self.actor.backward(&self.inputs, None);
+        divergence
+    }
+
+    fn critic_gradient(&mut self, context: &Context) {
+        self.critic.forward(&self.inputs);
+        let (values, gradient) = self.critic.pass.output_and_gradient();
+        let clip_range = self.own.clip_range_vf.map_or(f32::INFINITY, |schedule| schedule.at(context.progress()));
+        loss::value_gradient(&self.minibatch, values.row(0), clip_range, self.own.vf_coef, gradient.row_mut(0));
+        self.critic.backward(&self.inputs, None);
+    }
+
+    fn apply_gradients(&mut self, context: &Context) -> Result<(), LearnError> {
+        let deviations = self.state_dependent.as_ref().map_or(&self.log_std_optimiser, |noise| &noise.optimiser);
+        let gradients =
+            [&self.actor.optimiser, &self.critic.optimiser, deviations].map(|optimiser| &optimiser.gradient[..]);
+        let scale = clipping_scale(&gradients, context.settings.max_grad_norm)?;
+        let rate = context.learning_rate();
+        self.actor.step(rate, scale);
+        self.critic.step(rate, scale);
+        match &mut self.state_dependent {
+            Some(noise) => noise.step(rate, scale),
+            None => self.log_std_optimiser.step(&mut self.log_std, rate, scale),
+        }
+        Ok(())
+    }
+}
+
+impl Agent for Ppo {
+    fn decide(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
+        let (outputs, latent) = self.actor.network.forward_one_with_latent(situation.features, &mut self.actor_scratch);
+        let reals = self.log_std.len();
+        let mut log_probability = 0.0;
+        if let Some(noise) = &mut self.state_dependent {
+            noise.tick(situation.instance, context.settings.n_steps as u64, context);
+            for action in 0..reals {
+                let (noise, log_std) = noise.noise(&situation, latent, action);
+                decision[action] = outputs[action] + noise;
+                log_probability += loss::normal_log_density(noise * (-log_std).exp(), log_std);
+            }
+        } else if reals > 0 {
+            let draws = self.coloured.draw(&situation, context.settings.noise_correlation, &mut context.rng);
+            for (action, (&draw, &log_std)) in draws.iter().zip(&self.log_std).enumerate() {
+                decision[action] = outputs[action] + draw * log_std.exp();
+                log_probability += loss::normal_log_density(draw, log_std);
+            }
+        }
+        for (choice, picked) in context.actions.choices.iter().zip(&mut decision[reals..]) {
+            let (index, own) = sampled_choice(choice, |entry| outputs[reals + entry], situation.mask, &mut context.rng);
+            *picked = index as f32;
+            log_probability += own;
+        }
+        self.rollout.open(&situation, log_probability);
+    }
+
+    fn observe(&mut self, transition: Transition, context: &mut Context) {
+        let next = match (transition.terminated, transition.truncated) {
+            (true, _) => Next::Bootstrap(0.0),
+            (_, true) => Next::Bootstrap(self.value_of(transition.next_stack, context)),
+            _ => Next::Follows,
+        };
+        self.rollout.close(&transition, next);
+    }
+
+    fn learn(&mut self, instances: &[InstanceState], context: &mut Context) -> Result<(), LearnError> {
+        if self.rollout.entries.len() < context.settings.n_steps * context.settings.n_envs {
+            return Ok(());
+        }
+        self.abandon_episodes(instances, context);
+        self.compute_advantages(context);
+        self.update(context)?;
+        self.rollout.clear();
+        Ok(())
+    }
+
+    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &Context) {
+        for (instance, state) in instances.iter().enumerate() {
+            if self.rollout.is_unfinished(instance) {
+                let value = self.value_of(&state.stack, context);
+                self.rollout.bootstrap(instance, value);
+            }
+        }
+    }
+
+    fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
+        self.critic.network.forward_one(features, &mut self.critic_scratch)[0]
+    }
+
+    fn actor(&self) -> (&Network, Head) {
+        let head = if self.state_dependent.is_some() {
+            Head::Greedy
+        } else {
+            Head::Gaussian { log_std: self.log_std.clone() }
+        };
+        (&self.actor.network, head)
+    }
+
+    fn persist(&mut self, archive: &mut Archive, _: &mut Context) -> Result<(), LearnError> {
+        self.actor.persist("actor", archive)?;
+        self.critic.persist("critic", archive)?;
+        self.log_std_optimiser.persist("log_std", &mut self.log_std, archive)?;
+        self.coloured.persist("noise", archive)?;
+        if let Some(noise) = &mut self.state_dependent {
+            noise.persist(archive)?;
+        }
+        if let Some(curiosity) = &mut self.curiosity {
+            curiosity.persist(archive)?;
+        }
+        self.rollout.persist(archive)
+    }
+}

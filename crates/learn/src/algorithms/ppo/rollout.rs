@@ -1,0 +1,179 @@
+//! The transitions since the last update, in the order in which they were completed.
+
+use bytemuck::{Pod, Zeroable};
+use rlsmith_nn::Matrix;
+
+use super::loss::Minibatch;
+use crate::archive::Archive;
+use crate::context::Context;
+use crate::error::LearnError;
+use crate::transition::{Situation, Transition};
+
+/// What comes after a transition.
+pub(super) enum Next {
+    /// The same instance's next transition.
+    Follows,
+    /// Nothing in the rollout; the state reached is worth this.
+    Bootstrap(f32),
+}
+
+/// Stands for no entry.
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Entry {
+    pub reward: f32,
+    pub value: f32,
+    advantage: f32,
+    log_probability: f32,
+    /// The entry that follows. Without one, `final_value` is what the state reached is worth.
+    successor: u32,
+    final_value: f32,
+}
+
+pub(super) struct Rollout {
+    pub entries: Vec<Entry>,
+    features: Vec<f32>,
+    decisions: Vec<f32>,
+    masks: Vec<bool>,
+    /// For each instance: the decision whose outcome is not yet known, and the entry that awaits a successor.
+    open_features: Vec<f32>,
+    open_masks: Vec<bool>,
+    open_log_probabilities: Vec<f32>,
+    unfinished: Vec<u32>,
+    feature_len: usize,
+    decision_len: usize,
+    mask_len: usize,
+}
+
+impl Rollout {
+    pub fn new(context: &Context) -> Self {
+        let feature_len = context.input_len();
+        let decision_len = context.actions.decision_len();
+        let mask_len = context.mask_len;
+        let instances = context.settings.n_envs;
+        // Instances that are out of step can overshoot by one transition each.
+        let capacity = (context.settings.n_steps + 1) * instances;
+        Self {
+            entries: Vec::with_capacity(capacity),
+            features: Vec::with_capacity(capacity * feature_len),
+            decisions: Vec::with_capacity(capacity * decision_len),
+            masks: Vec::with_capacity(capacity * mask_len),
+            open_features: vec![0.0; instances * feature_len],
+            open_masks: vec![true; instances * mask_len],
+            open_log_probabilities: vec![0.0; instances],
+            unfinished: vec![NONE; instances],
+            feature_len,
+            decision_len,
+            mask_len,
+        }
+    }
+
+    #[inline]
+    pub fn open(&mut self, situation: &Situation, log_probability: f32) {
+        let instance = situation.instance;
+        self.open_features[instance * self.feature_len..][..self.feature_len].copy_from_slice(situation.features);
+        self.open_masks[instance * self.mask_len..][..self.mask_len].copy_from_slice(situation.mask);
+        self.open_log_probabilities[instance] = log_probability;
+    }
+
+    #[inline]
+    pub fn close(&mut self, transition: &Transition, next: Next) {
+        let instance = transition.instance;
+        let index = self.entries.len() as u32;
+        if let Some(previous) = self.entries.get_mut(self.unfinished[instance] as usize) {
+            previous.successor = index;
+        }
+        self.features.extend_from_slice(&self.open_features[instance * self.feature_len..][..self.feature_len]);
+        self.masks.extend_from_slice(&self.open_masks[instance * self.mask_len..][..self.mask_len]);
+        self.decisions.extend_from_slice(transition.decision);
+        let log_probability = self.open_log_probabilities[instance];
+        self.entries.push(Entry { reward: transition.reward, log_probability, successor: NONE, ..Entry::zeroed() });
+        self.unfinished[instance] = index;
+        if let Next::Bootstrap(value) = next {
+            self.bootstrap(instance, value);
+        }
+    }
+
+    pub fn is_unfinished(&self, instance: usize) -> bool {
+        self.unfinished[instance] != NONE
+    }
+
+    /// Ends an instance's chain of entries in a state worth `value`.
+    pub fn bootstrap(&mut self, instance: usize, value: f32) {
+        self.entries[std::mem::replace(&mut self.unfinished[instance], NONE) as usize].final_value = value;
+    }
+
+    pub fn estimate_advantages(&mut self, gamma: f32, lambda: f32) {
+        estimate_advantages(&mut self.entries, gamma, lambda);
+    }
+
+    /// Columns beyond the picks repeat them, so that every column holds a real sample.
+    pub fn gather_features(&self, picks: &[usize], inputs: &mut Matrix) {
+        for (column, &pick) in (0..inputs.columns()).zip(picks.iter().cycle()) {
+            inputs.set_column(column, 0, &self.features[pick * self.feature_len..][..self.feature_len]);
+        }
+    }
+
+    pub fn gather(&self, picks: &[usize], minibatch: &mut Minibatch) {
+        minibatch.len = picks.len();
+        for (column, &pick) in picks.iter().enumerate() {
+            let entry = &self.entries[pick];
+            minibatch.decisions.set_column(column, 0, &self.decisions[pick * self.decision_len..][..self.decision_len]);
+            minibatch.log_probabilities[column] = entry.log_probability;
+            minibatch.advantages[column] = entry.advantage;
+            minibatch.values[column] = entry.value;
+            minibatch.returns[column] = entry.value + entry.advantage;
+            for (row, &legal) in self.masks[pick * self.mask_len..][..self.mask_len].iter().enumerate() {
+                minibatch.legal[(row, column)] = legal.into();
+            }
+        }
+    }
+
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.features.clear();
+        self.decisions.clear();
+        self.masks.clear();
+    }
+
+    pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
+        archive.list("rollout.entries", &mut self.entries)?;
+        archive.list("rollout.features", &mut self.features)?;
+        archive.list("rollout.decisions", &mut self.decisions)?;
+        archive.flags("rollout.masks", &mut self.masks)?;
+        archive.array("rollout.open_features", &mut self.open_features)?;
+        archive.flags("rollout.open_masks", &mut self.open_masks)?;
+        archive.array("rollout.open_log_probabilities", &mut self.open_log_probabilities)?;
+        archive.array("rollout.unfinished", &mut self.unfinished)
+    }
+}
+
+/// Generalised advantage estimation (Schulman et al., 2016): A(t) = r(t) + γ V(t+1) - V(t) + γ λ A(t+1), where t+1
+/// is an entry's successor. Successors come later in the list, so one pass from the end suffices.
+fn estimate_advantages(entries: &mut [Entry], gamma: f32, lambda: f32) {
+    for index in (0..entries.len()).rev() {
+        let entry = entries[index];
+        let ahead = entries
+            .get(entry.successor as usize)
+            .map_or(entry.final_value, |next| next.value + lambda * next.advantage);
+        entries[index].advantage = entry.reward + gamma * ahead - entry.value;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advantages_follow_each_instance_and_stop_at_its_ends() {
+        let entry =
+            |reward, value, successor, final_value| Entry { reward, value, successor, final_value, ..Entry::zeroed() };
+        // Two interleaved instances: one terminates, the other is cut off in a state worth 8.
+        let mut entries =
+            [entry(1.0, 2.0, 2, 0.0), entry(0.0, 1.0, 3, 0.0), entry(3.0, 4.0, NONE, 0.0), entry(1.0, 2.0, NONE, 8.0)];
+        estimate_advantages(&mut entries, 0.5, 0.5);
+        assert_eq!(entries.map(|entry| entry.advantage), [0.75, 0.75, -1.0, 3.0]);
+    }
+}

@@ -1,0 +1,105 @@
+//! The settings that several algorithms have. Each algorithm gives them its own valid values, default and search range.
+
+use rlsmith_nn::Activation;
+use serde::Deserialize;
+
+use super::{Entropy, Kind, Schedule, settings};
+use crate::curriculum::Method;
+
+pub(crate) const ACTIVATIONS: Kind = Kind::Word(&["tanh", "relu", "elu"]);
+pub(crate) const CURRICULA: Kind = Kind::Word(&["none", "learnability", "replay"]);
+pub(crate) const UNITS: Kind = Kind::Word(&["step", "episode"]);
+pub(crate) const EVOLVING: Kind = Kind::Words(&["learning_rate", "net_arch", "noise_std", "tau"]);
+
+macro_rules! shared {
+    ($($(#[doc = $help:literal])+ $name:ident: $when:ident $ty:ty;)*) => {
+        /// A configuration's values for the shared settings, typed. Those that its algorithm lacks are zero.
+        #[derive(Clone, Debug, Default, Deserialize)]
+        #[serde(default)]
+        pub struct Settings { $($(#[doc = $help])+ pub $name: $ty),* }
+
+        /// Named as the settings are, so that an algorithm that lists an unknown one does not compile.
+        #[allow(non_upper_case_globals)]
+        pub(crate) mod descriptions {
+            use super::*;
+            $(pub const $name: crate::settings::Description = settings!(@describe $name $when $($help)+);)*
+        }
+
+        #[cfg(test)]
+        pub(crate) const NAMES: &[&str] = &[$(stringify!($name)),*];
+    };
+}
+
+shared! {
+    /// Adam's step size.
+    learning_rate: live Schedule;
+    /// The discount per decision: rewards about 1/(1-gamma) decisions away still count.
+    gamma: live f32;
+    /// Samples in each gradient step.
+    batch_size: live usize;
+    /// Instances of the environment that are stepped together.
+    n_envs: built usize;
+    /// For PPO, the decisions that each instance makes between updates. For the others, how many rewards a target
+    /// adds up before it bootstraps.
+    n_steps: live usize;
+
+    /// The widths of the hidden layers.
+    net_arch: built Vec<usize>;
+    /// The critics' hidden layers, where they differ from `net_arch`.
+    critic_net_arch: built Option<Vec<usize>>;
+    /// The non-linearity of the hidden layers.
+    activation_fn: built Activation;
+    /// Normalises each hidden layer before its activation.
+    layer_norm: built bool;
+
+    /// Centres and scales observations by their running mean and deviation.
+    norm_obs: built bool;
+    /// Scales training rewards by the running deviation of the discounted return.
+    norm_reward: built bool;
+    /// How many recent observations the policy sees, for tasks that need memory.
+    frame_stack: built usize;
+    /// Steps for which each decision is held.
+    action_repeat: built usize;
+
+    /// The reward to train on, in place of the environment's own. The score stays the environment's.
+    reward: built String;
+    /// How training picks among a task file's variations.
+    curriculum: live Method;
+
+    /// The weight of a training bonus for unfamiliar observations (random network distillation), for sparse rewards.
+    rnd_coef: built f32;
+    /// How much of the exploration noise carries over to the next decision. For DQN, the chance that a random action
+    /// is taken again.
+    noise_correlation: live f32;
+    /// Explores continuous actions with noise that depends on the state (gSDE).
+    use_sde: built bool;
+    /// Decisions between fresh draws of that noise; -1 draws once between updates.
+    sde_sample_freq: live i64;
+    /// The logarithm of the exploration noise's starting deviation. SAC uses it only with `use_sde`.
+    log_std_init: built f32;
+    /// The weight of the bonus for keeping actions random.
+    ent_coef: live Entropy;
+
+    /// Longer gradients are scaled down to this length.
+    max_grad_norm: live f32;
+
+    /// The most transitions kept for replay. Memory is taken only as they arrive.
+    buffer_size: built usize;
+    /// Random decisions before learning begins.
+    learning_starts: live u64;
+    /// Decisions that each instance makes between rounds of updates.
+    train_freq: live u64;
+    /// With `episode`, `train_freq` counts episodes in place of decisions.
+    train_freq_unit: live String;
+    /// Updates in each round; -1 makes one for each new transition.
+    gradient_steps: live i64;
+    /// How far target networks move towards the trained ones at each of their updates.
+    tau: live f32;
+    /// The gap between target updates: decisions for DQN, gradient steps for SAC.
+    target_update_interval: live u64;
+
+    /// Above 1, this many agents take turns in one instance, share the replay buffer, and evolve (SEARL).
+    population: built usize;
+    /// Which of learning_rate, net_arch, noise_std and tau a population must leave as they are.
+    frozen: built Vec<String>;
+}

@@ -1,0 +1,39 @@
+//! What the collector shows to an agent.
+
+use serde::{Deserialize, Serialize};
+
+/// What an agent decides on.
+pub(crate) struct Situation<'a> {
+    pub instance: usize,
+    pub features: &'a [f32],
+    /// Empty if everything is legal.
+    pub mask: &'a [bool],
+    pub starts_episode: bool,
+}
+
+/// What came of a decision. Stacks are raw.
+pub(crate) struct Transition<'a> {
+    pub instance: usize,
+    pub stack: &'a [f64],
+    pub decision: &'a [f32],
+    pub reward: f32,
+    pub next_stack: &'a [f64],
+    pub next_mask: &'a [bool],
+    pub terminated: bool,
+    pub truncated: bool,
+}
+
+/// Where one instance of the environment stands between decisions.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct InstanceState {
+    /// The raw observations up to the decision that is held or due.
+    pub stack: Vec<f64>,
+    pub decision: Vec<f32>,
+    /// Steps left in the held decision; at 0 a decision is due.
+    pub holds: usize,
+    pub reward: f64,
+    pub discounted_return: f64,
+    /// What the state of the held decision was thought to be worth, if a curriculum needs it.
+    #[serde(default)]
+    pub value: f32,
+}

@@ -1,0 +1,50 @@
+//! What the program around rlsmith adds to it, and the workers that a request gets from that.
+
+use std::sync::Arc;
+
+use rlsmith_base::Error;
+use rlsmith_control::{EnvSpec, Environments};
+use rlsmith_engine::executor::Cluster;
+use rlsmith_engine::{Backends, Workers};
+
+use crate::request::{Goal, Request};
+
+/// The Python package. The plain binary has none.
+pub trait Host {
+    /// Those that are not native, with the interpreter that runs them and the caller's functions.
+    fn environments(&self) -> Environments;
+
+    /// Whether it was handed the environment or function itself, and needs no name to find it.
+    fn has_object(&self) -> bool;
+
+    /// The cluster at this address, or without one the cluster that it was handed.
+    fn cluster(&self, address: Option<&str>) -> Option<Arc<dyn Cluster>>;
+}
+
+/// The native task if there is one, and otherwise the host's.
+pub fn environments_for(env: &EnvSpec, host: Option<&dyn Host>) -> Result<Environments, Error> {
+    Environments::for_spec(env, host.map(Host::environments))
+}
+
+pub fn workers_for(request: &Request, host: Option<&dyn Host>) -> Result<Workers, Error> {
+    Ok(match &request.goal {
+        Goal::Control(own) => own.workers(&environments_for(&own.env, host)?, request.jobs),
+        Goal::Tune(_) => rlsmith_external::workers(host.and_then(|host| host.environments().launcher), request.jobs),
+    })
+}
+
+/// `address` is that of a cluster.
+pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<&str>) -> Result<Backends, Error> {
+    let cluster = host.and_then(|host| host.cluster(address));
+    if address.is_some() && cluster.is_none() {
+        let message = "--cluster needs the Python package; install it with `pip install '.[cluster]'` in rlsmith's \
+            source folder, and use its `rlsmith` command";
+        return Err(Error::Input(message.into()));
+    }
+    let limits_instances = matches!(&request.goal, Goal::Control(own) if own.env.max_envs.is_some());
+    if cluster.is_some() && (limits_instances || request.jobs == Some(0)) {
+        let message = "--max-envs and --jobs 0 cannot be kept on a cluster; leave them or --cluster out";
+        return Err(Error::Input(message.into()));
+    }
+    Ok(Backends { workers: workers_for(request, host)?, cluster })
+}
