@@ -1,221 +1,97 @@
-"""Reads a CSV of dated prices as spreadsheets and brokers save it, or says why it cannot.
+"""Reads a CSV of dated prices, or says why it cannot. To see what is read: prices.py FILE [COLUMN]"""
 
-Run it on a file to see what is read: prices.py FILE [COLUMN]
-"""
-
-import codecs
 import csv
 import io
-import itertools
 import re
 import sys
-from collections import Counter
-from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from typing import Any
 
-MAX_BYTES = 200 << 20
-MAX_LINES_ABOVE_HEADER = 50
-# In order of preference, without case, spaces and signs.
-PRICE_HEADINGS = (
-    "adjclose",
-    "adjustedclose",
-    "close",
-    "closelast",
-    "closingprice",
-    "closeprice",
-    "last",
-    "price",
-    "schlusskurs",
-    "schluss",
-    "kurs",
-    "clôture",
-    "dernier",
-    "cierre",
-    "último",
-)
-DATE_HEADINGS = ("date", "datetime", "timestamp", "tradedate", "opentime", "time", "day", "datum", "fecha", "data")
-NO_VALUE = {"", "null", "nan", "na", "n/a", "#n/a", "none", "-", "--", "."}
-DATE_FORMS = {
-    "year first": ("%Y %m %d", "%Y%m%d"),
-    "short year first": ("%y %m %d",),
-    "with the month's name": ("%d %b %Y", "%b %d %Y", "%d %B %Y", "%B %d %Y", "%d %b %y"),
-    "day first": ("%d %m %Y", "%d %m %y"),
-    "month first": ("%m %d %Y", "%m %d %y"),
-}
-CLOCK = re.compile(r"[T ,]+(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([AP]M)? ?(?:Z|UTC|([+-]\d\d):?(\d\d))?$", re.I)
-
-Column = list[tuple[int, str]]
+# Headings, in order of preference. yfinance heads its dates with "Price".
+DATES = "date datetime timestamp tradedate opentime time day datum fecha data price"
+PRICES = "adjclose adjustedclose close closelast closingprice closeprice last price schlusskurs schluss kurs"
+# Spelled out, because pandas otherwise swaps day and month wherever that makes a date.
+FORMS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%d %m %Y", "%d %m %y", "%m %d %Y", "%m %d %y")
+SPELLINGS = {r"^(\d{4})(\d\d)(\d\d)$": r"\1 \2 \3", r"(?<=[A-Za-z]{3})[A-Za-z]*\W+|\W+": " "}
+NUMBER = r"(?=[^e]*[1-9])(?:\d*|[1-9]\d?\d?(?:(?![{0}])[,.\s'\u2019]\d\d\d)+)(?:[{0}]\d+)?(?:e[+-]?\d\d?)?"
+AS_WRITTEN: Any = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
 
 
-class PricesError(ValueError):
-    pass
+def plain(text: str) -> str:
+    return re.sub(r"\(.*?\)|[^\w,;\t|]|_", "", text).casefold()
 
 
-def decode(data: bytes) -> str:
-    if data.startswith((b"PK", b"\xd0\xcf")):
-        raise PricesError("it is a workbook or an archive; save the sheet as CSV")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
+def refuse(cells: Any, why: str) -> None:
+    if len(cells):
+        raise ValueError(f"row {cells.index[0]} of the price file: `{cells.iloc[0]}` {why}")
+
+
+def settle(cells: Any, readings: Any, example: str, argument: str) -> Any:
+    best = readings[readings.count().idxmax()]
+    refuse(cells[best.isna()], f"is not {example}, or is unlike the other rows; correct or delete it")
+    refuse(cells[readings.dropna(axis=1).ne(best, axis=0).any(axis=1)], f"is ambiguous; give --env-arg {argument}")
+    return best
+
+
+def read(path: str, column: str | None = None, day_first: bool | None = None, decimal: str | None = None) -> Any:
+    """Pairs of a date and a price, oldest first. Rows without a price are left out."""
+    if decimal not in (None, ".", ",") or day_first not in (None, True, False):
+        raise ValueError("decimal must be . or , and day_first true or false")
     try:
-        return data.decode("utf-8-sig")
+        import pandas as pd  # Only here, so that synthetic prices do not need it.
+
+        lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
+        for top, header in enumerate(lines):
+            names = re.split("[,;\t|]", plain(header))
+            price = next((name for name in (plain(column) if column else PRICES).split() if name in names), None)
+            date = next((name for name in DATES.split() if name in names and name != price), None)
+            if date and price:
+                sep = csv.Sniffer().sniff(header, ",;\t|").delimiter
+                text = io.StringIO("\n" * top + "\n".join(lines[top:]))
+                cells = pd.read_csv(text, sep=sep, header=None, skiprows=top, **AS_WRITTEN).map(str.strip)
+                break
+        else:
+            raise ValueError(f"no row of {path} names a date and a price; add a header, or give --env-arg column=NAME")
+    except ImportError:
+        raise ImportError("a price file needs pandas; run `pip install pandas`") from None
     except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
-
-
-def plain(heading: str) -> str:
-    return "".join(filter(str.isalnum, re.sub(r"\(.*\)", "", heading))).casefold()
-
-
-def columns(text: str, wanted: str | None) -> tuple[Column, Column]:
-    """The dates and prices, each cell with its line. The header is the first row, by any separator, that has both."""
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-        for header in itertools.islice(reader, MAX_LINES_ABOVE_HEADER):
-            headings = [plain(heading) for heading in header]
-            date_heading = next((heading for heading in DATE_HEADINGS if heading in headings), None)
-            price_heading = next(
-                (heading for heading in ([plain(wanted)] if wanted else PRICE_HEADINGS) if heading in headings), None
-            )
-            if date_heading is None and headings[:1] == ["price"] and price_heading not in (None, "price"):
-                # yfinance puts three rows above its columns, and names the dates only in the last.
-                date_heading = "price"
-            if date_heading is None or price_heading is None:
-                continue
-            if headings.count(price_heading) > 1:
-                raise PricesError(
-                    f"line {reader.line_num} has several columns named {price_heading}; keep one instrument"
-                )
-            date_at, price_at = headings.index(date_heading), headings.index(price_heading)
-            time_at = headings.index("time") if date_heading != "time" and "time" in headings else None
-            rows = [(reader.line_num, row) for row in reader]
-            usual_width = max(Counter(len(row) for _, row in rows if any(row)).most_common(1) or [(0, 0)])[0]
-            named_width = max(at for at, heading in enumerate(header) if heading.strip()) + 1
-            dates, prices = [], []
-            for line, row in rows:
-                cells = [cell.strip().lstrip("='").strip('"') for cell in row] + [""] * len(header)
-                if any(cells[named_width:]) or (any(cells) and len(row) > max(usual_width, len(header))):
-                    raise PricesError(f"line {line} has more cells than the header; put numbers with commas in quotes")
-                # Notes, totals and repeated headers have no digit where the date should be.
-                if re.search(r"\d", cells[date_at]) and cells[price_at].casefold() not in NO_VALUE:
-                    dates.append((line, cells[date_at] + ("" if time_at is None else f" {cells[time_at]}")))
-                    prices.append((line, cells[price_at]))
-            return dates, prices
-    price = f"`{wanted}`" if wanted else "a price such as Close"
-    raise PricesError(f"no header names both a date and {price}; add one, or name the price with --env-arg column=NAME")
-
-
-def read_prices(cells: Column, decimal: str | None) -> list[float]:
-    """The decimal mark is the one with which every cell is a well-formed number."""
-    bare = [(line, re.sub(r"[\s'’$€£¥]|^[A-Z]{3}|[A-Z]{3}$", "", cell)) for line, cell in cells]  # noqa: RUF001
-    readings, misfits = [], []
+        raise ValueError(f"{path} is not UTF-8 text; save it as CSV UTF-8") from None
+    except pd.errors.ParserError as error:
+        raise ValueError(f"{path}: {str(error).strip()}; head every column, and quote numbers with commas") from None
+    cells.index += top + 1
+    table = cells.iloc[1:].set_axis(cells.iloc[0].map(plain), axis=1).astype(object)
+    if list(table).count(date) != 1 or list(table).count(price) != 1:
+        raise ValueError(f"row {top + 1} of {path} needs just one {date} and one {price} column; keep one instrument")
+    is_note = table[date].str.fullmatch("(?i)ticker|total") | ~(table[date] + table[price]).str.contains(r"\d")
+    refuse(table[date][table[date].str.fullmatch(r"[\d./-]{8,}[\s,;|]+[\d.,$]+")], f"lacks the separator; add `{sep}`")
+    table = table[~is_note & ~table[price].str.fullmatch(r"(?i)null|none|nan|#?n/?a|-*|\.")]
+    if table.empty:
+        raise ValueError(f"{path} has no prices under {price}; fill them in, or give --env-arg column=NAME")
+    unheaded = table.iloc[:, header.rstrip(sep + ' "').count(sep) + 1 :]
+    refuse(table[date][unheaded.any(axis=1)], "has a cell without a heading; add one, or quote numbers with commas")
+    parts = table[date].str.extract(r"(.*?)(?:[T ,]+(\d\d?:.*))?$").fillna("")
+    days = parts[0].replace(SPELLINGS, regex=True).str.strip().where(parts[0].str.contains(r"\d"))
+    clock = pd.to_datetime("1970-01-01 " + parts[1], format="mixed", utc=True, errors="coerce").dt.tz_localize(None)
+    forms = [form for form in FORMS if form[:5] != {True: "%m %d", False: "%d %m", None: ""}[day_first]]
+    dates = {form: pd.to_datetime(days, format=form, errors="coerce") + (clock - pd.Timestamp(0)) for form in forms}
+    when = settle(table[date], pd.DataFrame(dates), "a date such as 2024-01-31", "day_first=true or false")
+    if when.name == "%d %m %y" and day_first is None:
+        refuse(table[date], "may start with the year; give --env-arg day_first=true, or write it as 2024-01-31")
+    if "%y" in when.name:
+        refuse(table[date][when.dt.year > pd.Timestamp.now().year + 1], "may be last century's; write the year in full")
+    bare = table[price].str.lower().str.replace(r"[$€£¥]|^[a-z]{3}|[a-z]{3}$", "", regex=True).str.strip()
+    numbers = pd.DataFrame(index=table.index)
     for mark in decimal or ".,":
-        group = "," if mark == "." else "."
-        form = re.compile(
-            rf"\+?(\d*|[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}})(\{mark}\d*)?(?<=[\d{mark}])([eE][+-]?\d{{1,2}})?"
-        )
-        bad = [(line, cell) for line, cell in bare if not (form.fullmatch(cell) and re.match(r"[+.,]*\d", cell))]
-        misfits.append(bad)
-        if not bad:
-            readings.append([float(cell.replace(group, "").replace(mark, ".")) for _, cell in bare])
-    if not readings:
-        line, cell = min(misfits, key=len)[0]
-        raise PricesError(f"line {line}: `{cell}` is not a positive price like the others; correct it")
-    if readings[0] != readings[-1]:
-        raise PricesError(
-            f"line {cells[0][0]}: `{cells[0][1]}` may have decimals or thousands; give --env-arg decimal=. or decimal=,"
-        )
-    if 0 in readings[0]:
-        raise PricesError(f"line {cells[readings[0].index(0)][0]}: the price is 0; correct it, or leave the cell empty")
-    return readings[0]
-
-
-def calendar_date(form: str) -> Callable[[str], datetime]:
-    def read(cell: str) -> datetime:
-        since_midnight = timedelta()
-        if clock := CLOCK.search(cell):
-            hour, minute, second, half, zone_hours, zone_minutes = clock.groups()
-            hour = int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
-            since_midnight = timedelta(hours=hour, minutes=int(minute), seconds=float(second or 0))
-            if zone_hours:
-                since_midnight -= timedelta(hours=int(zone_hours), minutes=int(zone_hours[0] + zone_minutes))
-            cell = cell[: clock.start()]
-        day = re.sub(r"[-/., ]+", " ", cell).strip()
-        if form == "%Y%m%d" and len(day) != 8:
-            raise ValueError(cell)
-        date = datetime.strptime(day, form) + since_midnight
-        # Two digits mean the latest such year that is not still to come.
-        return date.replace(year=date.year - 100) if "%y" in form and date.year > datetime.now().year + 1 else date
-
-    return read
-
-
-def counted_date(cell: str) -> datetime:
-    """A spreadsheet's count of days, or Unix time in seconds or milliseconds."""
-    count = float(cell)
-    if 1e4 < count < 1e5:
-        return datetime(1899, 12, 30) + timedelta(days=count)
-    if not 1e8 < count < 1e13:
-        raise ValueError(cell)
-    return datetime.fromtimestamp(count / (1000 if count > 1e11 else 1), timezone.utc).replace(tzinfo=None)
-
-
-def read_dates(cells: Column, day_first: bool | None) -> list[datetime]:
-    """The one form that every cell has. Day and month must be told apart by some date, or by the caller."""
-    forms = {kind: [calendar_date(form) for form in own] for kind, own in DATE_FORMS.items()} | {
-        "counted": [counted_date]
-    }
-    if day_first is not None:
-        del forms["month first" if day_first else "day first"], forms["short year first"]
-    readings, furthest = {}, 0
-    for kind, readers in forms.items():
-        for read in readers:
-            dates: list[datetime] = []
-            try:
-                for _, cell in cells:
-                    dates.append(read(cell))
-                readings[kind] = dates
-            except (ValueError, OverflowError):
-                furthest = max(furthest, len(dates))
-    if not readings:
-        raise PricesError(
-            f"line {cells[furthest][0]}: `{cells[furthest][1]}` is not a date like the others; write it as 2024-01-31"
-        )
-    # Files run forwards or backwards in time, which rules out most wrong readings.
-    in_order = [dates for dates in readings.values() if sorted(dates) in (dates, dates[::-1])]
-    first, *others = in_order or readings.values()
-    if any(other != first for other in others):
-        line, cell = cells[0]
-        raise PricesError(
-            f"line {line}: `{cell}` may have the day, the month or the year first; give --env-arg day_first=true or "
-            "false, or write it as 2024-01-31"
-        )
-    return first
-
-
-def read(
-    path: str, column: str | None = None, day_first: bool | None = None, decimal: str | None = None
-) -> list[tuple[datetime, float]]:
-    """Dates and prices, oldest first. Rows without a price are left out."""
-    try:
-        if Path(path).stat().st_size > MAX_BYTES:
-            raise PricesError("it is over the limit of 200 MB; keep fewer rows")
-        if decimal not in (None, ".", ",") or day_first not in (None, True, False):
-            raise PricesError("decimal must be . or , and day_first true or false")
-        date_cells, price_cells = columns(decode(Path(path).read_bytes()), column)
-        if not date_cells:
-            raise PricesError("there are no prices below its header")
-        rows = sorted(set(zip(read_dates(date_cells, day_first), read_prices(price_cells, decimal), strict=True)))
-        date, count = Counter(date for date, _ in rows).most_common(1)[0]
-        if count > 1:
-            raise PricesError(f"{date} has {count} different prices; keep one instrument, with one row for each time")
-    except (PricesError, OSError, csv.Error) as error:
-        raise PricesError(f"{path}: {error}") from None
-    return rows
+        digits = bare[bare.str.fullmatch(NUMBER.format(mark))].str.replace(rf"[^\de+\-{mark}]", "", regex=True)
+        numbers[mark] = digits.str.replace(",", ".").astype(float)
+    close = settle(table[price], numbers, "a positive price", "decimal=. or decimal=,")
+    by_date = close.groupby(when)
+    refuse(table[date][close != by_date.transform("first")], "has two prices; keep one, or add times to the dates")
+    growth = close[when.sort_values().index].pct_change() + 1
+    refuse(table[price][(growth > 500) | (growth < 1 / 500)], "is far from the price before it; check their commas")
+    return list(by_date.first().items())
 
 
 if __name__ == "__main__":
-    try:
-        print(*(f"{date},{price}" for date, price in read(sys.argv[1], column=(sys.argv[2:] or [""])[0])), sep="\n")
-    except PricesError as error:
-        sys.exit(str(error))
+    sys.tracebacklimit = 0
+    print(*(f"{date},{price}" for date, price in read(sys.argv[1], "".join(sys.argv[2:3]))), sep="\n")
