@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import prices as price_file
 from numpy.typing import NDArray
 
 # The oldest prices are trained on, and the newest are kept for the test.
@@ -24,7 +23,9 @@ Floats = NDArray[np.float32]
 @functools.cache
 def history(path: str | None, synthetic_seed: int, **how: Any) -> NDArray[np.float64]:
     if path is not None:
-        return np.array([price for _, price in price_file.read(str(path), **how)])
+        import prices  # Only here, so that synthetic prices need no pandas.
+
+        return np.array([price for _, price in prices.read(str(path), **how)])
     # Synthetic: a random walk in which every position has an expected gain of exactly nothing.
     return 100 * np.cumprod(1 + np.random.default_rng(synthetic_seed).normal(0, 0.01, SYNTHETIC_PRICES))
 
