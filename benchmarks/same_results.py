@@ -7,6 +7,7 @@ tests/format-1 once it is resumed. Weights depend on the CPU's instruction set, 
 import argparse
 import csv
 import hashlib
+import html
 import json
 import re
 import shlex
@@ -66,7 +67,7 @@ def untimed(record: dict[str, Any]) -> str:
 def report_text(run: Path) -> list[str]:
     """The page's words, without its scripts and the times that it quotes."""
     body = (run / "report.html").read_text().split("<style>")[0]
-    return re.sub(r"\b(\d+m)?\d+s\b", "", re.sub(r"<[^>]*>", " ", body)).split()
+    return re.sub(r"\b(\d+m)?\d+s\b", "", html.unescape(re.sub(r"<[^>]*>", " ", body))).split()
 
 
 def observe(program: str, words: list[str], run: str, url: str) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def test_a_command_is_tuned_and_each_fault_fails_its_own_trial_only(command, stu
 def test_a_trainer_that_hangs_is_stopped_and_its_trial_fails(command, study):
     """Only hanging trials ever meet the short time-out, so the machine's pace decides nothing."""
     study.write_text('command = ["sh", "train.sh"]\ntrial_timeout = "0.2s"\n[space]\nx = [1, 2]')
-    Path("study/train.sh").write_text('sleep 600 & echo $! >> children; wait')
+    Path("study/train.sh").write_text("sleep 600 & echo $! >> children; wait")
     Path("study/children").touch()
     message = command.refusal("tune", study, "--trials", 12, "--jobs", 4, "--out", "run")
     assert "stopped after 1s" in message and "A hang in" in Path("run/report.html").read_text()

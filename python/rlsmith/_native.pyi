@@ -1,9 +1,35 @@
 import os
+from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rlsmith._bridge.host import Host
+
+__all__ = [
+    "VERSION",
+    "ClusterWorker",
+    "Heartbeat",
+    "Policy",
+    "Trainer",
+    "best_configs",
+    "check_space",
+    "describe",
+    "describe_study",
+    "design",
+    "main",
+    "native_step",
+    "parse_algorithm",
+    "parse_count",
+    "parse_secs",
+    "propose",
+    "read_table",
+    "read_trials",
+    "records",
+    "resume",
+    "serve",
+    "start",
+]
 
 _Path = str | os.PathLike[str]
 _Floats = NDArray[np.float64]
@@ -11,17 +37,20 @@ _Flags = NDArray[np.bool_]
 
 VERSION: str
 
+@final
 class Heartbeat:
     def beat(self) -> None: ...
 
+@final
 class ClusterWorker:
-    def __init__(self, request: str, host: Host, mirror: _Path) -> None: ...
+    def __new__(cls, request: str, host: Host, mirror: _Path) -> ClusterWorker: ...
     def ready(self) -> None: ...
     def stop(self) -> None: ...
     def run(self, job: bytes) -> bytes: ...
 
+@final
 class Policy:
-    def __init__(self, file: bytes) -> None: ...
+    def __new__(cls, file: bytes) -> Policy: ...
     @staticmethod
     def load(path: _Path) -> Policy: ...
     def save(self, path: _Path) -> None: ...
@@ -36,8 +65,9 @@ class Policy:
         self, observations: _Floats, masks: _Flags | None, sample: bool, states: _Floats, actions: _Floats
     ) -> None: ...
 
+@final
 class Trainer:
-    def __init__(self, env: str, host: Host, algorithm: str, settings: str, seed: int, planned_steps: int) -> None: ...
+    def __new__(cls, env: str, host: Host, algorithm: str, settings: str, seed: int, planned_steps: int) -> Trainer: ...
     @staticmethod
     def load(path: _Path, env: str, host: Host) -> Trainer: ...
     def steps(self) -> int: ...

@@ -1,4 +1,4 @@
-"""What a Dask worker runs. Each of its threads keeps a native worker for each run, so that simulators are built once."""
+"""What a Dask worker runs. Each thread keeps a native worker for each run, so that simulators are built once."""
 
 import atexit
 import contextlib

@@ -84,7 +84,7 @@ pub struct Fake {
     asks: Asks,
 }
 
-fn x_of(trial: &Trial) -> f64 {
+pub fn x_of(trial: &Trial) -> f64 {
     trial.candidate.values["x"].as_f64().unwrap()
 }
 

@@ -9,7 +9,7 @@ use std::path::Path;
 use rlsmith_base::{Cause, Error, Failure, Role};
 use tempfile::tempdir;
 
-use self::fake::{Asks, Fake, FakeJob, Fate, Kind, Outcome, TRAINING_SECS, TRAINING_STEPS, World, quality};
+use self::fake::{Asks, Fake, FakeJob, Fate, Kind, Outcome, TRAINING_SECS, TRAINING_STEPS, World, quality, x_of};
 use crate::report::{self, PLOTLY};
 use crate::{Limits, Session, Trial, store};
 
@@ -126,11 +126,12 @@ fn the_test_comes_last_is_of_the_winner_alone_and_has_seeds_that_nothing_else_ha
 
 #[test]
 fn the_luckiest_trial_does_not_win_and_luck_is_not_reported() {
-    let (outcome, trials) = finished(World { noise: 15.0, ..World::new(Kind::Artifact, trials(30)) });
-    let luckiest = trials.iter().max_by(|a, b| a.score().partial_cmp(&b.score()).unwrap()).unwrap();
-    assert!(quality(outcome.x) > quality(luckiest.candidate.values["x"].as_f64().unwrap()));
+    let (outcome, mut trials) = finished(World { noise: 50.0, ..World::new(Kind::Artifact, trials(30)) });
+    trials.sort_by(|a, b| b.score().partial_cmp(&a.score()).unwrap());
+    let qualities: Vec<f64> = trials[..8].iter().map(|trial| quality(x_of(trial))).collect();
+    assert!(qualities.iter().all(|&other| other <= quality(outcome.x)) && qualities[0] < quality(outcome.x));
     assert!((outcome.test.ci_low..outcome.test.ci_high).contains(&quality(outcome.x)));
-    assert!(outcome.test.ci_high < luckiest.score().unwrap() && outcome.conclusion == "Better");
+    assert!(outcome.test.ci_high < trials[0].score().unwrap() && outcome.conclusion == "Better");
 }
 
 #[test]
@@ -174,7 +175,7 @@ fn trials_go_on_while_a_question_is_open() {
 fn an_answer_is_used_from_the_store() {
     let folder = tempdir().unwrap();
     World { asks: Asks::AndWaits, ..World::new(Kind::Artifact, trials(6)) }.run(folder.path()).0.unwrap();
-    let xs: Vec<_> = stored_trials(folder.path()).iter().map(|trial| trial.candidate.values["x"].clone()).collect();
+    let xs: Vec<_> = stored_trials(folder.path()).iter().map(x_of).collect();
     assert_eq!(xs[1..4], [0.1, 0.2, 0.3]);
     assert_eq!(folder.path().join("exchanges").read_dir().unwrap().count(), 3);
 }
