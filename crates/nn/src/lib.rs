@@ -14,6 +14,7 @@ mod simd;
 pub mod slice;
 #[cfg(test)]
 mod tests;
+pub mod tokens;
 
 pub use activation::Activation;
 pub use adam::Adam;

@@ -5,7 +5,7 @@ use rand::{RngExt, SeedableRng};
 
 use crate::{Activation, Adam, Backward, Init, LayerKind, Matrix, Network, Pass, Rng, Scratch, Shape, slice};
 
-fn on_every_path(test: impl Fn()) {
+pub(crate) fn on_every_path(test: impl Fn()) {
     let mut paths = vec![Arch::Scalar, Arch::new()];
     #[cfg(target_arch = "x86_64")]
     paths.extend(pulp::x86::V3::try_new().map(Arch::V3));
