@@ -1,0 +1,19 @@
+//! Language models of the Llama family on a CPU: reading them, generating with them, and the gradients of low-rank
+//! adapters. Internal to rlsmith. Work is spread over the threads of the current `rayon` pool.
+
+mod adapter;
+mod chat;
+mod config;
+mod decoder;
+pub mod export;
+mod folder;
+pub mod hub;
+mod linear;
+mod model;
+mod tensors;
+
+pub use adapter::Adapter;
+pub use chat::{Chat, Example, Framing, Message, Template};
+pub use config::Config;
+pub use decoder::{Decoder, Reply, Sampling, Stopped, batches};
+pub use model::Model;
