@@ -15,5 +15,5 @@ pub use failure::{Cause, Failure};
 pub use hints::did_you_mean;
 pub use seeds::{Role, Seeds, mix, weighted_index};
 
-/// The version of a run's JSON files and database.
-pub const RUN_FORMAT: u64 = 1;
+/// The newest version of a run's JSON files. A run states the oldest that can hold it, so older releases read what they can.
+pub const RUN_FORMAT: u64 = 2;

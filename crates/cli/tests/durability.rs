@@ -108,7 +108,7 @@ fn a_damaged_foreign_or_newer_file_is_refused_and_left_untouched() {
     let cases: [(&str, Edit, &str); 5] = [
         (
             "run.json",
-            |bytes| *bytes = String::from_utf8_lossy(bytes).replace("\"format\": 1", "\"format\": 2").into(),
+            |bytes| *bytes = String::from_utf8_lossy(bytes).replace("\"format\": 1", "\"format\": 99").into(),
             "upgrade rlsmith",
         ),
         ("run.json", |bytes| *bytes = b"{\"name\": \"another program\"}".into(), "no format version"),

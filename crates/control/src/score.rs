@@ -64,7 +64,7 @@ pub fn score(
     };
     // Another stream than any run's own test, so that this is a second opinion.
     let seeds = Seeds::new(Role::Test, mix(scoring.seed, u64::MAX));
-    let request = ScoreRequest { seeds, episodes: *episodes as usize, most_steps: None };
+    let request = ScoreRequest { seeds, first: 0, episodes: *episodes as usize, most_steps: None };
     let mut evaluation =
         Evaluation { policy: policy.to_bytes(), ..Evaluation::new(request, episode_cap, env.metric.is_some()) };
     let mut undisturbed = None;

@@ -113,7 +113,7 @@ impl Trainer {
             return Err(Error::Input(format!("episodes is {episodes}; an interval needs at least 2")));
         }
         let policy = self.policy()?;
-        let request = ScoreRequest { seeds: Seeds::new(role, seed), episodes, most_steps: None };
+        let request = ScoreRequest { seeds: Seeds::new(role, seed), first: 0, episodes, most_steps: None };
         let plan = Evaluation::new(request, self.episode_cap, self.env.metric.is_some());
         let mut batch = Episodes::new(self.source.open(role, 1).map_err(failed)?, self.episode_cap);
         play(Some(policy.model()), &plan, &mut batch, &Monitor::default())?.estimate()

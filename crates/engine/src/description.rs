@@ -84,6 +84,8 @@ pub struct Description {
     pub summary: Option<Summary>,
     /// Beside the verdict's own doubts.
     pub cautions: Vec<String>,
+    /// Set if a warning takes away from a verdict that would otherwise be good.
+    pub is_doubtful: bool,
     /// How a trial's score follows from its curve.
     pub curves_note: &'static str,
     /// The leader's, or those of them that are worth showing.
@@ -99,6 +101,8 @@ pub struct Description {
 pub struct Baseline {
     pub label: &'static str,
     pub score: Estimate,
+    /// What its score is a mean over.
+    pub unit: &'static str,
 }
 
 /// A MiniJinja template, with the values that it shows.

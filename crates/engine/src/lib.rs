@@ -33,7 +33,7 @@ pub use executor::{Backends, Launcher, ProcessPlan, Workers};
 pub use job::{Activity, Job, JobFiles, Message, Monitor, Runner, Snapshots};
 pub use observer::{Observer, Silent, Status, TrialUpdate};
 pub use output_log::OutputLog;
-pub use plan::{EpisodeCosts, FEWEST_TEST_EPISODES, Plan, Product, TEST_SHARE};
+pub use plan::{EpisodeCosts, FEWEST_TEST_EPISODES, Plan, Product, RowCosts, TEST_SHARE};
 pub use problem::{Assignment, Draft, Finding, NewTrial, Problem, Question, Setup, Start, Subject, Unanswered};
 pub use run::{Options, Run};
 pub use scores::{Merge, ScoreRequest, Scores};

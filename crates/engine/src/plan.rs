@@ -30,6 +30,9 @@ pub enum Product {
     /// Something that a trial leaves, such as a policy. It is tested on unseen episodes, beside a baseline. A trial
     /// that is cut short still counts with the best that it reached, and after a crash it goes on from a snapshot.
     Artifact(EpisodeCosts),
+    /// An artifact that changes something that the user has, such as a model. Both are tested on the same rows of
+    /// data, and the original competes to the end. Its trials are treated as those of any artifact.
+    Change(RowCosts),
     /// The settings themselves. They are tested by training them again on unseen seeds. Only a whole training
     /// counts, and a crash is held against the settings, since they are all that differs.
     Settings { test_seeds: u64 },
@@ -49,9 +52,35 @@ pub struct EpisodeCosts {
     pub nominal_steps: f64,
 }
 
+/// The rows that choose and test a change, which are fixed before the search.
+#[derive(Clone, Copy)]
+pub struct RowCosts {
+    /// The original's validation score.
+    pub baseline: f64,
+    /// The validation rows that choose among the finalists.
+    pub first_choosing_row: usize,
+    pub choosing_rows: usize,
+    pub test_rows: usize,
+    /// For the original, on one worker.
+    pub row_secs: f64,
+    /// What the problem's review of the test takes.
+    pub review_secs: f64,
+}
+
 impl Plan {
     pub(crate) fn has_artifacts(&self) -> bool {
-        matches!(self.product, Product::Artifact(_))
+        !matches!(self.product, Product::Settings { .. })
+    }
+}
+
+impl RowCosts {
+    pub(crate) const FINALISTS: usize = 2;
+
+    /// One worker's time for choosing among changes like `leader`, and for testing one.
+    pub fn secs(&self, leader: Option<Best>) -> f64 {
+        let own = leader.map_or(self.row_secs, |best| best.step_secs);
+        let choosing = self.choosing_rows as f64 * (Self::FINALISTS as f64 * own + self.row_secs);
+        1.15 * (choosing + self.test_rows as f64 * (own + self.row_secs) + self.review_secs)
     }
 }
 

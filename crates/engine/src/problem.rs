@@ -26,19 +26,22 @@ pub trait Problem: Sized {
     type Request;
     type Detail: Detail;
     /// What a scoring job measures beside the scores.
-    type Measures: Merge;
+    type Measures: Merge + Clone;
     /// What `--json` prints and result.json holds. It has the keys of [`Findings`](crate::Findings).
     type Outcome: Serialize + DeserializeOwned;
 
     /// The name under which the best artifact lies in the run's folder.
     const ARTIFACT_FILE: Option<&str> = None;
 
+    /// Goes on from "Start afresh", for a user whose run cannot be resumed.
+    const FRESH_START: &str = "";
+
     fn direction(_request: &Self::Request) -> Direction {
         Direction::Maximise
     }
 
-    /// The file whose change would make old and new scores incomparable.
-    fn defining_file(request: &Self::Request, manifest: &Manifest) -> Option<PathBuf>;
+    /// The files whose change would make old and new scores incomparable.
+    fn defining_files(request: &Self::Request, manifest: &Manifest) -> Vec<PathBuf>;
 
     /// Refuses a stored candidate that is not valid, and completes one that an earlier release stored.
     fn restore(_candidate: &mut Candidate) -> Result<(), String> {
@@ -116,7 +119,17 @@ pub trait Problem: Sized {
         None
     }
 
-    fn conclude(&self, finding: Finding, run: &Run<Self::Detail>) -> Result<Self::Outcome, Error>;
+    /// For a product that is a change, the artifact that changes nothing.
+    fn unchanged(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// Adds to the test of a change whatever can only be measured once that test is known.
+    fn review(&self, _test: &mut Scores<Self::Measures>, _supervisor: &mut Supervisor) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn conclude(&self, finding: Finding<Self::Measures>, run: &Run<Self::Detail>) -> Result<Self::Outcome, Error>;
 
     /// Its own parts of the report. `outcome` is `None` until the run has finished.
     fn describe(
@@ -195,8 +208,10 @@ pub enum Subject<'a> {
 }
 
 /// How a run ended.
-pub struct Finding {
+pub struct Finding<M = ()> {
     pub evidence: Evidence,
+    /// For a product that is a change, its test and the original's.
+    pub tests: Option<[Scores<M>; 2]>,
     pub verdict: Verdict,
     /// The winner's, or empty if the product is settings.
     pub artifact: Vec<u8>,

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ScoreRequest {
     pub seeds: Seeds,
+    /// The number of the first episode, where episodes are the rows of a list.
+    pub first: usize,
     pub episodes: usize,
     /// Scoring is broken off rather than exceed this many steps.
     pub most_steps: Option<u64>,
@@ -17,7 +19,7 @@ impl ScoreRequest {
     /// Its episodes from `first` on, with their share of the steps.
     pub(crate) fn part(&self, first: usize, episodes: usize) -> Self {
         let most_steps = self.most_steps.map(|steps| (steps as f64 * episodes as f64 / self.episodes as f64) as u64);
-        Self { seeds: self.seeds.skip(first as u64), episodes, most_steps }
+        Self { seeds: self.seeds.skip(first as u64), first: self.first + first, episodes, most_steps }
     }
 }
 

@@ -41,19 +41,20 @@ fn to_value(request: &impl Serialize) -> Result<Value, Error> {
     serde_json::to_value(request).map_err(|error| Error::Input(format!("the request cannot be stored: {error}")))
 }
 
-fn checksum_of(file: &Path) -> Option<u32> {
-    if !file.is_file() {
-        return None;
+fn checksum_of(files: &[PathBuf]) -> Option<u32> {
+    let mut checksum = crc32fast::Hasher::new();
+    for file in files {
+        checksum.update(&file.is_file().then(|| std::fs::read(file))?.ok()?);
     }
-    Some(crc32fast::hash(&std::fs::read(file).ok()?))
+    (!files.is_empty()).then(|| checksum.finalize())
 }
 
 impl Session {
     /// Makes a run in `out`, or in a new folder under `runs/` that is called after `name`.
-    pub fn create(out: Option<PathBuf>, name: &str, request: &impl Serialize) -> Result<Self, Error> {
+    pub fn create(out: Option<PathBuf>, name: &str, request: &impl Serialize, format: u64) -> Result<Self, Error> {
         let clock = Clock::start();
         let made_folder = Some(out.as_ref().is_none_or(|out| !out.exists()));
-        let manifest = Manifest::new(to_value(request)?);
+        let manifest = Manifest::new(to_value(request)?, format);
         Ok(Self { store: Store::create(out, name, &manifest)?, manifest, clock, made_folder, is_extended: false })
     }
 
@@ -80,18 +81,19 @@ impl Session {
         Ok(())
     }
 
-    /// Refuses to go on if the file that defines the problem has changed.
+    /// Refuses to go on if a file that defines the problem has changed.
     pub fn refuse_changed<P: Problem>(&self, request: &P::Request) -> Result<(), Error> {
-        match P::defining_file(request, &self.manifest) {
-            Some(file) if self.manifest.checksum.is_some() && checksum_of(&file) != self.manifest.checksum => {
-                Err(Error::Input(format!(
-                    "{} has changed since this run began, so old and new scores may not compare. Start afresh, from \
-                     its best settings with `rlsmith fit ... --from`, or insist with --force",
-                    file.display()
-                )))
-            }
-            _ => Ok(()),
+        let files = P::defining_files(request, &self.manifest);
+        if files.is_empty() || self.manifest.checksum.is_none() || checksum_of(&files) == self.manifest.checksum {
+            return Ok(());
         }
+        let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
+        Err(Error::Input(format!(
+            "{} has changed since this run began, so old and new scores may not compare. Start afresh{}, or insist \
+             with --force",
+            names.join(" or "),
+            P::FRESH_START
+        )))
     }
 
     /// A new run that is refused before its first trial leaves nothing behind.
@@ -164,7 +166,7 @@ impl Session {
     }
 
     fn write_manifest<P: Problem>(&mut self, request: &P::Request) -> Result<(), Error> {
-        self.manifest.checksum = P::defining_file(request, &self.manifest).and_then(|file| checksum_of(&file));
+        self.manifest.checksum = checksum_of(&P::defining_files(request, &self.manifest));
         self.store.write_manifest(&self.manifest)
     }
 

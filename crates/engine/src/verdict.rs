@@ -19,6 +19,8 @@ pub struct Evidence {
     /// Its score on the same test.
     #[serde(rename = "random")]
     pub baseline: Option<Estimate>,
+    /// The paired difference from what the user has today, on the same test.
+    pub gain: Option<Estimate>,
     /// What the winner's settings scored in the search, on each of their seeds.
     pub seed_scores: Vec<f64>,
 }
@@ -28,6 +30,9 @@ pub enum Conclusion {
     /// The artifact is clearly better than the baseline.
     Better,
     NotBetter,
+    /// These two are for a paired gain.
+    Worse,
+    TooClose,
     /// Trained again, the settings clearly kept at least half of their lead.
     Confirmed,
     /// They were not confirmed, and clearly did worse than in the search.
@@ -42,8 +47,24 @@ pub struct Verdict {
     pub doubts: Vec<String>,
 }
 
+impl Conclusion {
+    fn of_gain(gain: &Estimate, direction: Direction) -> Self {
+        let ends = [gain.ci_low, gain.ci_high].map(|end| direction.sign() * end);
+        if ends.iter().all(|&end| end > 0.0) {
+            Self::Better
+        } else if ends.iter().all(|&end| end < 0.0) {
+            Self::Worse
+        } else {
+            Self::TooClose
+        }
+    }
+}
+
 impl Verdict {
     pub(crate) fn of<D: Detail>(evidence: &Evidence, trials: &[Trial<D>], direction: Direction, round: u64) -> Self {
+        if let Some(gain) = &evidence.gain {
+            return Self { conclusion: Conclusion::of_gain(gain, direction), doubts: Vec::new() };
+        }
         if let Some(baseline) = &evidence.baseline {
             let validation = trials.get(evidence.best_trial).and_then(|trial| trial.best?.score);
             return against_baseline(evidence, baseline, validation, direction);
@@ -57,7 +78,7 @@ impl Verdict {
         match self.conclusion {
             Conclusion::Better if self.doubts.is_empty() => "good",
             Conclusion::Confirmed => "good",
-            Conclusion::NotBetter => "bad",
+            Conclusion::NotBetter | Conclusion::Worse => "bad",
             _ => "doubtful",
         }
     }
@@ -155,7 +176,8 @@ mod tests {
         let [maximised, minimised] = [Direction::Maximise, Direction::Minimise].map(|direction| {
             let sign = direction.sign();
             let test = Estimate::of(&scores.iter().map(|score| sign * score).collect::<Vec<_>>());
-            let evidence = Evidence { best_trial: 0, test, baseline: None, seed_scores: vec![sign * 100.0] };
+            let evidence =
+                Evidence { best_trial: 0, test, baseline: None, gain: None, seed_scores: vec![sign * 100.0] };
             against_search(&evidence, Some(sign * 60.0), failed, direction).conclusion
         });
         assert_eq!(maximised, minimised);
@@ -170,6 +192,17 @@ mod tests {
         assert_eq!(retrained(&[40.0, 70.0, 100.0], 0), Unconfirmed);
         assert_eq!(retrained(&[100.0, 100.0], 0), Unconfirmed);
         assert_eq!(retrained(&[98.0, 100.0, 102.0], 1), Unconfirmed);
+    }
+
+    #[test]
+    fn a_gain_counts_only_if_its_whole_interval_is_on_one_side() {
+        let judge = |wins: usize, losses: usize| {
+            let after: Vec<f64> = (0..100).map(|row| f64::from(row < wins)).collect();
+            let before: Vec<f64> = (0..100).map(|row| f64::from(row >= 100 - losses)).collect();
+            Conclusion::of_gain(&Estimate::of_gain(&after, &before), Direction::Maximise)
+        };
+        assert_eq!([judge(0, 0), judge(3, 0), judge(30, 22)], [TooClose; 3]);
+        assert_eq!([judge(8, 0), judge(40, 15), judge(15, 40)], [Better, Better, Worse]);
     }
 
     #[test]
@@ -193,7 +226,8 @@ mod tests {
         let around = |centre: f64, pairs| Estimate::of(&[centre - 5.0, centre + 5.0].repeat(pairs));
         let judge = |test, validation, seed_scores: &[f64]| {
             let baseline = around(10.0, 50);
-            let evidence = Evidence { best_trial: 0, test, baseline: Some(baseline), seed_scores: seed_scores.into() };
+            let evidence =
+                Evidence { best_trial: 0, test, baseline: Some(baseline), gain: None, seed_scores: seed_scores.into() };
             let verdict = against_baseline(&evidence, &baseline, Some(validation), Direction::Maximise);
             (verdict.tone(), verdict.doubts.concat())
         };

@@ -48,8 +48,8 @@ impl Problem for External {
         request.study.direction()
     }
 
-    fn defining_file(request: &Request, _: &Manifest) -> Option<PathBuf> {
-        request.study.files.first().cloned()
+    fn defining_files(request: &Request, _: &Manifest) -> Vec<PathBuf> {
+        request.study.files.iter().take(1).cloned().collect()
     }
 
     fn prepare(request: &Request, setup: &mut Setup, _: &mut Supervisor) -> Result<(Self, Plan), Error> {

@@ -55,6 +55,25 @@ impl Estimate {
         Self { mean, ci_low, ci_high, episodes: scores.len() }
     }
 
+    /// The mean of `after - before`, pair by pair.
+    ///
+    /// A few wins and no loss would give far too narrow an interval. So it is that of the pairs together with half a
+    /// win, half a loss and one tie, which for scores of 0 and 1 is Agresti and Min's (2005).
+    pub fn of_gain(after: &[f64], before: &[f64]) -> Self {
+        let gains: Vec<f64> = after.iter().zip(before).map(|(after, before)| after - before).collect();
+        let is_binary = after.iter().chain(before).all(|&score| score == 0.0 || score == 1.0);
+        let largest = gains.iter().map(|gain| gain.abs()).fold(f64::from(is_binary), f64::max);
+        let count = gains.len() as f64 + 2.0;
+        let centre = gains.iter().sum::<f64>() / count;
+        let squares = gains.iter().map(|gain| gain * gain).sum::<f64>() + largest * largest;
+        let error = ((squares / count - centre * centre).max(0.0) / count).sqrt();
+        let critical = StudentsT::new(0.0, 1.0, count - 1.0).map_or(NORMAL_95, |t| t.inverse_cdf(0.975));
+        let mean = mean(&gains);
+        let ci_low = (centre - critical * error).max(if is_binary { -1.0 } else { f64::MIN }).min(mean);
+        let ci_high = (centre + critical * error).min(if is_binary { 1.0 } else { f64::MAX }).max(mean);
+        Self { mean, ci_low, ci_high, episodes: gains.len() }
+    }
+
     /// Whether this mean is above the other by more than chance would explain.
     pub fn clearly_above(&self, other: &Self) -> bool {
         self.mean - other.mean > (self.mean - self.ci_low).hypot(other.ci_high - other.mean)
@@ -78,6 +97,26 @@ mod tests {
         let wilson = Estimate::of(&[1.0; 10]);
         assert!((wilson.ci_low - 0.7225).abs() < 1e-3 && wilson.ci_high == 1.0);
         assert_eq!(Estimate::of(&[500.0; 5]).ci_low, 500.0);
+    }
+
+    #[test]
+    fn a_paired_gain_matches_a_hand_computed_interval() {
+        // Six wins, a loss and eleven ties: 5/20 ± t(0.975, 19) · sqrt((8/20 - 1/16) / 20), with t = 2.093.
+        let after = [&[1.0; 6][..], &[0.0; 12]].concat();
+        let before = [&[0.0; 17][..], &[1.0]].concat();
+        let gain = Estimate::of_gain(&after, &before);
+        assert!((gain.mean - 5.0 / 18.0).abs() < 1e-12 && gain.episodes == 18);
+        assert!((gain.ci_low + 0.0219).abs() < 1e-3 && (gain.ci_high - 0.5219).abs() < 1e-3);
+    }
+
+    #[test]
+    fn chance_alone_is_seldom_taken_for_a_gain() {
+        let rng = &mut Rng::seed_from_u64(0);
+        for (count, rate) in [(10, 0.5), (50, 0.03), (200, 0.5), (200, 0.99)] {
+            let mut scores = || (0..count).map(|_| f64::from(rng.random_bool(rate))).collect::<Vec<_>>();
+            let claims = (0..4000).filter(|_| Estimate::of_gain(&scores(), &scores()).ci_low > 0.0).count();
+            assert!(claims <= 120, "{count} rows at {rate}: {claims}");
+        }
     }
 
     #[test]

@@ -49,11 +49,15 @@ pub fn parse_table(text: &str, extension: &str) -> Result<Map<String, Value>, St
     }
 }
 
-/// Text as editors save it: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252. Pasted no-break spaces count as
-/// spaces.
+/// [`decode_text`] for settings, in which pasted no-break spaces count as spaces.
 pub fn decode(bytes: &[u8]) -> String {
+    decode_text(bytes).replace('\u{a0}', " ")
+}
+
+/// Text as editors save it: UTF-8, UTF-16 with a byte-order mark, or else Windows-1252.
+pub fn decode_text(bytes: &[u8]) -> String {
     let encoding = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
     // A byte-order mark overrides the encoding that is asked for.
     let (text, ..) = encoding.decode(bytes);
-    text.replace("\r\n", "\n").replace('\r', "\n").replace('\u{a0}', " ")
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -35,9 +35,14 @@ pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outc
     });
     Ok(Description {
         title: request.env.label().into(),
-        baseline: outcome.map(|outcome| outcome.random).or(first_look).map(|score| Baseline { label: BASELINE, score }),
+        baseline: outcome.map(|outcome| outcome.random).or(first_look).map(|score| Baseline {
+            label: BASELINE,
+            score,
+            unit: "episode",
+        }),
         summary: outcome.zip(run.verdict()).map(|(outcome, verdict)| summary(request, run, outcome, &verdict)),
         cautions: Vec::from_iter(farming.map(|farming| format!("The best trial's reward may be farmed: {farming}."))),
+        is_doubtful: false,
         curves_note: "A search keeps each trial's best policy, so a fall at the end does no harm.",
         settings: leader.map_or(Map::new(), |trial| {
             config_of(&trial.candidate).map_or(trial.candidate.values.clone(), |config| config.changes())

@@ -252,7 +252,7 @@ impl SegmentRun<'_> {
         let Allowance { env_steps, secs, .. } = self.job.plan.allowance;
         let progress = &self.result.progress;
         let most_steps = env_steps.map(|steps| steps.saturating_sub(progress.env_steps));
-        let request = ScoreRequest { seeds: self.job.seeds.skip(skip), episodes, most_steps };
+        let request = ScoreRequest { seeds: self.job.seeds.skip(skip), first: 0, episodes, most_steps };
         let evaluation = Evaluation {
             // Episodes can grow a hundredfold longer as a policy learns to survive.
             soft_steps: Some(2 * episodes as u64 * self.job.plan.validation.episode_steps),

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::Control;
 use crate::detail::{Run, Trial, config_of};
+use crate::jobs::Measures;
 use crate::outcome::{Details, Outcome};
 use crate::reward_design::Farming;
 use crate::schedule::Change;
@@ -19,7 +20,7 @@ fn differences(before: &Map<String, Value>, after: &Map<String, Value>) -> Map<S
 }
 
 impl Control {
-    pub(super) fn outcome(&self, finding: Finding, run: &Run) -> Result<Outcome, Error> {
+    pub(super) fn outcome(&self, finding: Finding<Measures>, run: &Run) -> Result<Outcome, Error> {
         let env = &self.request.env;
         let is_training = self.sizing.is_training;
         let first_look = self.sizing.check.random;

@@ -60,9 +60,11 @@ impl Problem for Control {
     type Outcome = Outcome;
 
     const ARTIFACT_FILE: Option<&str> = Some(FILE_NAME);
+    const FRESH_START: &str = ", from its best settings with `rlsmith fit ... --from`";
 
-    fn defining_file(_: &Request, manifest: &Manifest) -> Option<PathBuf> {
-        EnvCheck::stored(manifest).ok()??.facts.file
+    fn defining_files(_: &Request, manifest: &Manifest) -> Vec<PathBuf> {
+        let check = EnvCheck::stored(manifest).ok().flatten();
+        check.and_then(|check| check.facts.file).into_iter().collect()
     }
 
     fn restore(candidate: &mut Candidate) -> Result<(), String> {
@@ -205,7 +207,7 @@ impl Problem for Control {
         cap_warning(test, self.sizing.check.episode_cap, &self.request.env)
     }
 
-    fn conclude(&self, finding: Finding, run: &Run) -> Result<Outcome, Error> {
+    fn conclude(&self, finding: Finding<Measures>, run: &Run) -> Result<Outcome, Error> {
         self.outcome(finding, run)
     }
 

@@ -58,7 +58,7 @@ impl<P: Problem> Driver<'_, P> {
             // A trial with nothing to show is reported as failed. This one would otherwise pass for finished.
             if self.run.trials()[id].best.is_some() && !failure.is_stop() && self.run.plan.single_training.is_none() {
                 let cause = &failure.message;
-                supervisor.warn(format!("trial {id} ended early and keeps its best policy, because {cause}"));
+                supervisor.warn(format!("trial {id} ended early and keeps the best that it reached, because {cause}"));
             }
         }
         if !failure.is_stop() {

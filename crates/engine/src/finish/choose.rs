@@ -96,7 +96,7 @@ fn halve<P: Problem>(
         let (spent, survivors) = if count > 3 { (affordable / 2.0, 3) } else { (affordable, 1) };
         let episodes = costs.in_batches((spent / count as f64).min(MOST_EPISODES) as usize);
         let most_steps = last_step.map(|last| last.saturating_sub(run.env_steps(supervisor)) / count as u64);
-        let requests = vec![ScoreRequest { seeds, episodes, most_steps }; count];
+        let requests = vec![ScoreRequest { seeds, first: 0, episodes, most_steps }; count];
         let job_for = |index: usize, part| driver.problem.score(Subject::Artifact(&finalists[index].artifact), part);
         let results = match supervisor.score::<P::Measures>(&requests, costs.batch, deadline, &job_for) {
             Err(Error::Environment(message)) => {

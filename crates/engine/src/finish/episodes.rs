@@ -82,6 +82,6 @@ fn requests<D: Detail>(
     let baseline_steps = baseline_count as f64 * baseline.steps;
     [(own_count, own_steps), (baseline_count, baseline_steps)].map(|(episodes, steps)| {
         let most_steps = steps_left.map(|left| (left as f64 * steps / (own_steps + baseline_steps)) as u64);
-        ScoreRequest { seeds, episodes, most_steps }
+        ScoreRequest { seeds, first: 0, episodes, most_steps }
     })
 }

@@ -3,8 +3,10 @@
 mod choose;
 mod episodes;
 mod retrain;
+mod rows;
 
 use rlsmith_base::{Error, Role, Seeds, mix};
+use rlsmith_search::statistics::Estimate;
 use rlsmith_search::{Origin, seeds_of, was_still_rising};
 
 use crate::driver::Driver;
@@ -22,19 +24,28 @@ pub(crate) fn winner_in_test<P: Problem>(driver: &Driver<P>) -> Option<usize> {
 }
 
 /// Ends the supervisor's workers too, since closing them takes time that the result must count.
-pub(crate) fn finish<P: Problem>(driver: &mut Driver<P>, mut supervisor: Supervisor) -> Result<Finding, Error> {
+pub(crate) fn finish<P: Problem>(
+    driver: &mut Driver<P>,
+    mut supervisor: Supervisor,
+) -> Result<Finding<P::Measures>, Error> {
     let product = driver.run.plan.product;
     let (winner, artifact) = match product {
         Product::Artifact(costs) => choose::artifact(driver, &costs, &mut supervisor)?,
+        Product::Change(costs) => rows::choose(driver, &costs, &mut supervisor)?,
         Product::Settings { .. } => (choose::settings(driver)?, Vec::new()),
     };
     driver.run.store.publish(P::ARTIFACT_FILE, &artifact)?;
 
     let seeds = Seeds::new(Role::Test, mix(driver.run.options.seed, driver.run.round));
+    let mut tests = None;
     let (test, baseline) = match product {
         Product::Artifact(costs) => {
             let [test, baseline] = episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?;
             (test, Some(baseline))
+        }
+        Product::Change(costs) => {
+            let [test, baseline] = tests.insert(rows::test(driver, &artifact, seeds, &costs, &mut supervisor)?);
+            (test.estimate()?, Some(baseline.estimate()?))
         }
         Product::Settings { test_seeds } => (retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?, None),
     };
@@ -42,6 +53,7 @@ pub(crate) fn finish<P: Problem>(driver: &mut Driver<P>, mut supervisor: Supervi
     let run = &mut driver.run;
     let floor = match product {
         Product::Artifact(costs) => run.direction.merit(Some(costs.baseline.mean)),
+        Product::Change(costs) => run.direction.merit(Some(costs.baseline)),
         Product::Settings { .. } => f64::MIN,
     };
     let (repeats, still_rising) = run.consult(
@@ -49,7 +61,8 @@ pub(crate) fn finish<P: Problem>(driver: &mut Driver<P>, mut supervisor: Supervi
         |_, trials| (seeds_of(trials, winner), was_still_rising(&trials[winner], floor)),
     );
     let seed_scores = repeats.into_iter().filter_map(|id| run.trials()[id].score()).collect();
-    let evidence = Evidence { best_trial: winner, test, baseline, seed_scores };
+    let gain = tests.as_ref().map(|[test, baseline]| Estimate::of_gain(&test.values, &baseline.values));
+    let evidence = Evidence { best_trial: winner, test, baseline, gain, seed_scores };
     let verdict = Verdict::of(&evidence, run.trials(), run.direction, run.round);
 
     let env_steps = run.env_steps(&supervisor);
@@ -60,7 +73,7 @@ pub(crate) fn finish<P: Problem>(driver: &mut Driver<P>, mut supervisor: Supervi
     run.store.sweep(run.trials());
     let wall_secs = clock.total_secs();
     run.store.commit_usage(crate::store::Usage { wall_secs, env_steps: steps_outside_trials })?;
-    Ok(Finding { evidence, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
+    Ok(Finding { evidence, tests, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
 }
 
 /// How far past a budget of `limit` seconds a test may run.

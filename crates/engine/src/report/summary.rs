@@ -24,7 +24,9 @@ impl Top {
         let mut top = match (&run.result, run.verdict(), description.summary.take()) {
             (Some(result), Some(verdict), Some(mut summary)) => {
                 summary.figures.push(spent(run, result));
-                Self { tone: verdict.tone(), summary, cautions: verdict.doubts }
+                let tone =
+                    if description.is_doubtful && verdict.tone() == "good" { "doubtful" } else { verdict.tone() };
+                Self { tone, summary, cautions: verdict.doubts }
             }
             _ => Self::unfinished(run, failed, description.baseline),
         };
@@ -55,7 +57,7 @@ impl Top {
             summary.figures.push(Figure { label: "Best validation score", value: score(best), note });
         }
         if let Some(baseline) = baseline {
-            summary.figures.push(Figure::of(baseline.label, &baseline.score, "episode"));
+            summary.figures.push(Figure::of(baseline.label, &baseline.score, baseline.unit));
         }
         let resume = format!("rlsmith resume {}", run.shell_word());
         summary.advise("If it has stopped, go on from where it was:", Some(resume));

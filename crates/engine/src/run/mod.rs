@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use crate::budget::{Budget, Limits};
 use crate::history::History;
 use crate::plan::Plan;
-use crate::store::Store;
+use crate::store::{ArtifactKey, Store};
 use crate::trial::{Detail, Direction, Trial, TrialStatus};
 
 /// What every kind of problem is run with.
@@ -55,6 +55,11 @@ impl<D: Detail> Run<'_, D> {
 
     pub fn trials(&self) -> &[Trial<D>] {
         self.history.trials()
+    }
+
+    /// A trial's best, or nothing once it has fallen too far behind to be kept.
+    pub fn artifact(&self, trial: usize) -> &[u8] {
+        self.store.artifacts.get(ArtifactKey::best(trial))
     }
 
     /// The trials without those of tests.

@@ -19,6 +19,10 @@ impl<D: Detail> Run<'_, D> {
             Product::Artifact(costs) => {
                 1.0 - costs.reserved_share(&self.budget, self.leader().and_then(|trial| trial.best))
             }
+            Product::Change(rows) => {
+                let secs = rows.secs(self.leader().and_then(|trial| trial.best));
+                1.0 - self.budget.share(0.0, secs).min(MOST_RESERVED)
+            }
             Product::Settings { .. } => 1.0,
         }
     }
@@ -37,7 +41,7 @@ impl<D: Detail> Run<'_, D> {
         // For closing environments and files.
         let margin = (0.02 * limit).min(1.0);
         Some(match self.plan.product {
-            Product::Artifact(_) => limit * self.search_share() - margin,
+            Product::Artifact(_) | Product::Change(_) => limit * self.search_share() - margin,
             Product::Settings { test_seeds } => {
                 let rounds = test_seeds.div_ceil(supervisor.width() as u64) as f64;
                 limit - (rounds * self.training_secs() + margin).min(MOST_RESERVED * limit)

@@ -17,6 +17,7 @@ use crate::trial::{Detail, Trial};
 
 /// "rlsm"
 const APPLICATION_ID: u32 = 0x726c_736d;
+const DATABASE_FORMAT: u64 = 1;
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
 pub(super) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
@@ -26,10 +27,10 @@ pub(super) fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     ))
 }
 
-fn check_format(path: &Path, format: Option<u64>) -> Result<(), Error> {
+fn check_format(path: &Path, format: Option<u64>, newest: u64) -> Result<(), Error> {
     match format {
-        Some(RUN_FORMAT) => Ok(()),
-        Some(newer) if newer > RUN_FORMAT => Err(Error::Input(format!(
+        Some(known) if (1..=newest).contains(&known) => Ok(()),
+        Some(newer) if newer > newest => Err(Error::Input(format!(
             "{} has format {newer}, which is newer than this release reads; upgrade rlsmith",
             path.display()
         ))),
@@ -44,12 +45,12 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
     }
     let bytes = std::fs::read(path).map_err(|error| damaged(path, error))?;
     let value: Value = serde_json::from_slice(&bytes).map_err(|error| damaged(path, error))?;
-    check_format(path, value["format"].as_u64())?;
+    check_format(path, value["format"].as_u64(), RUN_FORMAT)?;
     serde_json::from_value(value).map_err(|error| damaged(path, error))
 }
 
-pub(super) fn write_json(path: &Path, value: &impl Serialize) -> std::io::Result<()> {
-    let mut versioned = json!({"format": RUN_FORMAT, "written_by": env!("CARGO_PKG_VERSION")});
+pub(super) fn write_json(path: &Path, format: u64, value: &impl Serialize) -> std::io::Result<()> {
+    let mut versioned = json!({"format": format, "written_by": env!("CARGO_PKG_VERSION")});
     if let (Some(fields), Value::Object(own)) = (versioned.as_object_mut(), serde_json::to_value(value)?) {
         fields.extend(own);
     }
@@ -66,7 +67,7 @@ pub(super) fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection,
     if !header.starts_with(b"SQLite format 3\0") || field(68) != APPLICATION_ID {
         return Err(damaged(path, "its header is another program's"));
     }
-    check_format(path, Some(field(60).into()))?;
+    check_format(path, Some(field(60).into()), DATABASE_FORMAT)?;
     let database = Connection::open_with_flags(path, flags).map_err(|error| damaged(path, error))?;
     match database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
         Ok(verdict) if verdict == "ok" => Ok(database),
@@ -97,7 +98,7 @@ pub(super) fn create_database(path: &Path) -> Result<(), Box<dyn std::error::Err
     let partial = path.with_file_name(format!("{PARTIAL_PREFIX}{DATABASE}"));
     _ = std::fs::remove_file(&partial);
     Connection::open(&partial)?.execute_batch(&format!(
-        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {RUN_FORMAT};
+        "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {DATABASE_FORMAT};
          BEGIN;
          CREATE TABLE trials (id INTEGER PRIMARY KEY, algorithm TEXT NOT NULL, score REAL, record TEXT NOT NULL, checksum INTEGER NOT NULL);
          CREATE TABLE policies (trial INTEGER, under_way INTEGER, file BLOB NOT NULL, PRIMARY KEY (trial, under_way));

@@ -17,6 +17,7 @@ use crate::trial::{
 pub struct Manifest {
     #[serde(skip)]
     pub(super) path: PathBuf,
+    pub(super) format: u64,
     pub(crate) request: Value,
     /// What the problem found out before the first trial.
     #[serde(rename = "checkup")]
@@ -25,7 +26,7 @@ pub struct Manifest {
     #[serde(rename = "env_checksum")]
     pub(crate) checksum: Option<u32>,
     /// How often the run has been extended after finishing. Each round is tested on seeds of its own.
-    pub(crate) round: u64,
+    pub round: u64,
     /// The run's wall time when its present budget was given.
     #[serde(default)]
     pub(crate) budget_from_secs: f64,

@@ -46,6 +46,7 @@ pub(crate) struct Store {
     /// As the user gave it.
     pub folder: PathBuf,
     absolute: PathBuf,
+    format: u64,
     database: Connection,
     pub artifacts: Artifacts,
     _lock: File,
@@ -107,8 +108,8 @@ impl Store {
             )));
         }
         let lock = lock(&folder)?;
-        write_json(&folder.join(MANIFEST), manifest).map_err(refuse)?;
-        Self::connect(folder, lock, true)
+        write_json(&folder.join(MANIFEST), manifest.format, manifest).map_err(refuse)?;
+        Self::connect(folder, manifest.format, lock, true)
     }
 
     pub fn open(folder: &Path) -> Result<(Self, Manifest), Error> {
@@ -117,10 +118,10 @@ impl Store {
         // Read again, since the lock's last holder may have changed it.
         let manifest = Manifest::read(folder)?;
         let has_not_begun = manifest.check.is_none() && !folder.join(LOGS).exists();
-        Ok((Self::connect(folder.into(), lock, has_not_begun)?, manifest))
+        Ok((Self::connect(folder.into(), manifest.format, lock, has_not_begun)?, manifest))
     }
 
-    fn connect(folder: PathBuf, lock: File, may_create: bool) -> Result<Self, Error> {
+    fn connect(folder: PathBuf, format: u64, lock: File, may_create: bool) -> Result<Self, Error> {
         let path = folder.join(DATABASE);
         if may_create && !path.exists() {
             create_database(&path).map_err(|error| unwritable(&path, error))?;
@@ -128,7 +129,7 @@ impl Store {
         let database = open_database(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         let artifacts = Artifacts::read(&database).map_err(|error| damaged(&path, error))?;
         let absolute = std::path::absolute(&folder).map_err(|error| unwritable(&folder, error))?;
-        Ok(Self { folder, absolute, database, artifacts, _lock: lock })
+        Ok(Self { folder, absolute, format, database, artifacts, _lock: lock })
     }
 
     /// For the database.
@@ -234,12 +235,13 @@ impl Store {
 
     pub fn write_exchange(&self, name: &str, exchange: &Value) -> Result<(), Error> {
         let path = self.exchange_path(name);
-        let written = std::fs::create_dir_all(self.absolute.join(EXCHANGES)).and_then(|()| write_json(&path, exchange));
+        let written = std::fs::create_dir_all(self.absolute.join(EXCHANGES))
+            .and_then(|()| write_json(&path, self.format, exchange));
         written.map_err(|error| unwritable(&path, error))
     }
 
     pub fn write_manifest(&self, manifest: &Manifest) -> Result<(), Error> {
-        write_json(&self.absolute.join(MANIFEST), manifest)
+        write_json(&self.absolute.join(MANIFEST), self.format, manifest)
             .map_err(|error| unwritable(&self.folder.join(MANIFEST), error))
     }
 
@@ -253,7 +255,8 @@ impl Store {
     pub fn write_result(&self, outcome: &impl Serialize) -> Result<(), Error> {
         // A finished run is one plain file, which also opens from a read-only folder. A reader may prevent that.
         _ = self.database.execute_batch("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE");
-        write_json(&self.absolute.join(RESULT), outcome).map_err(|error| unwritable(&self.folder.join(RESULT), error))
+        write_json(&self.absolute.join(RESULT), self.format, outcome)
+            .map_err(|error| unwritable(&self.folder.join(RESULT), error))
     }
 
     /// Keeps the finished round's result and artifact under its number, since the run is to go on.

@@ -11,8 +11,8 @@ use super::{DATABASE, MANIFEST, Manifest, RESULT};
 use crate::trial::{Detail, Trial};
 
 impl Manifest {
-    pub(crate) fn new(request: serde_json::Value) -> Self {
-        Self { request, ..Self::default() }
+    pub(crate) fn new(request: serde_json::Value, format: u64) -> Self {
+        Self { format, request, ..Self::default() }
     }
 
     pub fn read(folder: &Path) -> Result<Self, Error> {

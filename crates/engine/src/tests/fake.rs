@@ -96,8 +96,8 @@ impl Problem for Fake {
 
     const ARTIFACT_FILE: Option<&str> = Some("best.json");
 
-    fn defining_file(_: &Request, _: &Manifest) -> Option<PathBuf> {
-        None
+    fn defining_files(_: &Request, _: &Manifest) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     fn prepare(request: &Request, setup: &mut Setup, _: &mut Supervisor) -> Result<(Self, Plan), Error> {
@@ -183,7 +183,7 @@ impl Problem for Fake {
     }
 
     fn conclude(&self, finding: Finding, run: &Run<()>) -> Result<Outcome, Error> {
-        let Evidence { best_trial, test, baseline, seed_scores } = finding.evidence;
+        let Evidence { best_trial, test, baseline, seed_scores, .. } = finding.evidence;
         Ok(Outcome {
             best_trial,
             x: x_of(&run.trials()[best_trial]),
@@ -365,7 +365,7 @@ impl World {
     pub fn run(self, folder: &Path) -> (Result<Outcome, Error>, Vec<FakeJob>) {
         let session = match Manifest::read(folder) {
             Ok(_) => Session::open(folder),
-            Err(_) => Session::create(Some(folder.into()), "fake", &self.kind),
+            Err(_) => Session::create(Some(folder.into()), "fake", &self.kind, 1),
         };
         self.run_session(session.unwrap())
     }
