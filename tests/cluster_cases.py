@@ -15,6 +15,7 @@ from pathlib import Path
 import distributed
 import pytest
 import rlsmith
+from test_language_tasks import write_task
 
 ADDRESS = "tcp://127.0.0.1:8786"
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -173,3 +174,12 @@ def test_losing_the_scheduler_ends_the_run_so_that_it_can_go_on(command, cluster
     cluster.processes[0].kill()
     assert "scheduler was lost" in driver.communicate(timeout=90)[1] and driver.returncode == 1
     assert command.json("resume", "run")["failed_trials"] == 0
+
+
+def test_a_language_task_takes_its_data_and_checker_along(command, cluster):
+    cluster.add_workers(2)
+    task = write_task([{"prompt": f"say {n}"} for n in range(200)], check="checks.py:has_a_vowel", max_tokens=2)
+    options = ["--algo", "grpo", "--set", "learning_rate=0.01", "--trials", 3]
+    result = command.json("fit", task, *options, "--cluster", ADDRESS, "--out", "run")
+    assert result["verdict"] == "better" and result["failed_trials"] == 0
+    assert command.json("eval", "run")["test"] == result["test"]

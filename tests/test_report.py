@@ -15,6 +15,7 @@ import pytest
 import rlsmith
 from playwright.sync_api import sync_playwright
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from test_language_tasks import write_task
 
 HOSTILE = "</script><b>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -58,6 +59,15 @@ def test_the_page_works_offline_and_users_text_stays_text(open_page):
     page.click("#more")
     page.click("#trials th:has-text('trial')")
     assert page.locator("#trials tbody td:first-child").all_inner_texts() == [str(19 - at) for at in range(20)]
+
+
+def test_a_language_models_replies_stay_text(open_page, command):
+    rows = [{"prompt": f"{HOSTILE} {number}", "answer": "<b>yes"} for number in range(100)]
+    command.json("fit", write_task(rows), "--trials", 2, "--set", "learning_rate=0.02", "--out", "run")
+    open_page(Path("run/report.html").absolute(), width=360)
+    page = open_page(Path("run/report.html").absolute())
+    assert "better than before" in page.inner_text("#verdict h2") and page.locator("#replies b").count() == 0
+    assert HOSTILE in page.inner_text("#replies") and "<b>yes" in page.inner_text("#replies")
 
 
 def test_failures_are_shown_with_their_causes_even_if_the_run_fails(open_page):

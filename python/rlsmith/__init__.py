@@ -13,7 +13,9 @@ from rlsmith.errors import EnvError, Error, InputError
 
 if TYPE_CHECKING:
     from rlsmith._fit import fit, resume
-    from rlsmith._policy import Policy, load
+    from rlsmith._language import LanguageModel, LanguageResult, LanguageTask
+    from rlsmith._load import load
+    from rlsmith._policy import Policy
     from rlsmith._result import Estimate, Result
     from rlsmith._trainer import Trainer
     from rlsmith._trial import Trial
@@ -24,6 +26,9 @@ __all__ = [
     "Error",
     "Estimate",
     "InputError",
+    "LanguageModel",
+    "LanguageResult",
+    "LanguageTask",
     "Policy",
     "Result",
     "Study",
@@ -41,7 +46,10 @@ _HOMES = {
     "fit": "_fit",
     "resume": "_fit",
     "Policy": "_policy",
-    "load": "_policy",
+    "load": "_load",
+    "LanguageModel": "_language",
+    "LanguageResult": "_language",
+    "LanguageTask": "_language",
     "Estimate": "_result",
     "Result": "_result",
     "Trainer": "_trainer",

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlsmith import _native
+from rlsmith import _language, _native
 from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, table, to_json
 from rlsmith._bridge.handover import hand_over
 from rlsmith._bridge.host import Host
@@ -50,14 +50,15 @@ def fit(
     tensorboard: bool = False,
     about: Mapping[str, Any] | str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> Result:
-    """Searches for the best policy within the limits, and tests it on unseen seeds.
+) -> "Result | Any":
+    """Searches for the best policy or model within the limits, and tests it on unseen seeds or rows.
 
-    The first limit reached ends the run; with none, the budget is five minutes.
+    The first limit reached ends the run; with none, the budget is five minutes. For a language task it returns a
+    `LanguageResult`.
 
     Args:
         env: A Gymnasium id, a task file, `"file.py:Name"`, a class, a factory, or an instance that can be copied or
-            has a spec.
+            has a spec. Or a `LanguageTask`, or its file.
         budget: Wall time for everything, as seconds or as text such as `"5m"`.
         env_steps: Steps of the environment in all, evaluation included, such as `"200k"`.
         trials: The number of trials.
@@ -97,6 +98,39 @@ def fit(
         InputError: An argument cannot be used.
         EnvError: The environment could not be built, or failed every time.
     """
+    limits = {"secs": secs("budget", budget), "trials": count("trials", trials), "target": target}
+    names = algo.split(",") if isinstance(algo, str) else algo or ()
+    search: dict[str, Any] = {"limits": limits, "trial_steps": count("trial_steps", trial_steps), "no_tune": no_tune}
+    request: dict[str, Any] = {"seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
+    request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
+    if task := _language.hand_over(env):
+        _language.refuse_given(
+            env_steps=env_steps,
+            strategy=strategy != "race",
+            population=population,
+            space=space,
+            from_run=from_run,
+            curriculum=curriculum,
+            reward=reward,
+            design_reward=design_reward,
+            llm_url=llm_url,
+            llm_model=llm_model,
+            llm_timeout=llm_timeout,
+            feedback=feedback,
+            env_args=env_args,
+            validation_args=validation_args,
+            test_args=test_args,
+            metric=metric,
+            max_envs=max_envs,
+            max_episode_steps=max_episode_steps,
+            no_native=no_native,
+            about=about,
+        )
+        search |= {"methods": [_native.parse_method(name) for name in names], "settings": mapping("settings", settings)}
+        timeout = {"timeout_secs": secs("step_timeout", step_timeout)}
+        request["language"] = {"task": task.spec | timeout, "goal": {"fit": search}}
+        return _language.result_from(_native.start(to_json(request), out, Host(task.given, cluster), progress))
+
     layers = mapping("env_args", env_args), mapping("validation_args", validation_args), mapping("test_args", test_args)
     spec, given = hand_over(env, layers)
     spec |= {
@@ -113,27 +147,17 @@ def fit(
     }
     model["feedback"] = [feedback] if feedback else []
     own_flags = {"reward": reward, "curriculum": curriculum}
-    search = {
+    limits["env_steps"] = count("env_steps", env_steps)
+    search |= {
         "design": json.loads(_native.design(design_reward, to_json(model))),
-        "limits": {
-            "secs": secs("budget", budget),
-            "env_steps": count("env_steps", env_steps),
-            "trials": count("trials", trials),
-            "target": target,
-        },
-        "trial_steps": count("trial_steps", trial_steps),
-        "algorithms": [
-            _native.parse_algorithm(name) for name in (algo.split(",") if isinstance(algo, str) else algo or ())
-        ],
+        "algorithms": [_native.parse_algorithm(name) for name in names],
         "strategy": strategy,
-        "no_tune": no_tune,
         "population": count("population", population),
         "space": table("space", space),
         "starts": [] if from_run is None else json.loads(_native.best_configs(from_run)),
         "settings": mapping("settings", settings) | {name: own for name, own in own_flags.items() if own is not None},
     }
-    request = {"env": spec, "goal": {"fit": search}, "seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
-    request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
+    request |= {"env": spec, "goal": {"fit": search}}
     return result_from(_native.start(to_json(request), out, Host(given, cluster), progress))
 
 
@@ -148,12 +172,13 @@ def resume(
     cluster: Any = None,
     progress: bool = True,
 ) -> "Result | Any":
-    """Goes on with an interrupted run, or extends a finished one. For a run of `tune` it returns a `Study`.
+    """Goes on with an interrupted run, or extends a finished one. It returns what began the run would have.
 
     Args:
         run: The run's folder.
         budget: Time for the run from now on. By default, what was left of its limits.
-        env: The environment or the tuned function again, if the run was given an object; objects are never stored.
+        env: The environment, tuned function or `LanguageTask` again, if the run was given an object, which is never
+            stored.
         force: Goes on even though the environment's file has changed.
         feedback: More words for the language model that designs the reward.
         jobs: Workers; by default as before.
@@ -162,6 +187,9 @@ def resume(
     """
     words = [feedback] if feedback else []
     resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force, "feedback": words}
-    given = None if env is None else hand_over(env, None)[1]
+    task = _language.hand_over(env)
+    given = task.given if task else None if env is None else hand_over(env, None)[1]
     concluded = _native.resume(run, to_json(resumption), Host(given, cluster), progress)
+    if "methods" in json.loads(concluded):
+        return _language.result_from(concluded)
     return study_from(concluded) if "study" in json.loads(concluded) else result_from(concluded)

@@ -1,4 +1,4 @@
-"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` for a tuned function."""
+"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` or `checker` for those."""
 
 import contextlib
 import faulthandler
@@ -46,6 +46,11 @@ def main() -> None:
         del sys.argv[1]
         return _trial.run(sys.stdin.buffer.read())
     orders, replies = _platform.take_standard_streams()
+    if sys.argv[1:] == ["checker"]:
+        from rlsmith import _checker
+
+        del sys.argv[1]
+        return _checker.serve(os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
     _platform.show_stack_on_request()
     _platform.end_group_at_exit()
     _native.serve(orders, replies, SourceMaker())

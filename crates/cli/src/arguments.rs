@@ -5,41 +5,39 @@ use rlsmith::internal::Extras;
 use rlsmith::internal::base::config::read_table;
 use rlsmith::internal::base::text::{parse_assignment, parse_count, parse_secs};
 use rlsmith::internal::control::{EnvSpec, Strategy};
-use rlsmith::internal::learn::Algorithm;
 use serde_json::{Map, Value};
 
-const ENV_HELP: &str =
-    "A Gymnasium id, a .toml task file, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
+const ENV_HELP: &str = "A Gymnasium id, a .toml task file for a simulator or a language model, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
 
 const CLUSTER_HELP: &str =
     "Run trials on the Dask scheduler at this address, such as tcp://10.0.0.1:8786; this needs the `cluster` extra";
 
-/// Automated reinforcement learning: from an environment and a budget to a tested policy.
+/// Automated reinforcement learning: from a simulator or a language task, and a budget, to a tested policy or model.
 #[derive(Parser)]
 #[command(name = "rlsmith", version, after_help = "Start with: rlsmith fit Pendulum-v1 --budget 30s")]
 #[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Command {
-    /// Search for the best policy within a budget, and test it on unseen seeds
+    /// Search for the best policy or model within a budget, and test it on unseen seeds or rows
     Fit(Fit),
     /// Train one configuration
     Train(Train),
     /// Search the settings of your own trainer, in any language, and confirm the best on unseen seeds
     Tune(Tune),
-    /// Look for problems in an environment, or compare it with another
+    /// Look for problems in an environment or a language task, or compare two environments
     Check(Check),
-    /// Score a saved policy on fresh episodes
+    /// Score a saved policy on fresh episodes, or a model on its test rows
     Eval(Eval),
     /// Go on with an interrupted run, or extend a finished one
     Resume(Resume),
     /// Write a run's report and its trials as CSV, also while it is going on
     Report(Report),
-    /// Write a policy as an ONNX model or a C header, which need no rlsmith
+    /// Write a policy as ONNX or C, or a language model as PEFT, a merged model or GGUF, which need no rlsmith
     Export(Export),
     /// List the settings, with their defaults and search ranges
     Settings {
         /// Only this algorithm's
-        #[arg(long, value_parser = Algorithm::parse)]
-        algo: Option<Algorithm>,
+        #[arg(long)]
+        algo: Option<String>,
     },
 }
 
@@ -52,7 +50,7 @@ impl Command {
             | Self::Check(Check { common, .. })
             | Self::Eval(Eval { common, .. }) => common.jobs != Some(0),
             Self::Resume(resume) => resume.jobs != Some(0),
-            Self::Tune(_) => true,
+            Self::Tune(_) | Self::Export(_) => true,
             _ => false,
         }
     }
@@ -78,9 +76,9 @@ pub struct Fit {
     /// Stop once a policy validates at this score
     #[arg(long, value_name = "SCORE")]
     pub target: Option<f64>,
-    /// The algorithms to choose from: ppo, dqn, sac, td3 [default: all that suit the spaces]
-    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = Algorithm::parse)]
-    pub algo: Vec<Algorithm>,
+    /// The algorithms to choose from: ppo, dqn, sac, td3; for a language task prompt, sft, grpo, rft [default: all that suit]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub algo: Vec<String>,
     /// How to search
     #[arg(long, value_enum, default_value = "race")]
     pub strategy: StrategyName,
@@ -144,10 +142,10 @@ impl From<StrategyName> for Strategy {
 pub struct Train {
     #[arg(help = ENV_HELP)]
     pub env: String,
-    /// ppo, dqn, sac or td3 [default: as --config says, or else ppo]
-    #[arg(long, value_name = "NAME", value_parser = Algorithm::parse)]
-    pub algo: Option<Algorithm>,
-    /// Steps to train for [default: as --config says, or else 100k]
+    /// ppo, dqn, sac or td3 [default: as --config says, or else ppo]; for a language task prompt, sft, rft or grpo, the default
+    #[arg(long, value_name = "NAME")]
+    pub algo: Option<String>,
+    /// Steps to train for [default: as --config says, or else 100k]; for a language task, updates [default: 100]
     #[arg(long, value_name = "N", value_parser = parse_count)]
     pub steps: Option<u64>,
     /// Settings from TOML, JSON or YAML, from an rl-baselines3-zoo file, or from a run's folder
@@ -278,7 +276,7 @@ pub struct ExtraOptions {
     tensorboard: bool,
     /// The owner's own fields for the Reward Report, as TOML, YAML or JSON
     #[arg(long, value_name = "FILE")]
-    about: Option<PathBuf>,
+    pub about: Option<PathBuf>,
 }
 
 impl ExtraOptions {
@@ -292,11 +290,10 @@ impl ExtraOptions {
 pub struct Export {
     /// A run's folder, or a policy file
     pub run: PathBuf,
-    /// onnx for a model, or c for one C99 header
     #[arg(long, value_enum)]
     pub format: FormatName,
-    /// The file to write. Only an earlier export is ever replaced
-    #[arg(long, value_name = "FILE")]
+    /// The file or folder to write. Only an earlier export is ever replaced
+    #[arg(long, value_name = "PATH")]
     pub out: PathBuf,
     /// Print the result as one JSON object
     #[arg(long)]
@@ -305,8 +302,16 @@ pub struct Export {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum FormatName {
+    /// A policy as an ONNX model
     Onnx,
+    /// A policy as one C99 header
     C,
+    /// A language model's adapter, as a folder for PEFT
+    Peft,
+    /// A whole language model, as a folder for transformers
+    Merged,
+    /// A whole language model, as one file for llama.cpp
+    Gguf,
 }
 
 /// For commands that write a run.
@@ -369,15 +374,28 @@ pub struct EnvOptions {
     /// Cut episodes off at this length
     #[arg(long, value_name = "N", value_parser = parse_count)]
     max_episode_steps: Option<u64>,
-    /// Restart a worker whose step or reset takes longer than this [default: 60s]
+    /// Restart a worker whose step or reset takes longer than this [default: 60s], or a checker [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = parse_secs)]
-    step_timeout: Option<f64>,
+    pub step_timeout: Option<f64>,
     /// Use Gymnasium's own classic-control task, not the built-in port
     #[arg(long)]
     no_native: bool,
 }
 
 impl EnvOptions {
+    /// Those that mean something only for a simulator, each with whether it was given.
+    pub fn of_simulators(&self) -> [(&'static str, bool); 7] {
+        [
+            ("--env-arg", !self.env_arg.is_empty()),
+            ("--validation-arg", !self.validation_arg.is_empty()),
+            ("--test-arg", !self.test_arg.is_empty()),
+            ("--metric", self.metric.is_some()),
+            ("--max-envs", self.max_envs.is_some()),
+            ("--max-episode-steps", self.max_episode_steps.is_some()),
+            ("--no-native", self.no_native),
+        ]
+    }
+
     /// `env` with the options that were given laid over it.
     pub fn over(&self, mut env: EnvSpec) -> EnvSpec {
         env.args.extend(self.env_arg.clone());

@@ -5,7 +5,8 @@ use rlsmith::internal::chat::Server;
 use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Scoring, Search, Showing, Side, Training};
 use rlsmith::internal::engine::{Limits, Observer};
 use rlsmith::internal::external::read_study;
-use rlsmith::internal::learn::Config;
+use rlsmith::internal::language::{Adapted, Format, Method, Task};
+use rlsmith::internal::learn::{Algorithm, Config};
 use rlsmith::internal::{
     Extras, Goal, Host, Reporting, Request, Resumption, RunResult, backends_for, control, environments_for, export,
 };
@@ -13,7 +14,7 @@ use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
 use crate::arguments::{Check, Command, Eval, Export, Fit, FormatName, Place, Report, Train, Tune};
-use crate::summary;
+use crate::{language, summary};
 
 const DEFAULT_STEPS: u64 = 100_000;
 
@@ -32,6 +33,14 @@ impl From<String> for Answer {
 
 pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     match command {
+        Command::Fit(fit) if Task::is_named_by(&fit.env) => {
+            launch(language::fit(&fit)?, fit.run.place, fit.common.json, python, observer)
+        }
+        Command::Train(train) if Task::is_named_by(&train.env) => {
+            launch(language::train(&train)?, train.run.place, train.common.json, python, observer)
+        }
+        Command::Check(check) if Task::is_named_by(&check.env) => Ok(language::check(&check, python, observer)?.into()),
+        Command::Eval(eval) if Adapted::is_at(&eval.run) => Ok(language::eval(&eval, python, observer)?.into()),
         Command::Fit(fit) => self::fit(fit, python, observer),
         Command::Train(train) => self::train(train, python, observer),
         Command::Tune(tune) => self::tune(tune, python, observer),
@@ -48,8 +57,8 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
         Command::Report(report) => self::report(report),
-        Command::Export(export) => self::export(export),
-        Command::Settings { algo } => Ok(summary::settings(algo).into()),
+        Command::Export(export) => self::export(export, observer),
+        Command::Settings { algo } => settings(algo.as_deref()),
     }
 }
 
@@ -58,6 +67,7 @@ fn shown(result: &RunResult, as_json: bool) -> Answer {
         _ if as_json => json!(result).to_string(),
         RunResult::Trained(outcome) => summary::outcome(outcome),
         RunResult::Tuned(tuned) => summary::tuned(tuned),
+        RunResult::Adapted(outcome) => summary::language::outcome(outcome),
     }
     .into()
 }
@@ -69,9 +79,25 @@ fn launch(
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
-    let request = Request { extras: place.extras.read()?, ..request }.resolved()?;
+    let request = Request { extras: place.extras.read()?, ..request }.resolved(observer)?;
     let backends = backends_for(&request, python, place.cluster.as_deref())?;
     Ok(shown(&core::start(request, place.out, &backends, observer)?, json))
+}
+
+fn algorithm(name: &str) -> Result<Algorithm, Error> {
+    Algorithm::parse(name).map_err(|problem| match Method::parse(name) {
+        Ok(_) => Error::Input(format!("{name} is for a language task; give a task file with `model` and `data`")),
+        Err(_) => Error::Input(format!("--algo: {problem}")),
+    })
+}
+
+fn settings(only: Option<&str>) -> Result<Answer, Error> {
+    let text = match only.map(|name| (name, Method::parse(name))) {
+        None => format!("{}\n\nFor language tasks\n\n{}", summary::settings(None), summary::language::settings(None)),
+        Some((_, Ok(method))) => summary::language::settings(Some(method)),
+        Some((name, Err(_))) => summary::settings(Some(algorithm(name)?)),
+    };
+    Ok(text.into())
 }
 
 fn tune(tune: Tune, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
@@ -93,7 +119,7 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         design: Design::from_options(fit.design_reward.as_deref(), model).map_err(Error::Input)?,
         limits: Limits { secs: fit.budget, env_steps: fit.env_steps, trials: fit.trials, target: fit.target },
         trial_steps: fit.trial_steps,
-        algorithms: fit.algo,
+        algorithms: fit.algo.iter().map(|name| algorithm(name)).collect::<Result<_, _>>()?,
         strategy: fit.strategy.into(),
         no_tune: fit.no_tune,
         population: fit.population,
@@ -107,11 +133,12 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
 
 fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     let mut env = EnvSpec::named(train.env);
-    let mut config = Config::new(train.algo.unwrap_or_default());
+    let algo = train.algo.as_deref().map(algorithm).transpose()?;
+    let mut config = Config::new(algo.unwrap_or_default());
     let mut steps = train.steps;
     let mut schedule = Vec::new();
     if let Some(path) = &train.config {
-        let recipe = control::read_config(path, train.algo, &env.clone().resolved(&Map::new())?.name)?;
+        let recipe = control::read_config(path, algo, &env.clone().resolved(&Map::new())?.name)?;
         for warning in &recipe.warnings {
             observer.warning(warning);
         }
@@ -237,8 +264,18 @@ fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {
     Ok(format!("{}.{}", reported.verdict, files.collect::<String>()).into())
 }
 
-fn export(Export { run, format, out, json }: Export) -> Result<Answer, Error> {
+fn export(Export { run, format, out, json }: Export, observer: &mut dyn Observer) -> Result<Answer, Error> {
+    let mut model_as = |format| language::export(&run, format, &out, json, observer).map(Answer::from);
     let format = match format {
+        FormatName::Peft => return model_as(Format::Peft),
+        FormatName::Merged => return model_as(Format::Merged),
+        FormatName::Gguf => return model_as(Format::Gguf),
+        _ if Adapted::is_at(&run) => {
+            return Err(Error::Input(format!(
+                "{} holds a language model; use --format peft, merged or gguf",
+                run.display()
+            )));
+        }
         FormatName::Onnx => export::Format::Onnx,
         FormatName::C => export::Format::C,
     };

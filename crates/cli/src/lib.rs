@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod language;
 mod progress;
 pub mod summary;
 

@@ -16,12 +16,18 @@ struct Kind {
     /// A command without limits, and the files that it names.
     command: &'static str,
     files: &'static [(&'static str, &'static str)],
-    /// Makes the test's seeds show in its result.
+    /// Makes the test's seeds show in its result. A test on rows has none, since it cannot be drawn anew.
     test_keys: &'static [&'static str],
 }
 
 const TRAINER: &str = "sleep 0.05; echo rlsmith score=$(( $1 * 1000 + RLSMITH_SEED % 997 ))";
 const STUDY: &str = "command = ['sh', 'train.sh', '{x}']\n[space]\nx = { low = 0, high = 100 }";
+const TASK: &str = concat!(
+    "model = '",
+    env!("CARGO_MANIFEST_DIR"),
+    "/../../tests/tiny-models/qwen3'\ndata = 'rows.csv'\nmax_tokens = 6"
+);
+const ROWS: &str = include_str!("../../../examples/clock/times.csv");
 
 impl Kind {
     fn folder(&self) -> TempDir {
@@ -78,8 +84,12 @@ fn tests_on_seeds_of_its_own(kind: &Kind) {
     let folder = scratch.path();
     let first = json(folder, &kind.line("--trials 6", "run"));
     let tested = first["test"]["mean"].as_f64().unwrap();
-    assert!(first["seed_scores"].as_array().unwrap().iter().all(|seen| seen.as_f64().unwrap() != tested));
     let second = json(folder, "resume run --budget 2s");
+    if kind.test_keys.is_empty() {
+        assert!(second["warnings"].to_string().contains("read 2 times"));
+    } else {
+        assert!(first["seed_scores"].as_array().unwrap().iter().all(|seen| seen.as_f64().unwrap() != tested));
+    }
     for key in kind.test_keys {
         assert!(!first[key].is_null() && first[key] != second[key], "{key}");
     }
@@ -131,5 +141,13 @@ suite!(
         command: "tune study.toml",
         files: &[("train.sh", TRAINER), ("study.toml", STUDY)],
         test_keys: &["test_scores"]
+    }
+);
+suite!(
+    language,
+    Kind {
+        command: "fit task.toml --trial-steps 20 --set learning_rate=0.02",
+        files: &[("task.toml", TASK), ("rows.csv", ROWS)],
+        test_keys: &[]
     }
 );

@@ -4,13 +4,15 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use pyo3::prelude::*;
+use rlsmith::Error;
 use rlsmith::internal::Host;
 use rlsmith::internal::control::Environments;
-use rlsmith::internal::engine::Launcher;
 use rlsmith::internal::engine::executor::Cluster;
+use rlsmith::internal::engine::{Launcher, Observer};
+use rlsmith_cli::Progress;
 
 use crate::bridge::Gymnasium;
-use crate::convert::Raised;
+use crate::convert::{Raised, raise};
 use crate::dask::Dask;
 
 /// Around a `rlsmith._bridge.host.Host`.
@@ -58,4 +60,38 @@ impl Host for PythonHost {
         });
         Some(Arc::new(Dask { link: link.transpose()?, raised: self.raised.clone() }))
     }
+}
+
+/// Runs `work` without the interpreter's lock, showing progress on `sys.stderr` and heeding Ctrl-C.
+pub fn watched<T: Send>(
+    py: Python,
+    show_progress: bool,
+    python: &PythonHost,
+    work: impl FnOnce(&mut dyn Observer) -> Result<T, Error> + Send,
+) -> PyResult<T> {
+    let raised = python.raised.clone();
+    let interrupted = Box::new(move || {
+        let signalled = Python::attach(|py| py.check_signals().err());
+        raised.lock().is_ok_and(|mut raised| {
+            *raised = raised.take().or(signalled);
+            raised.is_some()
+        })
+    });
+    let write_line = Box::new(move |line: &str| {
+        let write =
+            |py: Python| py.import("sys")?.getattr("stderr")?.call_method1("write", (format!("{line}\n"),)).map(drop);
+        _ = show_progress && Python::attach(write).is_ok();
+    });
+    let is_terminal = || py.import("sys")?.getattr("stderr")?.call_method0("isatty")?.is_truthy();
+    let mut progress = if show_progress && !python.is_in_process && is_terminal().unwrap_or(false) {
+        Progress::on_stderr(true, interrupted)
+    } else {
+        Progress::plain(write_line, interrupted)
+    };
+    py.detach(|| work(&mut progress)).map_err(|error| {
+        // A signal handler may raise something else than KeyboardInterrupt, such as a time-out.
+        let own = python.take_raised();
+        own.filter(|own| !own.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py))
+            .unwrap_or_else(|| raise(error))
+    })
 }

@@ -5,6 +5,7 @@ mod cluster_worker;
 mod convert;
 mod dask;
 mod host;
+mod language;
 mod policy;
 mod trainer;
 
@@ -13,55 +14,20 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use rlsmith::internal::base::{config, text};
-use rlsmith::internal::engine::Observer;
 use rlsmith::internal::search::{Race, Strategy};
 use rlsmith::internal::{Request, Resumption, control, engine};
 use rlsmith::{Error, internal as core};
-use rlsmith_cli::Progress;
 
 use crate::bridge::Gymnasium;
 use crate::convert::{Raised, bad_input, from_json, raise, to_json};
-use crate::host::PythonHost;
-
-/// Runs `work` without the interpreter's lock, showing progress on `sys.stderr` and heeding Ctrl-C.
-fn watched<T: Send>(
-    py: Python,
-    show_progress: bool,
-    python: &PythonHost,
-    work: impl FnOnce(&mut dyn Observer) -> Result<T, Error> + Send,
-) -> PyResult<T> {
-    let raised = python.raised.clone();
-    let interrupted = Box::new(move || {
-        let signalled = Python::attach(|py| py.check_signals().err());
-        raised.lock().is_ok_and(|mut raised| {
-            *raised = raised.take().or(signalled);
-            raised.is_some()
-        })
-    });
-    let write_line = Box::new(move |line: &str| {
-        let write =
-            |py: Python| py.import("sys")?.getattr("stderr")?.call_method1("write", (format!("{line}\n"),)).map(drop);
-        _ = show_progress && Python::attach(write).is_ok();
-    });
-    let is_terminal = || py.import("sys")?.getattr("stderr")?.call_method0("isatty")?.is_truthy();
-    let mut progress = if show_progress && !python.is_in_process && is_terminal().unwrap_or(false) {
-        Progress::on_stderr(true, interrupted)
-    } else {
-        Progress::plain(write_line, interrupted)
-    };
-    py.detach(|| work(&mut progress)).map_err(|error| {
-        // A signal handler may raise something else than KeyboardInterrupt, such as a time-out.
-        let own = python.take_raised();
-        own.filter(|own| !own.is_instance_of::<pyo3::exceptions::PyKeyboardInterrupt>(py))
-            .unwrap_or_else(|| raise(error))
-    })
-}
+use crate::host::{PythonHost, watched};
 
 /// `host` is a `rlsmith._bridge.host.Host`.
 #[pyfunction]
 fn start(py: Python, request: &str, out: Option<PathBuf>, host: Bound<PyAny>, progress: bool) -> PyResult<String> {
-    let request = from_json::<Request>(request)?.resolved().map_err(raise)?;
+    let request = from_json::<Request>(request)?;
     let python = PythonHost::new(host, request.jobs == Some(0) && request.can_run_in_process())?;
+    let request = watched(py, progress, &python, |observer| request.resolved(observer))?;
     let backends = core::backends_for(&request, Some(&python), None).map_err(raise)?;
     to_json(&watched(py, progress, &python, |observer| core::start(request, out, &backends, observer))?)
 }
@@ -178,9 +144,16 @@ fn native_step(id: &str, snapshot: Vec<f64>, action: f64) -> PyResult<(String, V
 mod _native {
     #[pymodule_export]
     use super::{
-        best_configs, bridge::Heartbeat, check_space, cluster_worker::ClusterWorker, describe, describe_study, design,
-        main, native_step, parse_algorithm, parse_count, parse_secs, policy::Policy, propose, read_table, read_trials,
-        records, resume, serve, start, trainer::Trainer,
+        best_configs,
+        bridge::Heartbeat,
+        check_space,
+        cluster_worker::ClusterWorker,
+        describe, describe_study, design,
+        language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
+        main, native_step, parse_algorithm, parse_count, parse_secs,
+        policy::Policy,
+        propose, read_table, read_trials, records, resume, serve, start,
+        trainer::Trainer,
     };
 
     #[pymodule_export]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rlsmith_base::Error;
 use rlsmith_control::{EnvSpec, Environments};
 use rlsmith_engine::executor::Cluster;
-use rlsmith_engine::{Backends, Workers};
+use rlsmith_engine::{Backends, Launcher, Workers};
 
 use crate::request::{Goal, Request};
 
@@ -26,10 +26,18 @@ pub fn environments_for(env: &EnvSpec, host: Option<&dyn Host>) -> Result<Enviro
     Environments::for_spec(env, host.map(Host::environments))
 }
 
+/// Starts the host's interpreter.
+pub fn launcher_of(host: Option<&dyn Host>) -> Option<Launcher> {
+    host?.environments().launcher
+}
+
 pub fn workers_for(request: &Request, host: Option<&dyn Host>) -> Result<Workers, Error> {
     Ok(match &request.goal {
         Goal::Control(own) => own.workers(&environments_for(&own.env, host)?, request.jobs),
-        Goal::Tune(_) => rlsmith_external::workers(host.and_then(|host| host.environments().launcher), request.jobs),
+        Goal::Tune(_) => rlsmith_external::workers(launcher_of(host), request.jobs),
+        Goal::Language(own) => {
+            rlsmith_language::workers(&own.task, request.seed, launcher_of(host), request.jobs, !own.is_training())
+        }
     })
 }
 
@@ -46,5 +54,10 @@ pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<
         let message = "--max-envs and --jobs 0 cannot be kept on a cluster; leave them or --cluster out";
         return Err(Error::Input(message.into()));
     }
-    Ok(Backends { workers: workers_for(request, host)?, cluster })
+    let mut workers = workers_for(request, host)?;
+    if cluster.is_some() && matches!(request.goal, Goal::Language(_)) {
+        // Only on one machine does a language trial take several cores.
+        workers.jobs = request.jobs;
+    }
+    Ok(Backends { workers, cluster })
 }

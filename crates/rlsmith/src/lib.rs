@@ -29,11 +29,12 @@ pub mod internal {
     pub use rlsmith_env as env;
     pub use rlsmith_export as export;
     pub use rlsmith_external as external;
+    pub use rlsmith_language as language;
     pub use rlsmith_learn as learn;
     pub use rlsmith_policy::internal as policy;
     pub use rlsmith_search as search;
 
-    pub use crate::host::{Host, backends_for, environments_for, workers_for};
+    pub use crate::host::{Host, backends_for, environments_for, launcher_of, workers_for};
     pub use crate::request::{Extras, Goal, Request};
     pub use crate::run::{Resumption, RunResult, compare, resume, start};
     pub use crate::stored::{Reporting, best_configs, read_env, read_trials, report};

@@ -5,15 +5,16 @@ use std::path::Path;
 use rlsmith_base::Error;
 use rlsmith_control::{self as control, EnvCheck, EnvSpec, Search, Training};
 use rlsmith_engine::store::Manifest;
-use rlsmith_engine::{Limits, Options};
+use rlsmith_engine::{Limits, Observer, Options};
 use rlsmith_external::{self as external, Study};
+use rlsmith_language as language;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 const MAX_JOBS: usize = 4096;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "Format1Request", into = "Format1Request")]
+#[serde(try_from = "StoredRequest", into = "StoredRequest")]
 pub struct Request {
     pub goal: Goal,
     pub seed: u64,
@@ -28,6 +29,7 @@ pub struct Request {
 pub enum Goal {
     Control(control::Request),
     Tune(external::Request),
+    Language(language::Request),
 }
 
 /// What a run writes down beside its results.
@@ -67,12 +69,22 @@ impl Request {
         Self::stored(&Manifest::read(run)?)
     }
 
-    /// With its task file read.
-    pub fn resolved(mut self) -> Result<Self, Error> {
-        if let Goal::Control(own) = self.goal {
-            self.goal = Goal::Control(own.resolved()?);
-        }
+    /// With its task file read, and its model downloaded.
+    pub fn resolved(mut self, observer: &mut dyn Observer) -> Result<Self, Error> {
+        self.goal = match self.goal {
+            Goal::Control(own) => Goal::Control(own.resolved()?),
+            Goal::Language(mut own) => {
+                own.settle()?;
+                Goal::Language(language::Request { task: own.task.resolved(observer)?, ..own })
+            }
+            study => study,
+        };
         Ok(self)
+    }
+
+    /// The oldest format of run that can hold it.
+    pub(crate) fn format(&self) -> u64 {
+        if let Goal::Language(_) = self.goal { 2 } else { 1 }
     }
 
     /// Checks all that can be checked before any work, and fills in the default budget.
@@ -87,11 +99,15 @@ impl Request {
                 own.settle()?;
             }
             Goal::Tune(own) => own.settle()?,
+            Goal::Language(own) => {
+                own.jobs = self.jobs;
+                own.settle()?;
+            }
         }
         Ok(self)
     }
 
-    /// Whether `--jobs 0` would run the user's code in the caller's process. An outside trainer always gets its own.
+    /// Whether `--jobs 0` would run the user's code in the caller's process. A trainer or checker always gets its own.
     pub fn can_run_in_process(&self) -> bool {
         matches!(self.goal, Goal::Control(_))
     }
@@ -100,6 +116,7 @@ impl Request {
         match &self.goal {
             Goal::Control(own) => &own.env.name,
             Goal::Tune(own) => &own.name,
+            Goal::Language(own) => &own.task.name,
         }
     }
 
@@ -108,6 +125,7 @@ impl Request {
         match &self.goal {
             Goal::Control(own) => own.env.is_object,
             Goal::Tune(own) => own.is_function,
+            Goal::Language(own) => own.task.is_object,
         }
     }
 
@@ -115,6 +133,7 @@ impl Request {
         let limits = match &self.goal {
             Goal::Control(own) => own.limits(),
             Goal::Tune(own) => own.study.limits.clone(),
+            Goal::Language(own) => own.limits(),
         };
         Options { limits, seed: self.seed, tensorboard: self.extras.tensorboard }
     }
@@ -124,15 +143,21 @@ impl Request {
         match &mut self.goal {
             Goal::Control(own) => Some(&mut own.search_mut()?.limits),
             Goal::Tune(own) => Some(&mut own.study.limits),
+            Goal::Language(own) => own.limits_mut(),
         }
     }
 }
 
-/// Format 1 keeps a study's name and folder where it keeps an environment's.
-#[derive(Serialize, Deserialize)]
-struct Format1Request {
-    env: EnvSpec,
-    goal: Format1Goal,
+/// Format 1 has `env` and `goal`, and keeps a study's name and folder where it keeps an environment's. Format 2 has
+/// `language` in their place.
+#[derive(Default, Serialize, Deserialize)]
+struct StoredRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    env: Option<EnvSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    goal: Option<Format1Goal>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    language: Option<language::Request>,
     seed: u64,
     jobs: Option<usize>,
     #[serde(default)]
@@ -147,21 +172,25 @@ enum Format1Goal {
     Tune(Study),
 }
 
-impl From<Format1Request> for Request {
-    fn from(Format1Request { env, goal, seed, jobs, extras }: Format1Request) -> Self {
-        let goal = match goal {
-            Format1Goal::Fit(search) => Goal::fit(env, search),
-            Format1Goal::Train(training) => Goal::train(env, training),
-            Format1Goal::Tune(study) => {
+impl TryFrom<StoredRequest> for Request {
+    type Error = &'static str;
+
+    fn try_from(StoredRequest { env, goal, language, seed, jobs, extras }: StoredRequest) -> Result<Self, Self::Error> {
+        let goal = match env.zip(goal) {
+            Some((env, Format1Goal::Fit(search))) => Goal::fit(env, search),
+            Some((env, Format1Goal::Train(training))) => Goal::train(env, training),
+            Some((env, Format1Goal::Tune(study))) => {
                 Goal::Tune(external::Request { name: env.name, folder: env.folder, is_function: env.is_object, study })
             }
+            None => Goal::Language(language.ok_or("it names no problem")?),
         };
-        Self { goal, seed, jobs, extras }
+        Ok(Self { goal, seed, jobs, extras })
     }
 }
 
-impl From<Request> for Format1Request {
+impl From<Request> for StoredRequest {
     fn from(Request { goal, seed, jobs, extras }: Request) -> Self {
+        let common = Self { seed, jobs, extras, ..Self::default() };
         let (env, goal) = match goal {
             Goal::Control(own) => match own.goal {
                 control::Goal::Fit(search) => (own.env, Format1Goal::Fit(search)),
@@ -170,7 +199,8 @@ impl From<Request> for Format1Request {
             Goal::Tune(external::Request { name, folder, is_function, study }) => {
                 (EnvSpec { name, folder, is_object: is_function, ..EnvSpec::default() }, Format1Goal::Tune(study))
             }
+            Goal::Language(own) => return Self { language: Some(own), ..common },
         };
-        Self { env, goal, seed, jobs, extras }
+        Self { env: Some(env), goal: Some(goal), ..common }
     }
 }

@@ -7,6 +7,7 @@ use rlsmith_control::{self as control, Comparison, Control, Environments, Outcom
 use rlsmith_engine::store::read_result;
 use rlsmith_engine::{Backends, Limits, Observer, Session};
 use rlsmith_external::{External, Tuned};
+use rlsmith_language::{self as language, Language};
 
 use crate::host::{Host, backends_for};
 use crate::request::{Goal, Request};
@@ -17,6 +18,7 @@ use crate::request::{Goal, Request};
 pub enum RunResult {
     Trained(Box<Outcome>),
     Tuned(Box<Tuned>),
+    Adapted(Box<language::Outcome>),
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -41,7 +43,7 @@ pub fn start(
     observer: &mut dyn Observer,
 ) -> Result<RunResult, Error> {
     let request = request.validated()?;
-    run_session(Session::create(out, request.name(), &request)?, &request, backends, observer)
+    run_session(Session::create(out, request.name(), &request, request.format())?, &request, backends, observer)
 }
 
 fn run_session(
@@ -54,6 +56,7 @@ fn run_session(
     Ok(match &request.goal {
         Goal::Control(own) => RunResult::Trained(session.run::<Control>(own, options, backends, observer)?.into()),
         Goal::Tune(own) => RunResult::Tuned(session.run::<External>(own, options, backends, observer)?.into()),
+        Goal::Language(own) => RunResult::Adapted(session.run::<Language>(own, options, backends, observer)?.into()),
     })
 }
 
@@ -103,6 +106,8 @@ fn stored_result(request: &Request, folder: &Path) -> Result<Option<RunResult>, 
         Goal::Tune(_) => {
             read_result(folder)?.map(|tuned| RunResult::Tuned(Tuned { run: folder.into(), ..tuned }.into()))
         }
+        Goal::Language(_) => read_result(folder)?
+            .map(|outcome| RunResult::Adapted(language::Outcome { run: folder.into(), ..outcome }.into())),
     })
 }
 
@@ -131,6 +136,7 @@ pub fn resume(
         _ if resumption.force => {}
         Goal::Control(own) => session.refuse_changed::<Control>(own)?,
         Goal::Tune(own) => session.refuse_changed::<External>(own)?,
+        Goal::Language(own) => session.refuse_changed::<Language>(own)?,
     }
     session.set_request(&request)?;
     if resumption.secs.is_some() {

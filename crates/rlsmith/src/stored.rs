@@ -8,6 +8,7 @@ use rlsmith_engine::Trial;
 use rlsmith_engine::report::{self, Reported};
 use rlsmith_engine::store::{self, Manifest};
 use rlsmith_external::External;
+use rlsmith_language::Language;
 use rlsmith_learn::Config;
 use serde_json::{Map, Value};
 
@@ -31,6 +32,7 @@ pub fn report(folder: &Path, reporting: &Reporting) -> Result<Reported, Error> {
             report::write::<Control>(folder, &own, out, reporting.tensorboard)
         }
         Goal::Tune(own) => report::write::<External>(folder, &own, out, reporting.tensorboard),
+        Goal::Language(own) => report::write::<Language>(folder, &own, out, reporting.tensorboard),
     }
 }
 
@@ -46,6 +48,9 @@ fn control_request(folder: &Path) -> Result<control::Request, Error> {
             "{} tuned an outside trainer, whose settings are not rlsmith's; give a run of `fit` or `train`",
             folder.display()
         ))),
+        Goal::Language(_) => {
+            Err(Error::Input(format!("{} is a run of a language task; give one of a simulator", folder.display())))
+        }
     }
 }
 

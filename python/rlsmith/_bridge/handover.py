@@ -53,7 +53,7 @@ def _registered_here(name: str) -> Callable[..., Any] | None:
     return None if spec is None else functools.partial(_make, spec)
 
 
-def _importable_name(factory: Any) -> str | None:
+def importable_name(factory: Any) -> str | None:
     module, name = getattr(factory, "__module__", None), getattr(factory, "__qualname__", "")
     is_found = module not in (None, "__main__") and getattr(sys.modules.get(module or ""), name, None) is factory
     return f"{module}:{name}" if is_found else None
@@ -67,8 +67,8 @@ def hand_over(env: Any, layers: tuple[dict[str, Any], ...] | None) -> tuple[dict
         name = getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__
         factory, is_object = factory_of_instance(env), True
     elif callable(env):
-        name = _importable_name(env) or getattr(getattr(env, "func", env), "__name__", "environment").strip("<>")
-        factory, is_object = env, _importable_name(env) is None
+        name = importable_name(env) or getattr(getattr(env, "func", env), "__name__", "environment").strip("<>")
+        factory, is_object = env, importable_name(env) is None
     else:
         raise InputError(f"{env!r} is not an environment; pass a Gymnasium id, a class, a factory or an instance")
 

@@ -73,24 +73,32 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _arguments(env: dict[str, Any]) -> list[Any]:
+    """Whatever may name a file."""
+    if "model" in env:
+        return [data for data in (env["data"], env["test_data"]) if isinstance(data, str)]
     variations = [parameter["values"] for own in env["task"]["variations"] for parameter in own["parameters"]]
     return [env["args"], env["validation_args"], env["test_args"], *variations]
 
 
+def _problem(request: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The part of a request that holds its paths, and the key under which that names the user's code."""
+    return (request["language"]["task"], "check") if "language" in request else (request["env"], "name")
+
+
 def pack(request_json: str, host: Host) -> Bundle:
     request = json.loads(request_json)
-    env = request["env"]
-    study = request["goal"].get("tune")
-    folder = Path(env["folder"])
+    problem, code = _problem(request)
+    study = request.get("goal", {}).get("tune")
+    folder = Path(problem["folder"])
     path = [Path(entry) for entry in host.path() if _is_own(entry)]
-    place = env["name"].rpartition(":")[0]
+    place = problem[code].rpartition(":")[0]
     files = [folder / os.path.expanduser(place), *_module_files(place, [folder, *path])] if place else []
     for named in map(Path, study["files"] if study else ()):
         files += named.rglob("*") if named.is_dir() else [named]
     # A file that is too large to send must lie at the same path on the workers.
     files += [
         folder / text
-        for text in _texts(_arguments(env))
+        for text in _texts(_arguments(problem))
         if os.path.isfile(folder / text) and (folder / text).stat().st_size < MAX_BYTES
     ]
     if host.has_object:
@@ -136,8 +144,10 @@ def unpack(bundle: Bundle, mirror: Path) -> str:
         return str(mirrored(mirror, value)) if is_sent else value
 
     request = json.loads(bundle["request"])
-    env = request["env"] = moved(request["env"])
-    place, colon, own = env["name"].rpartition(":")
-    env["name"], env["folder"] = moved(place) + colon + own, str(mirrored(mirror, env["folder"]))
-    Path(env["folder"]).mkdir(parents=True, exist_ok=True)
+    problem, code = _problem(request)
+    problem.update(moved(problem))
+    place, colon, own = problem[code].rpartition(":")
+    problem[code] = moved(place) + colon + own
+    problem["folder"] = str(mirrored(mirror, problem["folder"]))
+    Path(problem["folder"]).mkdir(parents=True, exist_ok=True)
     return json.dumps(request)

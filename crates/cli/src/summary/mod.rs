@@ -1,5 +1,7 @@
 //! Results in words.
 
+pub mod language;
+
 use rlsmith::internal::base::text;
 use rlsmith::internal::base::text::counted;
 use rlsmith::internal::control::{Comparison, EnvCheck};

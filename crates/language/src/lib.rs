@@ -1,0 +1,30 @@
+//! The problem of language tasks: a model, prompts and a checker. Internal to rlsmith.
+
+mod adapted;
+mod checker;
+mod data;
+mod describe;
+mod detail;
+mod generator;
+mod inspect;
+mod jobs;
+mod methods;
+mod outcome;
+mod problem;
+mod request;
+mod source;
+mod strategy;
+mod task;
+mod tensor_file;
+mod workspace;
+
+pub use adapted::{Adapted, Stage};
+pub use generator::Generator;
+pub use inspect::{Evaluation, check, evaluate};
+pub use jobs::{TaskCheck, workers};
+pub use methods::{Config, Method, SETTINGS, Setting};
+pub use outcome::Outcome;
+pub use problem::Language;
+pub use request::{Goal, Request, Search, Training};
+pub use rlsmith_transformer::export::Format;
+pub use task::Task;

@@ -1,0 +1,148 @@
+//! An adapter in training, with its optimiser and its place in the data.
+
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rlsmith_base::{Cause, Failure, mix};
+use rlsmith_nn::{Adam, Rng, slice};
+use rlsmith_transformer::{Adapter, Template};
+use serde::{Deserialize, Serialize};
+
+use super::{Config, Method, unusable};
+use crate::adapted::{Adapted, Stage};
+use crate::data::Row;
+use crate::tensor_file;
+use crate::workspace::Workspace;
+
+const KIND: &str = "rlsmith_language_checkpoint";
+const VECTORS: [&str; 4] = ["adapter", "first_moment", "second_moment", "reference"];
+const MAX_GRADIENT_NORM: f32 = 1.0;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct State {
+    /// What the trial began with, but for its adapter.
+    start: Adapted,
+    pub steps: u64,
+    adam_steps: u64,
+    rows_drawn: u64,
+    /// In the last step, which sizes the next one's batches.
+    pub longest_reply: usize,
+}
+
+pub struct Learner {
+    pub config: Config,
+    pub state: State,
+    pub adapter: Adapter,
+    pub gradient: Adapter,
+    /// The adapter that the trial began with, if there was one and a KL term needs it.
+    pub reference: Option<Adapter>,
+    pub template: Template,
+    adam: Adam,
+    seed: u64,
+    /// An epoch, with its order of the rows.
+    order: Option<(u64, Vec<usize>)>,
+}
+
+impl Learner {
+    pub fn new(config: Config, seed: u64, mut start: Adapted, workspace: &Workspace) -> Result<Self, Failure> {
+        let shape = &workspace.model.config;
+        let inherited = start.adapter.take();
+        let reference = inherited.clone().filter(|_| config.number("kl_coef") > 0.0);
+        let adapter =
+            inherited.unwrap_or_else(|| Adapter::new(shape, config.whole("lora_rank"), &mut Rng::seed_from_u64(seed)));
+        Ok(Self {
+            template: workspace.chat.template(&start.framing).map_err(unusable)?,
+            state: State { longest_reply: start.max_tokens, start, steps: 0, adam_steps: 0, rows_drawn: 0 },
+            gradient: Adapter::zeros(shape, adapter.rank),
+            adam: Adam::new(adapter.values.len(), 1e-8),
+            config,
+            adapter,
+            reference,
+            seed,
+            order: None,
+        })
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let reference = self.reference.as_ref().map_or(&[][..], |adapter| &adapter.values);
+        let vectors = [&self.adapter.values, &self.adam.first_moment, &self.adam.second_moment, reference];
+        tensor_file::write(KIND, &self.state, VECTORS, vectors)
+    }
+
+    pub fn verify(bytes: &[u8]) -> Result<(), String> {
+        tensor_file::read::<State, 4>(KIND, bytes, VECTORS).map(drop)
+    }
+
+    pub fn from_bytes(bytes: &[u8], config: Config, seed: u64, workspace: &Workspace) -> Result<Self, Failure> {
+        let refuse = |problem| Failure::new(Cause::Settings, format!("the checkpoint cannot be used: {problem}"));
+        let (state, [values, first, second, reference]) =
+            tensor_file::read::<State, 4>(KIND, bytes, VECTORS).map_err(refuse)?;
+        let rank = config.whole("lora_rank");
+        let start = Adapted { adapter: Some(Adapter { rank, values }), ..state.start.clone() };
+        start.verify_for(&workspace.model).map_err(unusable)?;
+        let mut learner = Self::new(config, seed, start, workspace)?;
+        learner.adam.first_moment = first;
+        learner.adam.second_moment = second;
+        learner.adam.steps = state.adam_steps;
+        learner.reference = (!reference.is_empty()).then_some(Adapter { rank, values: reference });
+        learner.state = state;
+        Ok(learner)
+    }
+
+    /// Goes back to the start of a step that was broken off. It cannot once the adapter has moved.
+    pub fn rewind(&mut self, start: State) -> bool {
+        self.gradient.values.fill(0.0);
+        self.state = start;
+        self.state.adam_steps == self.adam.steps
+    }
+
+    pub fn adapted(&self) -> Adapted {
+        let mut adapted = Adapted { adapter: Some(self.adapter.clone()), ..self.state.start.clone() };
+        let algorithm = self.config.method.name().into();
+        adapted.stages.push(Stage { algorithm, config: self.config.values.clone(), updates: self.state.steps });
+        adapted
+    }
+
+    /// Each step has a generator of its own, so a checkpoint need hold none.
+    pub fn rng(&self) -> Rng {
+        Rng::seed_from_u64(mix(self.seed, 2 * self.state.steps))
+    }
+
+    /// The next rows, through the training data in a new order each epoch.
+    pub fn draw_rows<'a>(&mut self, rows: &'a [Row], count: usize) -> Vec<&'a Row> {
+        let is_usable = |row: &Row| self.config.method != Method::Sft || row.answer.is_some();
+        let mut drawn = Vec::new();
+        // Ends even if no row is usable.
+        for _ in 0..count * rows.len() {
+            let epoch = self.state.rows_drawn / rows.len() as u64;
+            let (_, order) = self.order.take().filter(|order| order.0 == epoch).unwrap_or_else(|| {
+                let mut order: Vec<usize> = (0..rows.len()).collect();
+                order.shuffle(&mut Rng::seed_from_u64(mix(self.seed, 2 * epoch + 1)));
+                (epoch, order)
+            });
+            let row = &rows[order[(self.state.rows_drawn % rows.len() as u64) as usize]];
+            self.order = Some((epoch, order));
+            self.state.rows_drawn += 1;
+            drawn.extend(Some(row).filter(|row| is_usable(row)));
+            if drawn.len() == count {
+                break;
+            }
+        }
+        drawn
+    }
+
+    /// Descends along `scale` times the gradient, and clears it. With no gradient, momentum alone moves nothing.
+    pub fn descend(&mut self, scale: f32) -> Result<(), Failure> {
+        let norm = scale * slice::squared_norm(&self.gradient.values).sqrt();
+        if !norm.is_finite() {
+            return Err(Failure::new(Cause::Diverged, "the gradient is not finite; lower learning_rate"));
+        }
+        if norm > 0.0 {
+            let rate = self.config.number("learning_rate") as f32;
+            let clipped = scale * (MAX_GRADIENT_NORM / norm).min(1.0);
+            self.adam.step(&mut self.adapter.values, &self.gradient.values, rate, clipped);
+            self.state.adam_steps = self.adam.steps;
+            self.gradient.values.fill(0.0);
+        }
+        Ok(())
+    }
+}

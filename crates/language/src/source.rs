@@ -1,0 +1,78 @@
+//! Where a model comes from: a folder, or the hub.
+
+use std::path::{Path, PathBuf};
+
+use rlsmith_base::{Error, interrupted};
+use rlsmith_engine::{Observer, Status, platform};
+use rlsmith_transformer::Config;
+use rlsmith_transformer::hub::{self, Repository};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    /// A hub id, or the whole path of a folder.
+    pub model: String,
+    /// On the hub. It is fixed when a run begins, so that a later upload cannot change the model under it.
+    #[serde(default)]
+    pub commit: Option<String>,
+}
+
+/// `more_bytes` are needed beside the weights.
+pub(crate) fn refuse_if_too_big(name: &str, config: &Config, more_bytes: f64) -> Result<(), Error> {
+    let needed = config.weight_bytes() + more_bytes;
+    let available = platform::total_bytes() as f64;
+    if needed <= available {
+        return Ok(());
+    }
+    let remedy = if more_bytes > 0.0 { "a smaller model, shorter prompts and replies," } else { "a smaller model" };
+    Err(Error::Input(format!(
+        "{name} is too big for memory: it needs about {:.1} GB, and this machine has {:.1} GB; use {remedy} or a larger \
+         machine",
+        needed / 1e9,
+        available / 1e9
+    )))
+}
+
+impl Source {
+    /// A folder of that name wins over the hub.
+    pub(crate) fn settle(&mut self, start: &Path) -> Result<(), Error> {
+        let path = match self.model.strip_prefix("~/").zip(std::env::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => start.join(&self.model),
+        };
+        if path.is_dir() && !self.model.is_empty() {
+            self.model = path.canonicalize().unwrap_or(path).to_string_lossy().into();
+        } else if !hub::is_id(&self.model) {
+            return Err(self.missing());
+        } else if self.commit.is_none() {
+            self.commit = Some(Repository::open(&self.model, None)?.commit);
+        }
+        Ok(())
+    }
+
+    fn missing(&self) -> Error {
+        Error::Input(format!(
+            "the model `{}` is neither a folder nor a hub id such as HuggingFaceTB/SmolLM2-135M-Instruct; check the name",
+            self.model
+        ))
+    }
+
+    /// Its folder, after downloading whatever is not yet there.
+    pub(crate) fn fetch(&self, observer: &mut dyn Observer) -> Result<PathBuf, Error> {
+        let Some(commit) = &self.commit else {
+            let folder =
+                Some(PathBuf::from(&self.model)).filter(|folder| folder.is_dir()).ok_or_else(|| self.missing())?;
+            refuse_if_too_big(&self.model, &Config::read(&folder)?, 0.0)?;
+            return Ok(folder);
+        };
+        let mut progress = |arrived: u64, size: Option<u64>| {
+            let done = size.map_or(0.0, |size| arrived as f64 / size as f64);
+            observer.status(&Status { phase: "downloading the model", done, ..Status::default() });
+            if observer.interrupted() { Err(interrupted(None)) } else { Ok(()) }
+        };
+        let repository = Repository::open(&self.model, Some(commit))?;
+        refuse_if_too_big(&self.model, &repository.fetch_config(&mut progress)?, 0.0)?;
+        repository.fetch_rest(&mut progress)?;
+        Ok(repository.folder())
+    }
+}

@@ -1,0 +1,46 @@
+//! Language tasks, and the models that they give.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use rlsmith::internal::language::{Adapted, Generator, Method, Task};
+
+use crate::convert::{bad_input, from_json, raise, to_json};
+use crate::host::{PythonHost, watched};
+
+#[pyclass(frozen)]
+pub struct LanguageModel(Generator);
+
+#[pymethods]
+impl LanguageModel {
+    #[new]
+    fn new(py: Python, path: PathBuf, host: Bound<PyAny>) -> PyResult<Self> {
+        watched(py, true, &PythonHost::new(host, false)?, |observer| Generator::load(&path, observer)).map(Self)
+    }
+
+    fn generate(&self, py: Python, messages: &str) -> PyResult<String> {
+        let messages: Vec<_> = from_json(messages)?;
+        py.detach(|| self.0.generate(&messages)).map_err(raise)
+    }
+}
+
+#[pyfunction]
+pub fn holds_language_model(path: PathBuf) -> bool {
+    Adapted::is_at(&path)
+}
+
+/// `None` unless `name` is the file of a language task.
+#[pyfunction]
+pub fn read_language_task(name: &str) -> PyResult<Option<String>> {
+    Task::is_named_by(name).then(|| to_json(&Task::read(name).map_err(raise)?)).transpose()
+}
+
+#[pyfunction]
+pub fn parse_method(text: &str) -> PyResult<&'static str> {
+    Method::parse(text).map(Method::name).map_err(bad_input)
+}
+
+#[pyfunction]
+pub fn describe_language(outcome: &str) -> PyResult<String> {
+    Ok(rlsmith_cli::summary::language::outcome(&from_json(outcome)?))
+}
