@@ -20,6 +20,7 @@ PACKAGES = {
     "rejax": ["rejax==0.1.3", "gymnax<1", "jax==0.10.2"],
     "arlbench": ["arlbench==0.1.3", "gymnasium", "numpy<2", "mujoco==3.1.6", "mujoco-mjx==3.1.6"],
     "sb3": ["stable-baselines3", "gymnasium[mujoco]"],
+    "trl": ["trl==1.20.0", "peft"],
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
 # The peers do none of these.
