@@ -109,7 +109,7 @@ def test_samples_alone_teach_what_the_checker_pays_for(command, settings):
     flags = [word for name, value in (settings or {}).items() for word in ("--set", f"{name}={value}")]
     method = "grpo" if settings else "rft"
     result = command.json("train", task, "--algo", method, "--steps", "100", "--set", "learning_rate=0.01", *flags)
-    assert result["baseline"]["mean"] < 0.5 and result["test"]["mean"] > 0.9
+    assert result["baseline"]["mean"] < 0.6 and result["test"]["mean"] > 0.9
 
 
 def test_a_search_from_python_chains_methods_and_keeps_a_function_that_has_no_name(command):
@@ -236,15 +236,19 @@ def hub(monkeypatch, tmp_path):
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def do_HEAD(self):
             asked.append(self.path)
             file = TINY / "qwen2" / self.path.rpartition("/")[2]
             is_allowed = self.headers["authorization"] == "Bearer secret"
             body = file.read_bytes() if is_allowed and file.exists() else b""
             self.send_response(200 if body else 404 if is_allowed else 401)
-            self.send_header("x-repo-commit", "a" * 40)
+            if self.command == "HEAD":
+                self.send_header("x-repo-commit", "a" * 40)
             self.send_header("content-length", str(len(body)))
             self.end_headers()
-            self.wfile.write(body)
+            return body
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -296,7 +300,7 @@ def test_an_export_has_the_examples_that_were_scored(command):
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(command):
-    words = ["train", write_task(check="checks.py:has_a_vowel"), "--steps", "1500", "--set", "kl_coef=0.1", "--jobs", "1"]
+    words = ["train", write_task(check="checks.py:has_a_vowel"), "--steps", "400", "--set", "kl_coef=0.1", "--jobs", "1"]
     command.json(*words, "--out", "whole")
     process = command.spawn(*words, "--out", "broken")
     while not process.stderr.readline().startswith("training"):

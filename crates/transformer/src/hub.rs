@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use rlsmith_base::Error;
 use rlsmith_base::files::{stream_atomically, write_atomically};
+use ureq::RequestBuilder;
+use ureq::http::Response;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::typestate::WithoutBody;
 
 use crate::config::Config;
 use crate::folder;
@@ -115,8 +118,8 @@ impl Repository {
     }
 
     fn latest_commit(&self) -> Result<String, Error> {
-        // Only the first answer, before any redirect, is sure to name the commit.
-        let response = self.request(folder::CONFIG, 0)?.ok_or_else(|| self.not_found())?;
+        // Only the first answer to HEAD, before any redirect, is sure to name the commit.
+        let response = self.request(agent(0).head(self.url(folder::CONFIG)))?.ok_or_else(|| self.not_found())?;
         let commit = response.headers().get("x-repo-commit").and_then(|value| value.to_str().ok());
         commit.filter(|text| is_commit(text)).map(str::to_owned).ok_or_else(|| self.not_found())
     }
@@ -128,7 +131,7 @@ impl Repository {
         if path.exists() || absence.exists() {
             return Ok(path.exists());
         }
-        let Some(response) = self.request(name, 10)? else {
+        let Some(response) = self.request(agent(10).get(self.url(name)))? else {
             return store(&absence, |path| std::fs::write(path, "")).map(|()| false);
         };
         let size = response.body().content_length();
@@ -150,15 +153,18 @@ impl Repository {
         outcome.and(stored).map(|()| true)
     }
 
-    /// `None` if the hub has no such file.
-    fn request(&self, name: &str, redirects: u32) -> Result<Option<ureq::http::Response<ureq::Body>>, Error> {
-        let id = &self.id;
-        if is_offline() {
-            return Err(Error::Input(format!("{name} of {id} is not in the cache; unset HF_HUB_OFFLINE to fetch it")));
-        }
+    fn url(&self, name: &str) -> String {
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let url = format!("{}/{id}/resolve/{}/{name}", endpoint.trim_end_matches('/'), self.commit);
-        let mut request = agent(redirects).get(&url);
+        format!("{}/{}/resolve/{}/{name}", endpoint.trim_end_matches('/'), self.id, self.commit)
+    }
+
+    /// `None` if the hub has no such file.
+    fn request(&self, mut request: RequestBuilder<WithoutBody>) -> Result<Option<Response<ureq::Body>>, Error> {
+        let id = &self.id;
+        let url = request.uri_ref().map_or(id.clone(), ToString::to_string);
+        if is_offline() {
+            return Err(Error::Input(format!("{url} is not in the cache; unset HF_HUB_OFFLINE to fetch it")));
+        }
         if let Some(token) = variable("HF_TOKEN").or_else(|| std::fs::read_to_string(home().join("token")).ok()) {
             request = request.header("authorization", format!("Bearer {}", token.trim()));
         }
