@@ -80,3 +80,14 @@ def test_reward_design_goes_on_and_asks_only_for_new_formulas(command, server): 
 def test_a_study_ends_as_its_release_would_have_ended_it(command, run, expected):
     result = command.json("resume", run)
     assert {key: result[key] for key in expected} == expected
+
+
+def test_language_runs_open_and_go_on(command):
+    shutil.copytree(Path(__file__).parent / "format-2", ".", dirs_exist_ok=True)
+    assert rlsmith.load("finished").generate("say 7") == "yes"
+    assert command.json("report", "finished")["verdict"] == "The model is better than before"
+    [before] = records("interrupted")
+    result = command.json("resume", "interrupted")
+    assert before["stint"]["progress"]["train_steps"] == 109
+    assert (result["train_steps"], result["test"]["mean"], result["failed_trials"]) == (400, 1, 0)
+    assert records("interrupted")[0]["env_steps"] == 400 * 8
