@@ -29,7 +29,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 
 # All that is changed before a block or an example runs. Time budgets become counts where a command allows it, so that
 # a slow machine does the same work. `resume` and `check` take only a time, so the manual gives them built-in tasks.
+# A tiny random language model stands in for the real one.
 SHORTENINGS = [
+    (r'"HuggingFaceTB/SmolLM2-135M-Instruct"', f'"{ROOT / "tests/tiny-models/qwen3"}"'),
     (r"(rlsmith fit .*)--budget \d+[smh]\b", r"\1--trials 5 --trial-steps 300"),
     (r'(rlsmith\.fit\(.*)budget="\d+[smh]"', r"\1trials=5, trial_steps=300"),
     (r'(rlsmith\.tune\(.*)budget="\d+[smh]"', r"\1trials=3"),
@@ -140,7 +142,7 @@ def checkout(monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
     for folder in ("examples", "benchmarks/zoo"):
         shutil.copytree(ROOT / folder, folder, ignore=shutil.ignore_patterns("__pycache__", "runs"))
-    for script in Path("examples").rglob("*.py"):
+    for script in [*Path("examples").rglob("*.py"), Path("examples/clock/task.toml")]:
         script.write_text(shortened(script.read_text(encoding="utf-8")), encoding="utf-8")
 
 

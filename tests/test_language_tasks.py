@@ -73,7 +73,9 @@ def tensors_in(path):
     for name, info in json.loads(data[8 : 8 + size]).items():
         if name != "__metadata__":
             raw = data[8 + size :][slice(*info["data_offsets"])]
-            bits = np.frombuffer(raw, "<u2").astype("<u4") << 16 if info["dtype"] == "BF16" else np.frombuffer(raw, "<u4")
+            bits = (
+                np.frombuffer(raw, "<u2").astype("<u4") << 16 if info["dtype"] == "BF16" else np.frombuffer(raw, "<u4")
+            )
             tensors[name] = bits.view("<f4").reshape(info["shape"])
     return tensors
 
@@ -283,7 +285,9 @@ def test_exports_hold_the_trained_weights_and_replace_only_their_own_kind(comman
     module = "model.layers.1.mlp.down_proj"
     settings = json.loads(Path("peft/adapter_config.json").read_text())
     a, b = (tensors_in("peft/adapter_model.safetensors")[f"base_model.model.{module}.lora_{x}.weight"] for x in "AB")
-    base, merged = (tensors_in(folder / "model.safetensors")[f"{module}.weight"] for folder in (TINY / "qwen3", Path("merged")))
+    base, merged = (
+        tensors_in(folder / "model.safetensors")[f"{module}.weight"] for folder in (TINY / "qwen3", Path("merged"))
+    )
     assert np.abs(merged - base).max() > 0.1
     np.testing.assert_allclose(merged, base + settings["lora_alpha"] / settings["r"] * b @ a, atol=1e-5)
     assert merged.astype("<f2").tobytes() in Path("gguf").read_bytes()
@@ -300,7 +304,16 @@ def test_an_export_has_the_examples_that_were_scored(command):
 
 
 def test_an_interrupted_training_goes_on_to_the_same_weights(command):
-    words = ["train", write_task(check="checks.py:has_a_vowel"), "--steps", "400", "--set", "kl_coef=0.1", "--jobs", "1"]
+    words = [
+        "train",
+        write_task(check="checks.py:has_a_vowel"),
+        "--steps",
+        "400",
+        "--set",
+        "kl_coef=0.1",
+        "--jobs",
+        "1",
+    ]
     command.json(*words, "--out", "whole")
     process = command.spawn(*words, "--out", "broken")
     while not process.stderr.readline().startswith("training"):

@@ -50,7 +50,9 @@ def arguments_for(function: Callable[..., Any], samples: list[dict[str, Any]]) -
     return {name: values for name, values in offered.items() if takes_all or name in parameters}
 
 
-def score(function: Callable[..., Any], samples: list[dict[str, Any]], loop: asyncio.AbstractEventLoop) -> list[float | None]:
+def score(
+    function: Callable[..., Any], samples: list[dict[str, Any]], loop: asyncio.AbstractEventLoop
+) -> list[float | None]:
     if not samples:
         return []
     returned = function(**arguments_for(function, samples))

@@ -104,7 +104,9 @@ def result_from(outcome_json: str) -> LanguageResult:
     fields: dict[str, Any] = {name: Estimate(**outcome[name]) for name in ("test", "baseline", "gain")}
     fields |= {name: outcome[name] for name in plain}
     trials = json.loads(_native.read_trials(outcome["run"]))
-    return LanguageResult(run=Path(outcome["run"]), trials=trials, _summary=_native.describe_language(outcome_json), **fields)
+    return LanguageResult(
+        run=Path(outcome["run"]), trials=trials, _summary=_native.describe_language(outcome_json), **fields
+    )
 
 
 class HandedOver(NamedTuple):

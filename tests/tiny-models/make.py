@@ -21,7 +21,9 @@ TEMPLATE = (
     "{%- endfor %}\n"
     "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
-SPLIT = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 MESSAGES = [{"role": "system", "content": "Be brief. "}, {"role": "user", "content": "Is 12 odd, café?\nyes or no"}]
 REPLIES = {"no, 12 is even": 1.0, "no!": -0.5}
 TEMPERATURE = 0.8
