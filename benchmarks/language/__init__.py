@@ -1,0 +1,1 @@
+"""Generated tasks for the benchmarks of language models."""
