@@ -80,14 +80,38 @@ pub fn line_and_column(text: &str, offset: usize) -> (usize, usize) {
     (line, column)
 }
 
-/// Four significant digits.
+/// Four significant digits, or all that come before the point.
 pub fn score(value: f64) -> String {
+    with_digits(value, 4)
+}
+
+fn with_digits(value: f64, digits: usize) -> String {
     let magnitude = value.abs();
-    if magnitude != 0.0 && !(1e-3..1e7).contains(&magnitude) {
-        return format!("{value:.3e}");
+    if magnitude != 0.0 && !(1e-3..10f64.powi(digits.max(12) as i32)).contains(&magnitude) {
+        return format!("{value:.*e}", digits - 1);
     }
-    let decimals = if magnitude == 0.0 { 0.0 } else { (3.0 - magnitude.log10().floor()).max(0.0) };
+    let decimals = if magnitude == 0.0 { 0.0 } else { (digits as f64 - 1.0 - magnitude.log10().floor()).max(0.0) };
     format!("{value:.*}", decimals as usize)
+}
+
+/// Numbers that are read side by side, with as many digits as it takes to tell them apart.
+pub fn scores<const N: usize>(values: [f64; N]) -> [String; N] {
+    let mut digits = 4.0f64;
+    for (index, value) in values.iter().enumerate() {
+        for other in &values[..index] {
+            let share = (value - other).abs() / value.abs().max(other.abs());
+            // Less than this is the rounding of a sum.
+            if share > 1e-13 {
+                digits = digits.max(1.0 - share.log10());
+            }
+        }
+    }
+    values.map(|value| with_digits(value, digits.ceil() as usize))
+}
+
+pub fn percent(share: f64) -> String {
+    let decimals = if share > 0.0 { (-share.min(1.0 - share).max(1e-9).log10() - 1.0).ceil().max(0.0) } else { 0.0 };
+    format!("{:.*}%", if share < 1.0 { decimals as usize } else { 0 }, 100.0 * share)
 }
 
 pub fn count(value: u64) -> String {
@@ -145,6 +169,14 @@ mod tests {
             assert_eq!(parse_assignment(text), Ok(("a".into(), expected.clone())));
             assert_eq!(parse_assignment(&assignment("a", &expected)).unwrap().1, expected);
         }
+    }
+
+    #[test]
+    fn numbers_that_differ_are_printed_differently() {
+        assert_eq!(scores([1e8 + 9.5, 1e8 + 9.25, 1e8 + 9.75]), ["100000009.5", "100000009.2", "100000009.8"]);
+        assert_eq!(scores([1.00002, 1.0]), ["1.00002", "1.00000"]);
+        assert_eq!(scores([-152.04, -160.0, 0.1 + 0.2, 0.3]), ["-152.0", "-160.0", "0.3000", "0.3000"]);
+        assert_eq!([0.0, 0.003, 0.095, 0.5, 0.999, 1.0].map(percent), ["0%", "0.30%", "9.5%", "50%", "99.90%", "100%"]);
     }
 
     #[cfg(unix)]
