@@ -14,14 +14,27 @@ const MOST_POINTS: usize = 200;
 /// A score with its step, or a line that should have been one.
 pub(super) type Line = Result<(f64, Option<u64>), String>;
 
+/// Loggers put these around and after values.
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || ",;|)]}\"'".contains(c)
+}
+
 fn parse_line(line: &str) -> Option<Line> {
+    let line = anstream::adapter::strip_str(line).to_string();
     let (_, rest) = line.rsplit_once(MARK)?;
-    let mut words = rest.split_whitespace();
-    // What is no number at all may be a traceback's quotation of the code that prints scores.
-    let score: Option<f64> = words.next().and_then(|score| score.parse().ok());
-    let score = (score.is_some() || line.starts_with(MARK)).then_some(score)?.filter(|score| score.abs() < 1e100);
+    // A traceback may quote the code that prints scores.
+    if !line.starts_with(MARK) && rest.starts_with(['{', '%', '$', '"', '\'']) {
+        return None;
+    }
+    let number = |word: &str| word.strip_suffix('.').unwrap_or(word).parse::<f64>().ok();
+    let mut words = rest.split(is_separator).filter(|word| !word.is_empty());
+    let first = words.next().unwrap_or_default();
+    // In 9,5 and 1,250 the comma may belong to the number.
+    let after = rest.split_once(first).and_then(|(_, after)| after.strip_prefix(','));
+    let is_ambiguous = after.is_some_and(|after| after.starts_with(|c: char| c.is_ascii_digit()));
+    let score = number(first).filter(|score| score.abs() < 1e100 && !is_ambiguous);
     let step = match words.next().and_then(|word| word.strip_prefix("step=")) {
-        Some(step) => step.parse::<f64>().ok().filter(|step| (0.0..1e18).contains(step)).map(|step| Some(step as u64)),
+        Some(step) => number(step).filter(|step| (0.0..1e18).contains(step)).map(|step| Some(step as u64)),
         None => Some(None),
     };
     Some(score.zip(step).ok_or_else(|| format!("{MARK}{}", rest.trim())))
@@ -88,6 +101,22 @@ mod tests {
         ScoreReader { output: output.as_bytes(), line: vec![], lines }.read_to_end(&mut Vec::new()).unwrap();
         let expected = [Ok((-1.5, Some(1000))), Ok((2.0, None)), Err("rlsmith score=nan".into()), Ok((3.0, Some(9)))];
         assert_eq!(found.iter().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_score_is_read_as_loggers_write_it_or_else_reported() {
+        for line in [
+            "INFO rlsmith score=9.5, step=100",
+            "\x1b[32mINFO rlsmith score=9.5\x1b[0m step=100\x1b[0m",
+            "[main] rlsmith score=\x1b[1;36m9.5\x1b[0m | step=100.",
+            r#"{"message": "rlsmith score=9.5 step=100"}"#,
+        ] {
+            assert_eq!(parse_line(line), Some(Ok((9.5, Some(100)))), "{line}");
+        }
+        for value in ["9,5", "tensor(9.5)", "9.5%", "None", ""] {
+            assert!(matches!(parse_line(&format!("INFO rlsmith score={value}")), Some(Err(_))), "{value}");
+        }
+        assert_eq!(parse_line("    print(f\"rlsmith score={score}\")"), None);
     }
 
     #[test]
