@@ -17,7 +17,7 @@ import rlsmith
 from rlsmith import _codec
 from rlsmith._bridge.spaces import Spaces
 
-MEMORY = {"frame_stack": 3, "action_repeat": 2}
+MEMORY = {"frame_stack": 3, "action_repeat": 2, "clock": 5}
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1", "-fPIC", "-shared", "-nostdlib"]
 CALLER = """#include "my policy.h"
 void act(size_t n, double *o, unsigned char *m, float *z, double *s, double *a) { my_policy_act(n, o, m, z, s, a); }

@@ -30,7 +30,9 @@ def resume_whole(command, run):
     assert sum(record["stint"] is not None for record in before) == 1
     assert result["failed_trials"] == 0 and all(record["stint"] is None for record in after)
     for old, new in zip(before, after, strict=False):
-        assert [new[key] for key in ("config", "seed", "origin")] == [old[key] for key in ("config", "seed", "origin")]
+        assert (new["seed"], new["origin"]) == (old["seed"], old["origin"])
+        # A setting that is newer than the run takes its default.
+        assert new["config"] in (old["config"], old["config"] | {"values": old["config"]["values"] | {"clock": 0}})
         assert new.get("composition") == old.get("composition")
         under_way = old["stint"]["progress"]["curve"] if old["stint"] else []
         times = [point["secs"] for point in old["curve"]] + [old["secs"] + point["secs"] for point in under_way]
@@ -91,3 +93,8 @@ def test_language_runs_open_and_go_on(command):
     assert before["stint"]["progress"]["train_steps"] == 109
     assert (result["train_steps"], result["test"]["mean"], result["failed_trials"]) == (400, 1, 0)
     assert records("interrupted")[0]["env_steps"] == 400 * 8
+
+
+def test_a_policy_with_a_clock_opens():
+    policy = rlsmith.load(Path(__file__).parent / "format-2/clock.safetensors")
+    assert [int(policy.act([0.5] * 3)) for _ in range(40)][4::10] == [0, 1, 2, 2]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvError, Environment, Names, Slot, Space};
+use crate::{EnvError, Environment, InfoTally, Key, Names, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,21 @@ impl Spaces {
         }
     }
 
+    /// Where the flat observation has an entry that is named as a mask and is as long as one.
+    pub fn observed_mask(&self) -> Option<std::ops::Range<usize>> {
+        let Space::Dict { entries } = &self.observation else { return None };
+        let len = self.action.choice_counts().iter().sum::<u64>() as usize;
+        let mut start = 0;
+        for (key, space) in entries {
+            let is_named = matches!(key, Key::Text(name) if ["action_mask", "action_masks"].contains(&name.as_str()));
+            if is_named && len > 0 && space.flat_len() == len {
+                return Some(start..start + len);
+            }
+            start += space.flat_len();
+        }
+        None
+    }
+
     /// The length of an action mask, or 0 if the environment gives none.
     pub fn mask_len(&self) -> usize {
         if self.masked { self.action.choice_counts().iter().sum::<u64>() as usize } else { 0 }
@@ -60,6 +75,9 @@ pub struct Frame {
     /// The entries of info that the task names; NaN for one that was left out.
     #[serde(default)]
     pub infos: Vec<f64>,
+    /// The instances whose step or reset has just failed, and why. That costs them their episode and no more.
+    #[serde(skip)]
+    pub faults: Vec<(usize, EnvError)>,
     observation_len: usize,
     mask_len: usize,
 }
@@ -75,6 +93,7 @@ impl Frame {
             truncated: vec![false; instances],
             metrics: vec![None; instances],
             infos: Vec::new(),
+            faults: Vec::new(),
             observation_len,
             mask_len,
         }
@@ -166,6 +185,14 @@ pub trait BatchEnv {
         None
     }
 
+    /// From now on it keeps tallies of every numeric entry of info.
+    fn tally_info(&mut self) {}
+
+    /// Those of the instance's episode so far.
+    fn info_tallies(&self, _instance: usize) -> Vec<InfoTally> {
+        Vec::new()
+    }
+
     /// Picks the level of an instance's next episode.
     fn choose_level(&mut self, _instance: usize, _level: usize) {}
 
@@ -219,13 +246,22 @@ impl<E: Environment> BatchEnv for Batch<E> {
     }
 
     fn reset(&mut self, instance: usize, seed: u64, frame: &mut Frame) -> Result<bool, EnvError> {
-        self.instances[instance].reset(seed, frame.observation_mut(instance))?;
+        if let Err(fault) = self.instances[instance].reset(seed, frame.observation_mut(instance)) {
+            frame.faults.push((instance, fault));
+            return Ok(true);
+        }
         self.copy_mask(instance, frame).map(|()| true)
     }
 
     fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
         for (instance, action) in actions.chunks_exact(self.action_len).enumerate() {
-            let step = self.instances[instance].step(action, frame.observation_mut(instance))?;
+            let step = match self.instances[instance].step(action, frame.observation_mut(instance)) {
+                Ok(step) => step,
+                Err(fault) => {
+                    frame.faults.push((instance, fault));
+                    continue;
+                }
+            };
             frame.rewards[instance] = step.reward;
             frame.terminated[instance] = step.terminated;
             frame.truncated[instance] = step.truncated;

@@ -7,9 +7,11 @@ mod episodes;
 pub mod formula;
 mod names;
 mod space;
+mod tally;
 
 pub use batch::{Batch, BatchEnv, Frame, Spaces};
 pub use environment::{EnvError, Environment, Step};
-pub use episodes::{Episodes, EpisodesState, Finished, Status};
+pub use episodes::{Episodes, EpisodesState, Failures, Finished, Status};
 pub use names::Names;
 pub use space::{Key, Slot, Space};
+pub use tally::InfoTally;

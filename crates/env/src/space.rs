@@ -76,7 +76,11 @@ impl Slot {
 
     pub fn contains(self, value: f64) -> bool {
         match self {
-            Self::Number { low, high, .. } => (low..=high).contains(&value),
+            Self::Number { low, high, .. } => {
+                // Bounds and values are often rounded to f32 in different ways.
+                let rounding = 4.0 * f64::from(f32::EPSILON) * value.abs();
+                (low - rounding..=high + rounding).contains(&value)
+            }
             Self::Choice { start, count } => (0.0..count as f64).contains(&(value - start as f64)),
             Self::Flag => value == 0.0 || value == 1.0,
         }

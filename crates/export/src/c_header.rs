@@ -43,6 +43,8 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         0 => format!("  {label:<13}unused; pass NULL\n"),
         _ => format!("  {label:<13}{len} of {kind}{}{help}\n", if help.is_empty() { "" } else { ": " }),
     };
+    let without_mask =
+        if spaces.masked { "the policy was trained with masks, so do not pass NULL" } else { "NULL allows all" };
     let usage = [
         format!(
             "{name}_act(batch, observations, masks, noise, states, actions), where each array has a row for \
@@ -50,7 +52,7 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         ),
         part("observations", "double", observation_len, ""),
         layout(&spaces.observation, "observation"),
-        part("masks", "unsigned char", actions.score_len(), &format!("{MASK_HELP}; NULL allows all")),
+        part("masks", "unsigned char", actions.score_len(), &format!("{MASK_HELP}; {without_mask}")),
         part("noise", "float", noise_len, "or NULL"),
         part("states", "double", state_len, &format!("{STATE_HELP} there")),
         part("actions", "double", actions.decision_len(), "written"),
@@ -105,7 +107,8 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         ("MASK_LEN", actions.score_len()),
         ("NOISE_LEN", noise_len),
         ("STATE_LEN", state_len),
-        ("STACK_LEN", model.encoder.raw_len()),
+        ("STACK_LEN", model.encoder.frames_len()),
+        ("CLOCK", model.encoder.clock.is_some().into()),
         ("REPEAT", model.action_repeat),
         ("FEATURES", features.len()),
         ("WIDEST", shape.hidden.iter().copied().fold(shape.inputs.max(shape.outputs), usize::max)),

@@ -15,7 +15,7 @@ use rlsmith_base::Error;
 use rlsmith_base::files::write_atomically;
 use rlsmith_env::Space;
 use rlsmith_policy::Policy;
-use rlsmith_policy::internal::{Input, Model};
+use rlsmith_policy::internal::{Clock, Input, Model};
 
 pub use self::rules::rules;
 
@@ -55,7 +55,7 @@ struct Feature {
 fn features(model: &Model) -> Vec<Feature> {
     let encoder = &model.encoder;
     let mut features = Vec::new();
-    for source in 0..encoder.raw_len() {
+    for source in 0..encoder.frames_len() {
         let index = source % encoder.inputs().len();
         let plain = |lit_by| Feature { source, lit_by, centre: 0.0, scale: 1.0, clip: f32::MAX.into() };
         match encoder.inputs()[index] {
@@ -71,6 +71,13 @@ fn features(model: &Model) -> Vec<Feature> {
             }
         }
     }
+    features.extend(encoder.clock.map(|clock| Feature {
+        source: encoder.frames_len(),
+        lit_by: None,
+        centre: clock.centre(),
+        scale: clock.scale(),
+        clip: Clock::CLIP,
+    }));
     features
 }
 

@@ -199,8 +199,17 @@ fn remembering(
         keeps = graph.op("And", &[&keeps, &is_legal]);
     }
     let both = graph.side_by_side(&[old_stack.clone(), observation.into()]);
-    let pushed = graph.columns(&both, frame_len..frame_len + model.encoder.raw_len());
-    let repeated = graph.columns(observation, (0..model.encoder.raw_len()).map(|index| index % frame_len));
+    let frames_len = model.encoder.frames_len();
+    let raw_len = model.encoder.raw_len();
+    let mut pushed = graph.columns(&both, (frame_len..frames_len).chain(raw_len..raw_len + frame_len));
+    let mut repeated = graph.columns(observation, (0..frames_len).map(|index| index % frame_len));
+    if model.encoder.clock.is_some() {
+        let clock = graph.columns(&old_stack, [frames_len]);
+        let later = graph.with("Add", &clock, [1.0]);
+        let zero = graph.with("Mul", &clock, [0.0]);
+        pushed = graph.side_by_side(&[pushed, later]);
+        repeated = graph.side_by_side(&[repeated, zero]);
+    }
     let stack = graph.op("Where", &[&has_started, &pushed, &repeated]);
     let fresh = decide(graph, &stack);
 

@@ -29,7 +29,8 @@ pub fn rules(model: &Model, names: &[String]) -> Option<String> {
     // Values that lie far from zero for their spread need more digits, since their terms nearly cancel.
     let offset = features.iter().map(|feature| (feature.centre * feature.scale).abs()).fold(1.0, f64::max);
     let digits = 4 + offset.log10().round().min(12.0) as usize;
-    let writer = Writer { model, tree, features, names: (0..len * frames).map(name).collect(), digits };
+    let names = (0..len * frames).map(name).chain(model.encoder.clock.map(|_| "decisions_so_far".into())).collect();
+    let writer = Writer { model, tree, features, names, digits };
 
     let mut text = format!("def act({}):\n", writer.names.join(", "));
     if model.action_repeat > 1 {

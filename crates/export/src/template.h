@@ -137,7 +137,8 @@ static inline void policy_decide(const double *stack, const unsigned char *mask,
     }
 }
 
-/* A state is: whether the episode has started, the steps left to hold the decision, the decision, and the stack. */
+/* A state is: whether the episode has started, the steps left to hold the decision, the decision, the stack, and for
+   a policy with a clock the decisions so far. */
 static inline const double *policy_remember(const double *observation, const unsigned char *mask, const float *noise,
                                             double *state) {
     double *decision = state + 2, *stack = decision + POLICY_ACTION_LEN;
@@ -154,6 +155,7 @@ static inline const double *policy_remember(const double *observation, const uns
         long later = i + POLICY_OBSERVATION_LEN;
         stack[i] = state[0] != 0 && later < POLICY_STACK_LEN ? stack[later] : observation[i % POLICY_OBSERVATION_LEN];
     }
+    if (POLICY_CLOCK) stack[POLICY_STACK_LEN] = state[0] != 0 ? stack[POLICY_STACK_LEN] + 1 : 0;
     state[0] = 1;
     state[1] = POLICY_REPEAT - 1;
     policy_decide(stack, mask, noise, decision);

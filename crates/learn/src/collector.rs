@@ -4,7 +4,7 @@
 //! held action decides afresh while the others go on holding theirs.
 
 use rlsmith_env::{Episodes, Status};
-use rlsmith_policy::internal::{ActionMap, FrameStack};
+use rlsmith_policy::internal::ActionMap;
 
 use crate::algorithms::Agent;
 use crate::archive::Archive;
@@ -26,6 +26,8 @@ pub(crate) struct Collector {
     pub earnings: Earnings,
     /// Where the environment has several levels.
     pub curriculum: Option<Curriculum>,
+    /// The lowest and highest reward of a decision so far, with zero between them.
+    reward_range: (f64, f64),
 }
 
 impl Collector {
@@ -44,6 +46,7 @@ impl Collector {
             shaper: None,
             earnings: Earnings::default(),
             curriculum: None,
+            reward_range: (0.0, 0.0),
             instances: vec![state; context.settings.n_envs],
         }
     }
@@ -147,17 +150,30 @@ impl Collector {
                 state.begin(observation, context);
                 continue;
             }
-            state.reward += self.shaper.as_ref().map_or(frame.rewards[instance], |shaper| shaper.reward(instance));
+            let has_failed = episodes.has_failed(instance);
+            if !has_failed {
+                state.reward += self.shaper.as_ref().map_or(frame.rewards[instance], |shaper| shaper.reward(instance));
+            }
             let ended = status != Status::Running;
             if !ended && state.holds_on(&context.actions, mask) {
                 state.holds -= 1;
                 continue;
             }
             self.next_stack.copy_from_slice(&state.stack);
-            self.next_stack.push_frame(observation);
+            let mut terminated = status == Status::Ended { terminated: true };
+            let (lowest, highest) = self.reward_range;
+            if !has_failed {
+                context.normaliser.encoder.push_frame(&mut self.next_stack, observation);
+                self.reward_range = (lowest.min(state.reward), highest.max(state.reward));
+            } else if lowest < 0.0 {
+                // An end would spare the penalties to come. So a failure counts as the worst of steps, leading nowhere.
+                state.reward = lowest - (highest - lowest);
+                terminated = false;
+            } else {
+                state.reward = 0.0;
+            }
             state.discounted_return = state.discounted_return * f64::from(context.settings.gamma) + state.reward;
             context.normaliser.add_return(state.discounted_return);
-            let terminated = status == Status::Ended { terminated: true };
             let transition = Transition {
                 instance,
                 stack: &state.stack,
@@ -196,13 +212,14 @@ impl Collector {
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value_if_any("earnings", &mut self.earnings)?;
         archive.value_if_any("curriculum", &mut self.curriculum)?;
+        archive.value_if_any("reward_range", &mut self.reward_range)?;
         archive.value("lanes", &mut self.instances)
     }
 }
 
 impl InstanceState {
     fn begin(&mut self, observation: &[f64], context: &mut Context) {
-        self.stack.start_with(observation);
+        context.normaliser.encoder.start_stack(&mut self.stack, observation);
         self.holds = 0;
         self.reward = 0.0;
         self.discounted_return = 0.0;

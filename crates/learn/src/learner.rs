@@ -40,6 +40,10 @@ impl Learner {
         &self.config
     }
 
+    pub fn spaces(&self) -> &Spaces {
+        &self.context.spaces
+    }
+
     /// The settings that a population's fittest member has arrived at.
     pub fn evolved(&self) -> Option<&Config> {
         self.agent.evolved()

@@ -12,6 +12,9 @@ use crate::settings::Settings;
 
 /// Normalised observations and rewards are held within ± this.
 const CLIP: f64 = 10.0;
+/// A value that stands for "nothing there" is at least this large, and this many deviations beyond all the others.
+const SMALLEST_STAND_IN: f64 = 99.0;
+const STAND_IN_DEVIATIONS: f64 = 30.0;
 
 /// Welford's running mean and sum of squared deviations.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -36,9 +39,46 @@ impl Moments {
     }
 }
 
+/// One entry's values, with the largest kept apart. If that is a huge stand-in, as a range finder gives when it sees
+/// nothing, scaling by it would flatten all the others.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct WithoutLargest {
+    largest: f64,
+    repeats: f64,
+    others: Moments,
+    count: f64,
+}
+
+impl WithoutLargest {
+    fn add(&mut self, mut value: f64) {
+        let mut times = 1.0;
+        if value.abs() == self.largest.abs() {
+            self.repeats += 1.0;
+            return;
+        }
+        if value.abs() > self.largest.abs() {
+            std::mem::swap(&mut value, &mut self.largest);
+            std::mem::swap(&mut times, &mut self.repeats);
+        }
+        self.count += times;
+        let offset = value - self.others.mean;
+        self.others.mean += offset * times / self.count;
+        self.others.squares += times * offset * (value - self.others.mean);
+    }
+
+    /// The centre and scale of the others, if the largest is far beyond them.
+    fn of_others(&self) -> Option<(f64, f64)> {
+        let scale = self.others.inverse_deviation(self.count).filter(|_| self.count >= 10.0)?;
+        ((self.largest - self.others.mean).abs() * scale > STAND_IN_DEVIATIONS).then_some((self.others.mean, scale))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct Statistics {
     observations: Vec<Moments>,
+    /// Empty until some entry has been large, and then set for each entry that has.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    large: Vec<Option<WithoutLargest>>,
     observation_count: f64,
     returns: Moments,
     return_count: f64,
@@ -54,13 +94,19 @@ pub(crate) struct Normaliser {
 
 impl Normaliser {
     pub fn new(space: &Space, settings: &Settings) -> Self {
-        let mut encoder = Encoder::new(space, settings.frame_stack);
+        let mut encoder =
+            Encoder::new(space, settings.frame_stack).with_clock(settings.clock.div_ceil(settings.action_repeat));
         if settings.norm_obs {
             encoder.clip = CLIP;
         }
         let observations = vec![Moments::default(); encoder.inputs().len()];
-        let statistics =
-            Statistics { observations, observation_count: 0.0, returns: Moments::default(), return_count: 0.0 };
+        let statistics = Statistics {
+            observations,
+            large: Vec::new(),
+            observation_count: 0.0,
+            returns: Moments::default(),
+            return_count: 0.0,
+        };
         let observations_on = settings.norm_obs && encoder.inputs().contains(&Input::Number);
         Self { encoder, statistics, observations_on, rewards_on: settings.norm_reward }
     }
@@ -68,10 +114,25 @@ impl Normaliser {
     #[inline]
     pub fn add_observation(&mut self, observation: &[f64]) {
         if self.observations_on {
+            if !self.statistics.large.is_empty() || observation.iter().any(|value| value.abs() >= SMALLEST_STAND_IN) {
+                self.add_large(observation);
+            }
             self.statistics.observation_count += 1.0;
             let weight = 1.0 / self.statistics.observation_count;
             for (moments, &value) in self.statistics.observations.iter_mut().zip(observation) {
                 moments.add(value, weight);
+            }
+        }
+    }
+
+    fn add_large(&mut self, observation: &[f64]) {
+        let Statistics { observations, large, observation_count, .. } = &mut self.statistics;
+        large.resize(observation.len(), None);
+        for ((own, &others), &value) in large.iter_mut().zip(&*observations).zip(observation) {
+            if let Some(own) = own {
+                own.add(value);
+            } else if value.abs() >= SMALLEST_STAND_IN {
+                *own = Some(WithoutLargest { largest: value, repeats: 1.0, others, count: *observation_count });
             }
         }
     }
@@ -83,6 +144,12 @@ impl Normaliser {
             for ((moments, centre), scale) in self.statistics.observations.iter().zip(centre).zip(scale) {
                 *centre = moments.mean;
                 *scale = moments.inverse_deviation(self.statistics.observation_count).unwrap_or(1.0);
+            }
+            for (index, large) in self.statistics.large.iter().enumerate() {
+                if let Some((centre, scale)) = large.as_ref().and_then(WithoutLargest::of_others) {
+                    self.encoder.centre[index] = centre;
+                    self.encoder.scale[index] = scale;
+                }
             }
         }
     }
@@ -135,6 +202,23 @@ mod tests {
         let mut features = [0.0; 3];
         normaliser.encoder.encode(&[1e9 + 5.0, 0.0, 7.0], &mut features);
         assert_eq!(features, [1.5, -1.5, 0.0]);
+    }
+
+    #[test]
+    fn a_huge_stand_in_does_not_flatten_the_readings() {
+        let mut normaliser = normaliser();
+        for round in 0..30 {
+            let reading =
+                |stand_in: f64, turn: usize| if round % 3 == turn { stand_in } else { f64::from(round as u8 % 2) };
+            // The last entry is large in earnest.
+            normaliser.add_observation(&[reading(1e6, 0), reading(-3.4e38, 2), f64::from(round as u8 % 2) * 1e6]);
+        }
+        normaliser.refresh();
+        let mut features = [0.0; 3];
+        normaliser.encoder.encode(&[1.0, 0.0, 1e6], &mut features);
+        assert_eq!(features, [1.0, -1.0, 1.0]);
+        normaliser.encoder.encode(&[1e6, -3.4e38, 0.0], &mut features);
+        assert_eq!(features, [10.0, -10.0, -1.0]);
     }
 
     #[test]

@@ -58,7 +58,9 @@ impl Shaper {
             program.is_first[instance] = episodes.length(instance) == 1;
         }
         program.run(episodes.frame(), actions);
-        for instance in (0..episodes.instances()).filter(|&instance| episodes.status(instance) != Status::Started) {
+        let has_stepped =
+            |&instance: &usize| episodes.status(instance) != Status::Started && !episodes.has_failed(instance);
+        for instance in (0..episodes.instances()).filter(has_stepped) {
             program.check(instance).map_err(|fault| LearnError::Input(fault.to_string()))?;
             if earnings.totals.is_empty() {
                 earnings.totals.extend(program.terms(instance).map(|_| 0.0));

@@ -145,8 +145,7 @@ fn masks_hold_in_exploration_and_in_targets() {
 }
 
 fn variety() -> Vec<(&'static str, Config)> {
-    let formulated =
-        json!({"frame_stack": 3, "action_repeat": 2, "rnd_coef": 0.1, "layer_norm": true, "noise_correlation": 0.5});
+    let formulated = json!({"frame_stack": 3, "clock": 9, "action_repeat": 2, "rnd_coef": 0.1, "layer_norm": true, "noise_correlation": 0.5});
     let replaying = json!({"buffer_size": 300, "learning_starts": 50, "batch_size": 32, "n_steps": 3, "n_envs": 2});
     let both = |algorithm| config(algorithm, &formulated).with(replaying.as_object().unwrap()).unwrap();
     vec![

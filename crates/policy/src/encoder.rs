@@ -27,6 +27,31 @@ pub struct Encoder {
     pub scale: Vec<f64>,
     /// Scaled numbers are held within ± this.
     pub clip: f64,
+    pub clock: Option<Clock>,
+}
+
+/// One more input, for the decisions that the episode has had. A stack then ends with their number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Clock {
+    /// From this many on, the input stays as it is, so that a longer episode brings nothing unseen.
+    pub span: usize,
+}
+
+impl Clock {
+    /// About unit variance over the span.
+    pub const CLIP: f64 = 1.75;
+
+    pub fn centre(self) -> f64 {
+        self.span as f64 / 2.0
+    }
+
+    pub fn scale(self) -> f64 {
+        Self::CLIP / self.centre()
+    }
+
+    fn input(self, decisions: f64) -> f32 {
+        ((decisions - self.centre()) * self.scale()).clamp(-Self::CLIP, Self::CLIP) as f32
+    }
 }
 
 impl Encoder {
@@ -48,8 +73,14 @@ impl Encoder {
             centre: vec![0.0; inputs.len()],
             scale: vec![1.0; inputs.len()],
             clip: f32::MAX.into(),
+            clock: None,
             inputs,
         }
+    }
+
+    /// With a clock that spans this many decisions, or with none for 0.
+    pub fn with_clock(self, span: usize) -> Self {
+        Self { clock: (span > 0).then_some(Clock { span }), ..self }
     }
 
     pub fn inputs(&self) -> &[Input] {
@@ -60,14 +91,40 @@ impl Encoder {
         self.frames
     }
 
-    /// The number of raw values in a stack of frames.
-    pub fn raw_len(&self) -> usize {
+    /// The number of raw values in a stack's frames.
+    pub fn frames_len(&self) -> usize {
         self.inputs.len() * self.frames
+    }
+
+    /// The number of raw values in a stack, with its clock.
+    pub fn raw_len(&self) -> usize {
+        self.frames_len() + usize::from(self.clock.is_some())
+    }
+
+    /// An episode's first observation stands in for the frames before it.
+    #[inline]
+    pub fn start_stack(&self, stack: &mut [f64], observation: &[f64]) {
+        let (frames, clock) = stack.split_at_mut(self.frames_len());
+        frames.chunks_exact_mut(observation.len()).for_each(|frame| frame.copy_from_slice(observation));
+        clock.fill(0.0);
+    }
+
+    #[inline]
+    pub fn push_frame(&self, stack: &mut [f64], observation: &[f64]) {
+        let (frames, clock) = stack.split_at_mut(self.frames_len());
+        let kept = frames.len() - observation.len();
+        if kept > 0 {
+            frames.copy_within(observation.len().., 0);
+        }
+        frames[kept..].copy_from_slice(observation);
+        if let [decisions] = clock {
+            *decisions += 1.0;
+        }
     }
 
     /// The number of network inputs.
     pub fn width(&self) -> usize {
-        self.frame_width * self.frames
+        self.frame_width * self.frames + usize::from(self.clock.is_some())
     }
 
     /// Encodes a stack of raw frames, oldest first.
@@ -75,6 +132,9 @@ impl Encoder {
     pub fn encode(&self, stack: &[f64], features: &mut [f32]) {
         let len = self.inputs.len();
         let (centre, scale) = (&self.centre[..len], &self.scale[..len]);
+        if let Some(clock) = self.clock {
+            features[self.width() - 1] = clock.input(stack[self.frames_len()]);
+        }
         for frame in 0..self.frames {
             let (raw, features) = (&stack[frame * len..][..len], &mut features[frame * self.frame_width..]);
             let number = |index: usize| self.scaled(raw[index], centre[index], scale[index]);
@@ -103,7 +163,7 @@ impl Encoder {
     /// Encodes many stacks into the first rows of `batch`, a column each. `stack_start` gives a column's place in `raw`.
     pub fn encode_batch(&self, raw: &[f64], stack_starts: &[usize], batch: &mut rlsmith_nn::Matrix) {
         let mut row = 0;
-        for offset in 0..self.raw_len() {
+        for offset in 0..self.frames_len() {
             let index = offset % self.inputs.len();
             let values = stack_starts.iter().map(|start| raw[start + offset]);
             match self.inputs[index] {
@@ -128,6 +188,11 @@ impl Encoder {
             }
             row += 1;
         }
+        if let Some(clock) = self.clock {
+            for (to, start) in batch.row_mut(row).iter_mut().zip(stack_starts) {
+                *to = clock.input(raw[start + self.frames_len()]);
+            }
+        }
     }
 
     #[inline]
@@ -139,29 +204,6 @@ impl Encoder {
     }
 }
 
-/// Operations on a stack of raw frames, oldest first.
-pub trait FrameStack {
-    /// An episode's first observation stands in for the frames before it.
-    fn start_with(&mut self, observation: &[f64]);
-    fn push_frame(&mut self, observation: &[f64]);
-}
-
-impl FrameStack for [f64] {
-    #[inline]
-    fn start_with(&mut self, observation: &[f64]) {
-        self.chunks_exact_mut(observation.len()).for_each(|frame| frame.copy_from_slice(observation));
-    }
-
-    #[inline]
-    fn push_frame(&mut self, observation: &[f64]) {
-        let kept = self.len() - observation.len();
-        if kept > 0 {
-            self.copy_within(observation.len().., 0);
-        }
-        self[kept..].copy_from_slice(observation);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -170,16 +212,17 @@ mod tests {
     fn large_offsets_keep_their_small_differences_and_choices_are_one_hot() {
         let mut encoder = Encoder::new(&Space::tuple([Space::discrete(3), Space::continuous(&[0.0], &[2e9])]), 2);
         (encoder.centre[1], encoder.scale[1], encoder.clip) = (1e9, 0.5, 10.0);
-        let mut stack = [0.0; 4];
-        stack.start_with(&[2.0, 1e9 + 5.0]);
-        stack.push_frame(&[7.0, 0.0]);
-        let expected = [0.0, 0.0, 1.0, 2.5, 0.0, 0.0, 0.0, -10.0];
+        let encoder = encoder.with_clock(4);
+        let mut stack = [9.0; 5];
+        encoder.start_stack(&mut stack, &[2.0, 1e9 + 5.0]);
+        encoder.push_frame(&mut stack, &[7.0, 0.0]);
+        let expected = [0.0, 0.0, 1.0, 2.5, 0.0, 0.0, 0.0, -10.0, -0.875];
 
-        let mut features = [f32::NAN; 8];
+        let mut features = [f32::NAN; 9];
         encoder.encode(&stack, &mut features);
         assert_eq!(features, expected);
 
-        let mut batch = rlsmith_nn::Matrix::zeros(8, 1);
+        let mut batch = rlsmith_nn::Matrix::zeros(9, 1);
         batch.fill(f32::NAN);
         encoder.encode_batch(&stack, &[0], &mut batch);
         assert_eq!(std::array::from_fn(|row| batch[(row, 0)]), expected);

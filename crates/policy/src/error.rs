@@ -13,7 +13,7 @@ pub enum PolicyError {
     /// A later release wrote the policy.
     #[error("this policy has format {0}, which is newer than this release reads; upgrade rlsmith")]
     Newer(u64),
-    /// The observation or mask does not suit the policy.
+    /// The observation or mask does not suit the policy, or the file is of another kind.
     #[error("{0}")]
     Input(String),
 }

@@ -17,8 +17,10 @@ use crate::model::{Head, Model};
 
 /// The policy's name within a run's folder.
 pub const FILE_NAME: &str = "policy.safetensors";
-const FORMAT: u64 = 1;
+/// Format 2 adds `clock`. A policy without one is still written as format 1.
+const FORMAT: u64 = 2;
 const METADATA_KEY: &str = "rlsmith.policy";
+const EXPORT_MARK: &[u8] = b"rlsmith export";
 const MAX_BYTES: u64 = 1 << 30;
 const MAX_LAYERS: usize = 16;
 const MAX_WIDTH: usize = 1 << 16;
@@ -30,6 +32,8 @@ struct Description {
     format: u64,
     spaces: Spaces,
     frame_stack: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    clock: Option<usize>,
     observation_clip: f64,
     hidden: Vec<usize>,
     activation: Activation,
@@ -59,7 +63,8 @@ pub(crate) fn encode(model: &Model) -> Vec<u8> {
         bytemuck::cast_slice(model.network.parameters()),
     ];
     let description = Description {
-        format: FORMAT,
+        format: if encoder.clock.is_some() { FORMAT } else { 1 },
+        clock: encoder.clock.map(|clock| clock.span),
         spaces: model.spaces.clone(),
         frame_stack: encoder.frames(),
         observation_clip: encoder.clip,
@@ -90,7 +95,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
     let json: serde_json::Value =
         serde_json::from_str(text.ok_or_else(|| damaged("it has no description"))?).map_err(damaged)?;
     match json["format"].as_u64() {
-        Some(FORMAT) => {}
+        Some(1..=FORMAT) => {}
         Some(format) if format > FORMAT => return Err(PolicyError::Newer(format)),
         _ => return Err(damaged("it has no format version")),
     }
@@ -115,7 +120,7 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
     if checksum(data) != description.checksum {
         return Err(damaged("its weights do not match their checksum"));
     }
-    let mut encoder = Encoder::new(&spaces.observation, frame_stack);
+    let mut encoder = Encoder::new(&spaces.observation, frame_stack).with_clock(description.clock.unwrap_or(0));
     (encoder.centre, encoder.scale) = (bytemuck::pod_collect_to_vec(data[0]), bytemuck::pod_collect_to_vec(data[1]));
     encoder.clip = description.observation_clip;
 
@@ -153,5 +158,18 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>, PolicyError> {
         std::fs::File::open(&path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
-    read().map_err(|source| PolicyError::Io { path: path.clone(), source })
+    let bytes = read().map_err(|source| PolicyError::Io { path: path.clone(), source })?;
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_export = bytes[..bytes.len().min(4096)].windows(EXPORT_MARK.len()).any(|own| own == EXPORT_MARK);
+    let kind = match extension.as_str() {
+        _ if SafeTensors::read_metadata(&bytes).is_ok() => return Ok(bytes),
+        "onnx" => "an ONNX model",
+        _ if is_export => "an export",
+        "zip" | "pt" | "pth" | "pkl" => "another library's model",
+        _ => return Ok(bytes),
+    };
+    Err(PolicyError::Input(format!(
+        "{} is {kind}, which rlsmith does not read; give a run's folder, or its {FILE_NAME}",
+        path.display()
+    )))
 }

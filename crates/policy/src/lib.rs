@@ -25,7 +25,7 @@ pub use rlsmith_env::{Key, Space};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::actions::{ActionMap, Choice, Real, greedy_choice, sampled_choice};
-    pub use crate::encoder::{Encoder, FrameStack, Input};
+    pub use crate::encoder::{Clock, Encoder, Input};
     pub use crate::file::FILE_NAME;
     pub use crate::model::{Head, LOG_STD_RANGE, Memory, Model, Workspace};
     pub use crate::tree::{MAX_TREE_DEPTH, Split, Tree};

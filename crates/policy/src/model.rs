@@ -7,7 +7,7 @@ use rlsmith_nn::{Network, Rng, Scratch};
 use serde::{Deserialize, Serialize};
 
 use crate::actions::{ActionMap, greedy_choice, sampled_choice};
-use crate::encoder::{Encoder, FrameStack};
+use crate::encoder::Encoder;
 use crate::tree::Tree;
 
 /// The limits on a log deviation that a network puts out.
@@ -84,7 +84,7 @@ impl Memory {
 impl Model {
     /// The length of a memory's flat form; 0 if the policy needs none.
     pub fn state_len(&self) -> usize {
-        let has_memory = self.encoder.frames() > 1 || self.action_repeat > 1;
+        let has_memory = self.encoder.frames() > 1 || self.action_repeat > 1 || self.encoder.clock.is_some();
         if has_memory { 2 + self.actions.decision_len() + self.encoder.raw_len() } else { 0 }
     }
 
@@ -129,9 +129,9 @@ impl Model {
             memory.holds -= 1;
         } else {
             if memory.started {
-                memory.stack.push_frame(observation);
+                self.encoder.push_frame(&mut memory.stack, observation);
             } else {
-                memory.stack.start_with(observation);
+                self.encoder.start_stack(&mut memory.stack, observation);
             }
             (memory.started, memory.holds) = (true, self.action_repeat - 1);
             self.encoder.encode(&memory.stack, &mut workspace.features);

@@ -13,6 +13,9 @@ pub struct Policy {
     memory: Memory,
     workspace: Workspace,
     action: Vec<f64>,
+    /// Where the observation holds the mask, if the policy was trained on one.
+    observed_mask: Option<std::ops::Range<usize>>,
+    has_warned: bool,
 }
 
 impl Policy {
@@ -61,8 +64,12 @@ impl Policy {
 
     /// The action for this step. Call it on every step; a policy that repeats actions holds them itself.
     ///
-    /// A mask has one entry for each value of each discrete part of the action, true where it is legal.
+    /// A mask has one entry for each value of each discrete part of the action, true where it is legal. A
+    /// policy that was trained with masks and is given none says so once, on standard error.
     pub fn act(&mut self, observation: &[f64], mask: Option<&[bool]>) -> Result<&[f64], PolicyError> {
+        if mask.is_none() && self.needs_mask() && !std::mem::replace(&mut self.has_warned, true) {
+            eprintln!("warning: this policy was trained with action masks, and without one may choose illegal actions");
+        }
         self.act_with(observation, mask, self.model.samples)
     }
 
@@ -74,10 +81,24 @@ impl Policy {
         mask: Option<&[bool]>,
         sample: bool,
     ) -> Result<&[f64], PolicyError> {
+        let observed = if mask.is_none() { self.mask_in(observation) } else { None };
+        let mask = mask.or(observed.as_deref());
         self.model.check_input(observation, mask)?;
         let mask = mask.unwrap_or_default();
         self.model.act(observation, mask, sample, &mut self.memory, &mut self.workspace, &mut self.action);
         Ok(&self.action)
+    }
+
+    /// Whether it was trained with a mask that its observations do not hold.
+    #[doc(hidden)]
+    pub fn needs_mask(&self) -> bool {
+        self.model.spaces.masked && self.observed_mask.is_none()
+    }
+
+    #[doc(hidden)]
+    pub fn mask_in(&self, observation: &[f64]) -> Option<Vec<bool>> {
+        let entries = observation.get(self.observed_mask.clone()?)?;
+        Some(entries.iter().map(|&value| value != 0.0).collect::<Vec<_>>()).filter(|mask| mask.contains(&true))
     }
 
     #[doc(hidden)]
@@ -86,6 +107,8 @@ impl Policy {
             memory: model.memory(),
             workspace: model.workspace(0),
             action: vec![0.0; model.actions.decision_len()],
+            observed_mask: model.spaces.observed_mask().filter(|_| model.spaces.masked),
+            has_warned: false,
             model,
         }
     }

@@ -44,7 +44,7 @@ pub(super) struct Sizes {
 impl Sizes {
     fn new(config: &Config, spaces: &Spaces, steps: u64) -> Self {
         let settings = config.settings();
-        let encoder = Encoder::new(&spaces.observation, settings.frame_stack);
+        let encoder = Encoder::new(&spaces.observation, settings.frame_stack).with_clock(settings.clock);
         let actions = ActionMap::new(&spaces.action, true);
         Self {
             decisions: steps / settings.action_repeat as u64,

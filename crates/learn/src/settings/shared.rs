@@ -58,6 +58,8 @@ shared! {
     norm_reward: built bool;
     /// How many recent observations the policy sees, for tasks that need memory.
     frame_stack: built usize;
+    /// Above 0, the policy also sees how far into the episode it is, up to this many steps.
+    clock: built usize;
     /// Steps for which each decision is held.
     action_repeat: built usize;
 

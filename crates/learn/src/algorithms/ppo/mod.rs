@@ -48,6 +48,7 @@ settings! {
     norm_obs = Flag, "true", Unordered("[true, false]");
     norm_reward = Flag, "true", Unordered("[true, false]");
     frame_stack = Integer(1, 64), "1", Ordered("[1, 2, 4, 8]");
+    clock = Integer(0, MILLION), "0", Fixed;
     action_repeat = Integer(1, 1000), "1", Ordered("[1, 2, 4, 8]");
     /// Whether an action range that holds zero and is over 1,000 wide is meant. If not, such actions are learned in
     /// their own units, starting near zero.

@@ -61,6 +61,7 @@ settings! {
     norm_obs = Flag, "true", Unordered("[true, false]");
     norm_reward = Flag, "true", Unordered("[true, false]");
     frame_stack = Integer(1, 64), "1", Ordered("[1, 2, 4, 8]");
+    clock = Integer(0, MILLION), "0", Fixed;
     action_repeat = Integer(1, 1000), "1", Ordered("[1, 2, 4, 8]");
 
     reward = Formula, "\"\"", Fixed;
