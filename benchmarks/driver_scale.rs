@@ -61,7 +61,14 @@ impl Cluster for Simulation {
             train_steps: steps,
             env_steps: steps,
             curve: (1..=CURVE_POINTS).map(point).collect(),
-            best: Some(Best { train_steps: steps, score, episode_steps: 100.0, longest_episode: 100, step_secs: 1e-6 }),
+            best: Some(Best {
+                train_steps: steps,
+                score,
+                episode_steps: 100.0,
+                longest_episode: 100,
+                step_secs: 1e-6,
+                worst: None,
+            }),
             checkpoint: segment.plan.may_go_on.then(|| format!("trial-{}", segment.trial).into()),
             finished: true,
             ..Progress::default()

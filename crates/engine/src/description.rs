@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_base::text::{self, counted, score};
+use rlsmith_base::text::{self, counted};
 use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -144,7 +144,7 @@ impl Summary {
 
 impl Figure {
     pub fn of(label: &'static str, estimate: &Estimate, unit: &str) -> Self {
-        let [value, low, high] = [estimate.mean, estimate.ci_low, estimate.ci_high].map(score);
+        let [value, low, high] = estimate.in_digits();
         Self { label, value, note: format!("95% interval {low} to {high}, {}", counted(estimate.episodes, unit)) }
     }
 }

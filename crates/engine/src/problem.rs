@@ -114,11 +114,6 @@ pub trait Problem: Sized {
         Err(Error::Failed("this kind of problem leaves nothing to score".into()))
     }
 
-    /// What a reader of the winner's test scores should know.
-    fn test_warning(&self, _test: &Scores<Self::Measures>) -> Option<String> {
-        None
-    }
-
     /// For a product that is a change, the artifact that changes nothing.
     fn unchanged(&self) -> Vec<u8> {
         Vec::new()
@@ -146,6 +141,8 @@ pub struct Setup<'a> {
     /// Whether the jobs' code needs no process of its own, wherever it runs.
     pub is_native: bool,
     pub is_on_cluster: bool,
+    /// Whether the run had finished, and has a result to lose.
+    pub is_extended: bool,
     pub manifest: &'a Manifest,
     /// Set it to keep what was found out, for later sessions and the report.
     pub check: Option<Value>,
@@ -210,8 +207,10 @@ pub enum Subject<'a> {
 /// How a run ended.
 pub struct Finding<M = ()> {
     pub evidence: Evidence,
-    /// For a product that is a change, its test and the original's.
+    /// The winner's test and the baseline's, unless the product is settings.
     pub tests: Option<[Scores<M>; 2]>,
+    /// The lowest score of any of the winner's validation episodes.
+    pub worst_validated: Option<f64>,
     pub verdict: Verdict,
     /// The winner's, or empty if the product is settings.
     pub artifact: Vec<u8>,

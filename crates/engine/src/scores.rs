@@ -26,6 +26,9 @@ impl ScoreRequest {
 /// What a problem measures beside the scores, in a form that adds up over workers.
 pub trait Merge: Default + DeserializeOwned {
     fn merge(&mut self, other: Self);
+
+    /// Corrects the scores by what only shows once all workers' are together.
+    fn settle(_scores: &mut Scores<Self>, _request: &ScoreRequest) {}
 }
 
 impl Merge for () {
@@ -54,11 +57,20 @@ impl<M: Merge> Scores<M> {
     }
 
     pub fn estimate(&self) -> Result<Estimate, Error> {
+        if let ([only], Some(1)) = (&self.values[..], self.distinct) {
+            return Ok(Estimate::exact(*only));
+        }
         if self.values.len() < 2 {
             let message = "too few test episodes ended in time to give a score; the policy is saved, and \
                  `rlsmith eval` can score it";
             return Err(Error::Environment(message.into()));
         }
         Ok(Estimate::of(&self.values))
+    }
+
+    /// With the interval widened if `worst_seen`, the lowest score of other episodes, is a loss that these lack.
+    pub fn estimate_knowing(&self, worst_seen: Option<f64>) -> Result<Estimate, Error> {
+        let plain = self.estimate()?;
+        Ok(worst_seen.and_then(|seen| Estimate::allowing_for(&self.values, seen)).unwrap_or(plain))
     }
 }

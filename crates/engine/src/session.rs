@@ -8,13 +8,15 @@ use serde_json::Value;
 
 use crate::budget::Budget;
 use crate::clock::Clock;
+use crate::description::Findings;
 use crate::driver::Driver;
 use crate::executor::{Backends, Executor};
 use crate::history::History;
 use crate::observer::Observer;
+use crate::plan::Product;
 use crate::problem::{Problem, Setup};
 use crate::run::{Options, Run};
-use crate::store::{Manifest, Store, Usage};
+use crate::store::{Manifest, Store, Usage, read_result};
 use crate::supervisor::Supervisor;
 use crate::trial::Trial;
 use crate::{finish, report};
@@ -26,8 +28,8 @@ pub struct Session {
     pub(crate) clock: Clock,
     /// Set for a run that this session made, to whether it also made the folder.
     made_folder: Option<bool>,
-    /// Whether the run had finished, and goes on for another round.
-    is_extended: bool,
+    /// If the run had finished and goes on for another round, its manifest and result as they were.
+    earlier: Option<(Manifest, Findings)>,
 }
 
 /// The workers, however they were started.
@@ -55,13 +57,13 @@ impl Session {
         let clock = Clock::start();
         let made_folder = Some(out.as_ref().is_none_or(|out| !out.exists()));
         let manifest = Manifest::new(to_value(request)?, format);
-        Ok(Self { store: Store::create(out, name, &manifest)?, manifest, clock, made_folder, is_extended: false })
+        Ok(Self { store: Store::create(out, name, &manifest)?, manifest, clock, made_folder, earlier: None })
     }
 
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let clock = Clock::start();
         let (store, manifest) = Store::open(folder)?;
-        Ok(Self { store, manifest, clock, made_folder: None, is_extended: false })
+        Ok(Self { store, manifest, clock, made_folder: None, earlier: None })
     }
 
     pub fn manifest(&self) -> &Manifest {
@@ -76,8 +78,10 @@ impl Session {
     /// Counts the time limit from now. A run that had finished begins a new round.
     pub fn renew_budget(&mut self) -> Result<(), Error> {
         self.manifest.budget_from_secs = self.store.usage()?.wall_secs;
-        self.is_extended = self.store.has_result();
-        self.manifest.round += u64::from(self.is_extended);
+        if let Some(result) = read_result(&self.store.folder)? {
+            self.earlier = Some((Manifest::read(&self.store.folder)?, result));
+            self.manifest.round += 1;
+        }
         Ok(())
     }
 
@@ -89,7 +93,7 @@ impl Session {
         }
         let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
         Err(Error::Input(format!(
-            "{} has changed since this run began, so old and new scores may not compare. Start afresh{}, or insist \
+            "{} has changed since this run began, or has moved, so old and new scores may not compare. Start afresh{}, or insist \
              with --force",
             names.join(" or "),
             P::FRESH_START
@@ -123,6 +127,12 @@ impl Session {
         let result = self.work::<P>(request, options, trials, start_workers, observer);
         if let Err(Error::Interrupted { .. }) = result {
             return Err(interrupted(Some(self.store.folder.clone())));
+        }
+        if let (Some((manifest, _)), Err(_)) = (&self.earlier, &result) {
+            self.store.restore_result(self.manifest.round, P::ARTIFACT_FILE)?;
+            self.store.write_manifest(manifest)?;
+            observer.warning("the run could not be extended, so its earlier result stands");
+            return result;
         }
         let has_trials = self.store.has_trials();
         // A run that failed gets its report too, since that holds the causes.
@@ -180,7 +190,8 @@ impl Session {
     ) -> Result<P::Outcome, Error> {
         let usage = self.store.usage()?;
         self.write_manifest::<P>(request)?;
-        if self.is_extended {
+        let is_extended = self.earlier.is_some();
+        if is_extended {
             self.store.retire_result(self.manifest.round, P::ARTIFACT_FILE)?;
         }
         self.store.begin()?;
@@ -195,14 +206,27 @@ impl Session {
 
         let budget = Budget { limits: options.limits.clone(), workers: supervisor.width() };
         let seed = options.seed;
-        let mut setup =
-            Setup { budget: &budget, seed, is_native, is_on_cluster, manifest: &self.manifest, check: None };
+        let mut setup = Setup {
+            budget: &budget,
+            seed,
+            is_native,
+            is_on_cluster,
+            is_extended,
+            manifest: &self.manifest,
+            check: None,
+        };
         let (problem, plan) = P::prepare(request, &mut setup, &mut supervisor)?;
         if let Some(check) = setup.check {
             self.manifest.check = Some(check);
             let wall_secs = supervisor.clock.total_secs();
             self.store.commit_usage(Usage { wall_secs, env_steps: supervisor.env_steps })?;
             self.write_manifest::<P>(request)?;
+        }
+
+        let earlier = self.earlier.as_ref().map(|(_, result)| &result.evidence);
+        if let (Some(earlier), Product::Artifact(costs)) = (earlier, &plan.product) {
+            let winner = trials.get(earlier.best_trial).and_then(|trial| trial.best);
+            finish::refuse_thin_extension(&budget, costs, winner, earlier.test.episodes)?;
         }
 
         let history = History::new(trials);
@@ -212,7 +236,13 @@ impl Session {
         if finish::winner_in_test(&driver).is_none() {
             driver.search(&mut supervisor)?;
         }
-        let finding = finish::finish(&mut driver, supervisor)?;
+        let mut finding = finish::finish(&mut driver, supervisor)?;
+        if let Some(earlier) = earlier.filter(|earlier| earlier.test.episodes > 2 * finding.evidence.test.episodes) {
+            finding.warnings.push(format!(
+                "the last round's test was larger, with {} scores; its result is kept as result-{}.json",
+                earlier.test.episodes, self.manifest.round
+            ));
+        }
         let outcome = driver.problem.conclude(finding, &driver.run)?;
         driver.run.store.write_result(&outcome)?;
         Ok(outcome)

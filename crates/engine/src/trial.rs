@@ -99,6 +99,9 @@ pub struct Best {
     pub longest_episode: u64,
     /// The time that a step of scoring it took.
     pub step_secs: f64,
+    /// The lowest score of any of its validation episodes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worst: Option<f64>,
 }
 
 impl Best {

@@ -1,6 +1,6 @@
 //! Whether to trust a run's result. The result and the report both take their verdict from here.
 
-use rlsmith_base::text::{counted, score};
+use rlsmith_base::text::{counted, percent, score};
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::Deserialize;
 
@@ -29,9 +29,11 @@ pub struct Evidence {
 pub enum Conclusion {
     /// The artifact is clearly better than the baseline.
     Better,
+    /// The test rules out any gain that would matter.
     NotBetter,
-    /// These two are for a paired gain.
+    /// Only for a paired gain.
     Worse,
+    /// The test was too thin to tell it from the baseline.
     TooClose,
     /// Trained again, the settings clearly kept at least half of their lead.
     Confirmed,
@@ -88,6 +90,26 @@ fn is_clearly_better(one: &Estimate, other: &Estimate, direction: Direction) -> 
     if direction == Direction::Maximise { one.clearly_above(other) } else { other.clearly_above(one) }
 }
 
+/// Whether the intervals leave room for a gain of a third of the episodes' deviation, or for any gain where rare losses
+/// make that deviation a poor measure.
+fn may_hide_a_gain(test: &Estimate, baseline: &Estimate, direction: Direction) -> bool {
+    let margins = |own: &Estimate| {
+        let [below, above] = [own.mean - own.ci_low, own.ci_high - own.mean];
+        if direction == Direction::Maximise { [below, above] } else { [above, below] }
+    };
+    let [own, other] = [test, baseline].map(margins);
+    let most = direction.sign() * (test.mean - baseline.mean) + own[1].hypot(other[0]);
+    let deviation = (other[0] + other[1]) / 4.0 * (baseline.episodes as f64).sqrt();
+    let has_rare_losses = [own, other].iter().any(|[worse, better]| *worse > 1.1 * better);
+    most > if has_rare_losses { 0.0 } else { deviation / 3.0 }
+}
+
+pub(crate) fn failures_warning<D: Detail>(trials: &[Trial<D>]) -> Option<String> {
+    let failed = trials.iter().filter(|trial| trial.has_failed_by_fault()).count();
+    let all = counted(trials.len(), "trial");
+    (failed > 0).then(|| format!("{failed} of {all} failed; the causes are under Failures in the report."))
+}
+
 fn against_baseline(
     evidence: &Evidence,
     baseline: &Estimate,
@@ -97,13 +119,23 @@ fn against_baseline(
     let test = &evidence.test;
     let mut doubts = Vec::new();
     if !is_clearly_better(test, baseline, direction) {
-        return Verdict { conclusion: Conclusion::NotBetter, doubts };
+        let is_open = may_hide_a_gain(test, baseline, direction);
+        if is_open && test.episodes < FEW_EPISODES {
+            doubts.push(format!(
+                "The test's {} are too few to tell whether it is any better.",
+                counted(test.episodes, "episode")
+            ));
+        }
+        return Verdict { conclusion: if is_open { Conclusion::TooClose } else { Conclusion::NotBetter }, doubts };
     }
     let lead_of = |score: f64| direction.sign() * (score - baseline.mean);
     let lead = lead_of(test.mean);
-    if test.episodes < FEW_EPISODES {
-        let episodes = counted(test.episodes, "episode");
-        doubts.push(format!("The test had only {episodes}, so a rare failure may have gone unseen."));
+    if (2..FEW_EPISODES).contains(&test.episodes) {
+        doubts.push(format!(
+            "The test had only {}, so it could have missed a failure that happens in {} of them.",
+            counted(test.episodes, "episode"),
+            percent(test.missable_rate())
+        ));
     }
     if let Some(seen) = validation
         && is_clearly_better(&seen, test, direction)
@@ -111,7 +143,12 @@ fn against_baseline(
     {
         doubts.push(format!("It validated at {}, well above its test score. Trust the test.", score(seen.mean)));
     }
-    if let Some(&weak) = evidence.seed_scores.iter().find(|&&seed| lead_of(seed) < 0.5 * lead) {
+    // A baseline that is very far below makes every seed's lead look alike, so the score's own size counts too.
+    let own = validation.map_or(test.mean, |seen| seen.mean);
+    let noise = validation.map_or(0.0, |seen| (seen.ci_high - seen.ci_low) / 2.0);
+    let tolerance = (0.25 * own.abs()).max(0.005 * lead).max(noise);
+    let weakest = evidence.seed_scores.iter().copied().min_by(|a, b| lead_of(*a).total_cmp(&lead_of(*b)));
+    if let Some(weak) = weakest.filter(|&weak| lead_of(weak) < (0.5 * lead).max(lead_of(own) - tolerance)) {
         doubts.push(format!(
             "On another training seed these settings reached only {}. The score above holds for this policy, \
              but training again may not repeat it.",
@@ -232,14 +269,30 @@ mod tests {
             (verdict.tone(), verdict.doubts.concat())
         };
         let sound = around(50.0, 50);
-        assert_eq!(judge(sound, sound, &[50.0, 31.0]), ("good", String::new()));
-        assert_eq!(judge(around(10.5, 50), sound, &[]).0, "bad");
+        assert_eq!(judge(sound, sound, &[50.0, 41.0]), ("good", String::new()));
+        assert_eq!(judge(around(10.0, 50), sound, &[]).0, "bad");
         for ((tone, doubts), words) in [
-            (judge(around(50.0, 5), sound, &[]), "only 10 episodes"),
+            (
+                judge(around(50.0, 5), sound, &[]),
+                "only 10 episodes, so it could have missed a failure that happens in 26%",
+            ),
+            (judge(around(13.0, 3), sound, &[]), "too few to tell"),
             (judge(sound, around(55.0, 50), &[]), "validated at 55"),
             (judge(sound, sound, &[50.0, 29.0]), "reached only 29"),
         ] {
             assert!(tone == "doubtful" && doubts.contains(words), "{doubts}");
         }
+    }
+
+    #[test]
+    fn seeds_that_disagree_are_named_however_bad_the_baseline_is() {
+        let [test, baseline] = [910.0, -30_426.0].map(|centre| Estimate::of(&[centre - 5.0, centre + 5.0].repeat(50)));
+        let doubts = |seed_scores: &[f64]| {
+            let evidence =
+                Evidence { best_trial: 0, test, baseline: Some(baseline), gain: None, seed_scores: seed_scores.into() };
+            against_baseline(&evidence, &baseline, Some(test), Direction::Maximise).doubts.concat()
+        };
+        assert!(doubts(&[910.0, 634.0, 919.0, 532.0, 252.0]).contains("reached only 252"));
+        assert_eq!(doubts(&[910.0, 850.0]), "");
     }
 }

@@ -58,9 +58,13 @@ impl Request {
 
     /// Refuses one that is not sound.
     pub(crate) fn stored(manifest: &Manifest) -> Result<Self, Error> {
-        let request: Self = manifest.request()?;
-        if let Goal::Control(_) = request.goal {
+        let mut request: Self = manifest.request()?;
+        if let Goal::Control(own) = &mut request.goal {
             EnvCheck::stored(manifest)?;
+            // The project has moved, and the command is likeliest to be given in its new place.
+            if own.env.folder.is_absolute() && !own.env.folder.exists() {
+                own.env.folder = std::env::current_dir().unwrap_or_default();
+            }
         }
         request.validated().map_err(|error| manifest.damaged(error))
     }

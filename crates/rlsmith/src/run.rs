@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
 use rlsmith_control::{self as control, Comparison, Control, Environments, Outcome, Search, Side};
-use rlsmith_engine::store::read_result;
-use rlsmith_engine::{Backends, Limits, Observer, Session};
+use rlsmith_engine::store::{read_result, verify_artifact};
+use rlsmith_engine::{Backends, Limits, Observer, Problem, Session};
 use rlsmith_external::{External, Tuned};
 use rlsmith_language::{self as language, Language};
 
@@ -121,6 +121,11 @@ pub fn resume(
     let request = Request::stored(session.manifest())?;
     let finished = stored_result(&request, folder)?;
     if let (Some(result), None) = (&finished, resumption.secs) {
+        match request.goal {
+            Goal::Control(_) => verify_artifact(folder, Control::ARTIFACT_FILE, Control::verify_artifact)?,
+            Goal::Language(_) => verify_artifact(folder, Language::ARTIFACT_FILE, Language::verify_artifact)?,
+            Goal::Tune(_) => {}
+        }
         observer.warning("this run had already finished; give --budget to extend it");
         return Ok(result.clone());
     }

@@ -11,6 +11,8 @@ use crate::{State, Trial};
 const FLAT: f64 = 0.004;
 /// A gain above this share of the lead, in the latter half of training, means that much is left to learn.
 const STEEP: f64 = 0.1;
+/// A gain below this share of the scores' scale is not worth telling the user of.
+const NOTICEABLE: f64 = 0.03;
 /// A trial that has come this near to its best has shown what it can do.
 const NEARLY: f64 = 0.98;
 /// A trial is held against no more others than this, which bounds the time that a proposal takes.
@@ -114,7 +116,44 @@ impl<'a> Standings<'a> {
     }
 }
 
-/// Whether the latter half of a trial's training still brought a large gain over `baseline`.
-pub fn was_still_rising(trial: &Trial, baseline: f64) -> bool {
-    trial.best_by(0.5 * trial.cost).is_some() && Standings::new(&[], baseline).is_steep(trial)
+/// Whether the latter half of a trial's training still brought a gain that is large beside its lead over `baseline`,
+/// and is not small on the scale of the scores.
+pub fn was_still_rising(trials: &[Trial], index: usize, baseline: f64) -> bool {
+    let trial = &trials[index];
+    let (Some(halfway), Some(best)) = (trial.best_by(0.5 * trial.cost), trial.best_by(trial.cost)) else {
+        return false;
+    };
+    let lead = best - baseline;
+    let lowest = trials.iter().flat_map(|trial| &trial.curve).map(|point| point.1).fold(best, f64::min);
+    // A score that dwarfs every difference has an offset, and its size says nothing.
+    let size = if best.abs() < 100.0 * lead { best.abs() } else { 0.0 };
+    lead > 0.0 && best - halfway > (STEEP * lead).max(NOTICEABLE * size.max(best - lowest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Origin, Point};
+
+    fn trial(scores: [f64; 2]) -> Trial {
+        Trial {
+            point: Point { family: 0, values: serde_json::Map::new() },
+            origin: Origin::Sampled,
+            state: State::Idle,
+            cost: 1.0,
+            score: Some(scores[1]),
+            curve: vec![(0.4, scores[0]), (1.0, scores[1])],
+            extendable: true,
+            segments: 1,
+        }
+    }
+
+    #[test]
+    fn a_small_move_is_not_called_rising() {
+        assert!(was_still_rising(&[trial([200.0, 400.0])], 0, 20.0));
+        assert!(was_still_rising(&[trial([1e8 + 7.0, 1e8 + 9.0])], 0, 1e8 + 5.0));
+        assert!(!was_still_rising(&[trial([-11.32, -11.13])], 0, -12.0));
+        assert!(!was_still_rising(&[trial([0.68, 0.87]), trial([-30.0, -20.0])], 0, 0.0));
+        assert!(!was_still_rising(&[trial([-20.0, -15.0])], 0, -10.0));
+    }
 }

@@ -74,6 +74,32 @@ impl Estimate {
         Self { mean, ci_low, ci_high, episodes: gains.len() }
     }
 
+    /// Of an episode that is always the same.
+    pub fn exact(score: f64) -> Self {
+        Self { mean: score, ci_low: score, ci_high: score, episodes: 1 }
+    }
+
+    /// [`of`](Self::of), knowing that another episode of the same policy scored `seen`. `None` unless that is a loss
+    /// of a kind that `scores` lack. Its interval is as wide as if that episode were among them.
+    pub fn allowing_for(scores: &[f64], seen: f64) -> Option<Self> {
+        let own = Self::of(scores);
+        let lowest = scores.iter().copied().fold(f64::INFINITY, f64::min);
+        let highest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+        let ci_low = Self::of(&[scores, &[seen]].concat()).ci_low;
+        let is_far_below = lowest - seen > (3.0 * (highest - lowest)).max(0.25 * own.mean.abs());
+        (is_far_below && own.mean - ci_low > 1.5 * (own.mean - own.ci_low)).then_some(Self { ci_low, ..own })
+    }
+
+    /// The highest rate of failures that all of its episodes would escape one time in twenty.
+    pub fn missable_rate(&self) -> f64 {
+        1.0 - 0.05f64.powf(1.0 / self.episodes.max(1) as f64)
+    }
+
+    /// The mean and the ends of the interval, with enough digits to tell them apart.
+    pub fn in_digits(&self) -> [String; 3] {
+        rlsmith_base::text::scores([self.mean, self.ci_low, self.ci_high])
+    }
+
     /// Whether this mean is above the other by more than chance would explain.
     pub fn clearly_above(&self, other: &Self) -> bool {
         self.mean - other.mean > (self.mean - self.ci_low).hypot(other.ci_high - other.mean)
@@ -97,6 +123,8 @@ mod tests {
         let wilson = Estimate::of(&[1.0; 10]);
         assert!((wilson.ci_low - 0.7225).abs() < 1e-3 && wilson.ci_high == 1.0);
         assert_eq!(Estimate::of(&[500.0; 5]).ci_low, 500.0);
+        // The rule of three.
+        assert!((Estimate::of(&[0.0; 1000]).missable_rate() - 0.003).abs() < 1e-5);
     }
 
     #[test]
@@ -117,6 +145,25 @@ mod tests {
             let claims = (0..4000).filter(|_| Estimate::of_gain(&scores(), &scores()).ci_low > 0.0).count();
             assert!(claims <= 120, "{count} rows at {rate}: {claims}");
         }
+    }
+
+    #[test]
+    fn a_loss_that_validation_saw_keeps_a_small_test_honest() {
+        let rng = &mut Rng::seed_from_u64(0);
+        let mut covered = [0, 0];
+        for _ in 0..1000 {
+            let mut play =
+                |count| (0..count).map(|_| if rng.random_bool(0.02) { -990.0 } else { 10.0 }).collect::<Vec<_>>();
+            let seen = play(200).into_iter().fold(f64::MAX, f64::min);
+            let test = play(30);
+            let plain = Estimate::of(&test);
+            for (covered, own) in covered.iter_mut().zip([plain, Estimate::allowing_for(&test, seen).unwrap_or(plain)])
+            {
+                *covered += usize::from((own.ci_low..=own.ci_high).contains(&-10.0));
+            }
+        }
+        assert!(covered[0] < 550 && covered[1] > 950, "{covered:?}");
+        assert_eq!(Estimate::allowing_for(&[8.0, 10.0, 12.0], 5.0), None);
     }
 
     #[test]

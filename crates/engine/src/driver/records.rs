@@ -132,7 +132,7 @@ impl<P: Problem> Driver<'_, P> {
         store.commit(&changed, Usage { wall_secs: supervisor.clock.total_secs(), env_steps: supervisor.env_steps })?;
         if self.run.options.tensorboard {
             for trial in changed {
-                tensorboard::write(&store.folder, trial)?;
+                tensorboard::write(&store.absolute, trial)?;
             }
         }
         for name in self.obsolete.drain(..) {

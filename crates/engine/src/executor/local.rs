@@ -1,6 +1,6 @@
 //! Workers on this machine. Each has a thread, which runs its jobs or passes them to a process.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -17,11 +17,9 @@ const STOPPING_SECS: f64 = 0.7;
 
 enum Place {
     /// A thread that runs the user's code itself cannot be killed if that is stuck, and so is never waited for.
-    Thread {
-        jobs: mpsc::Sender<Job>,
-        to_join: Option<JoinHandle<()>>,
-    },
-    Inline(Box<dyn Runner>),
+    Thread { jobs: mpsc::Sender<Job>, to_join: Option<JoinHandle<()>> },
+    /// With the working folder to return to, since the user's code may change it.
+    Inline(Box<dyn Runner>, Option<PathBuf>),
 }
 
 struct Worker {
@@ -52,7 +50,8 @@ impl LocalExecutor {
         let shutdown = Arc::<Shutdown>::default();
         let has_process = workers.process.is_some();
         if has_process && workers.jobs == Some(0) {
-            let place = Place::Inline((workers.make_runner)(monitor.clone()));
+            let folder = std::env::current_dir().ok();
+            let place = Place::Inline((workers.make_runner)(monitor.clone()), folder);
             self.workers.push(Worker { place, monitor, shutdown });
             return Ok(());
         }
@@ -94,7 +93,7 @@ impl Executor for LocalExecutor {
         worker.shutdown.kills_job.store(false, Relaxed);
         match &mut worker.place {
             Place::Thread { jobs, .. } => _ = jobs.send(job),
-            Place::Inline(runner) => {
+            Place::Inline(runner, _) => {
                 let result = execute(runner.as_mut(), job, &worker.monitor, None);
                 _ = self.sender.send((index, Event::Done(result)));
             }
@@ -139,8 +138,12 @@ impl Drop for LocalExecutor {
         // Every queue is closed before any thread is waited for, so that workers close side by side.
         let mut threads = Vec::new();
         for worker in self.workers.drain(..) {
-            if let Place::Thread { to_join, .. } = worker.place {
-                threads.extend(to_join);
+            match worker.place {
+                Place::Thread { to_join, .. } => threads.extend(to_join),
+                Place::Inline(runner, folder) => {
+                    drop(runner);
+                    _ = folder.map(std::env::set_current_dir);
+                }
             }
         }
         for thread in threads {

@@ -19,6 +19,8 @@ const POLL: Duration = Duration::from_millis(20);
 /// What a process that is not even heard from gets beyond the time-out, since interpreters start slowly.
 const SILENCE_SECS: f64 = 30.0;
 const HURRIED_CLOSING_SECS: f64 = 0.5;
+/// Set for a worker that replaces one that crashed or froze, so that it can take more care.
+const AFTER_CRASH: &str = "RLSMITH_AFTER_CRASH";
 
 /// How firmly a worker process is to be ended.
 #[derive(Default)]
@@ -40,21 +42,28 @@ pub(super) struct WorkerProcess {
     log_path: Option<PathBuf>,
     shutdown: Arc<Shutdown>,
     process: Option<Process>,
+    has_crashed: bool,
 }
 
 impl WorkerProcess {
     /// Starts the process at once, so that its imports overlap with other work.
     pub fn new(plan: ProcessPlan, log_path: Option<PathBuf>, shutdown: Arc<Shutdown>) -> Self {
-        let process = Process::spawn(&plan, log_path.clone()).ok();
-        Self { plan, log_path, shutdown, process }
+        let process = Process::spawn(&plan, log_path.clone(), false).ok();
+        Self { plan, log_path, shutdown, process, has_crashed: false }
     }
 }
 
 impl Runner for WorkerProcess {
-    fn run(&mut self, job: Job, monitor: &Monitor, mut snapshots: Snapshots) -> Result<Message, Failure> {
+    fn run(&mut self, job: Job, monitor: &Monitor, snapshots: Snapshots) -> Result<Message, Failure> {
+        self.supervise(job, monitor, snapshots).inspect_err(|failure| self.has_crashed |= failure.is_transient())
+    }
+}
+
+impl WorkerProcess {
+    fn supervise(&mut self, job: Job, monitor: &Monitor, mut snapshots: Snapshots) -> Result<Message, Failure> {
         let mut process = match self.process.take() {
             Some(process) => process,
-            None => Process::spawn(&self.plan, self.log_path.clone())
+            None => Process::spawn(&self.plan, self.log_path.clone(), self.has_crashed)
                 .map_err(|error| Failure::new(Cause::Crash, format!("cannot start a worker process: {error}")))?,
         };
         process.order(Order::Run { job, sends_snapshots: snapshots.is_some() });
@@ -112,9 +121,10 @@ impl Drop for WorkerProcess {
 }
 
 impl Process {
-    fn spawn(plan: &ProcessPlan, log_path: Option<PathBuf>) -> std::io::Result<Self> {
+    fn spawn(plan: &ProcessPlan, log_path: Option<PathBuf>, has_crashed: bool) -> std::io::Result<Self> {
         let (errors, error_writer) = std::io::pipe()?;
         let mut command = plan.launcher.command();
+        command.envs(has_crashed.then_some((AFTER_CRASH, "1")));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(error_writer);
         let mut group = ProcessGroup::spawn(command)?;
         let mut input = group.take_stdin().ok_or(std::io::ErrorKind::BrokenPipe)?;

@@ -54,12 +54,13 @@ fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist> {
     finalists
 }
 
-/// The trial and artifact that win a successive halving on fresh validation episodes.
+/// The trial and artifact that win a successive halving on fresh validation episodes, and the lowest score of any
+/// validation episode of theirs.
 pub(super) fn artifact<P: Problem>(
     driver: &Driver<P>,
     costs: &EpisodeCosts,
     supervisor: &mut Supervisor,
-) -> Result<(usize, Vec<u8>), Error> {
+) -> Result<(usize, Vec<u8>, Option<f64>), Error> {
     let run = &driver.run;
     let mut finalists = finalists(driver);
     let Some(leader) = run.leader().map(|trial| trial.best) else {
@@ -75,7 +76,8 @@ pub(super) fn artifact<P: Problem>(
         halve(&mut finalists, affordable, driver, costs, supervisor)?;
     }
     let winner = finalists.swap_remove(0);
-    Ok((winner.trial, winner.artifact))
+    let earlier = run.trials()[winner.trial].best.and_then(|best| best.worst);
+    Ok((winner.trial, winner.artifact, winner.scores.into_iter().chain(earlier).reduce(f64::min)))
 }
 
 /// Spends `affordable` episodes on bringing the best finalist to the front.

@@ -1,19 +1,22 @@
 //! Tests an artifact, and the baseline, on unseen episodes.
 
-use rlsmith_base::{Error, Seeds};
-use rlsmith_search::statistics::Estimate;
+use rlsmith_base::{Error, Seeds, text};
 
 use super::overtime_secs;
-use crate::budget::Cost;
+use crate::budget::{Budget, Cost};
 use crate::driver::Driver;
 use crate::plan::{EpisodeCosts, FEWEST_TEST_EPISODES, MOST_TEST_EPISODES, TEST_SHARE};
 use crate::problem::{Problem, Subject};
 use crate::run::Run;
-use crate::scores::ScoreRequest;
+use crate::scores::{ScoreRequest, Scores};
 use crate::supervisor::Supervisor;
 use crate::trial::{Best, Detail};
 
-/// The artifact's score and the baseline's.
+const ENOUGH_EPISODES: usize = 100;
+/// Starting the workers takes about this long.
+const FEWEST_SECS: f64 = 1.0;
+
+/// The artifact's scores and the baseline's.
 pub(super) fn test<P: Problem>(
     driver: &Driver<P>,
     winner: usize,
@@ -21,7 +24,7 @@ pub(super) fn test<P: Problem>(
     seeds: Seeds,
     costs: &EpisodeCosts,
     supervisor: &mut Supervisor,
-) -> Result<[Estimate; 2], Error> {
+) -> Result<[Scores<P::Measures>; 2], Error> {
     supervisor.status.phase = "testing on unseen seeds";
     let run = &driver.run;
     let best = run.trials()[winner].best;
@@ -33,7 +36,7 @@ pub(super) fn test<P: Problem>(
     });
     let subjects = [Subject::Artifact(artifact), Subject::Baseline];
     let job_for = |index: usize, part| driver.problem.score(subjects[index], part);
-    let results = supervisor.score(&requests, costs.batch, deadline, &job_for)?;
+    let mut results = supervisor.score(&requests, costs.batch, deadline, &job_for)?;
 
     let test = &results[0];
     let planned = requests[0].episodes;
@@ -43,10 +46,26 @@ pub(super) fn test<P: Problem>(
             "the limit was reached after {played} of {planned} test episodes; `rlsmith eval` can play more"
         ));
     }
-    if let Some(warning) = driver.problem.test_warning(test) {
-        supervisor.warn(warning);
+    Ok([results.remove(0), results.remove(0)])
+}
+
+/// A new round's result replaces the last one, so its budget must afford a test that is not far thinner.
+pub(crate) fn refuse_thin_extension(
+    budget: &Budget,
+    costs: &EpisodeCosts,
+    winner: Option<Best>,
+    earlier_episodes: usize,
+) -> Result<(), Error> {
+    let episodes = (earlier_episodes / 2).clamp(1, ENOUGH_EPISODES);
+    let minimum = (episodes as f64 * costs.of(winner).secs / budget.workers as f64 / TEST_SHARE).max(FEWEST_SECS);
+    if budget.limits.secs.is_none_or(|secs| secs >= minimum) {
+        return Ok(());
     }
-    Ok([test.estimate()?, results[1].estimate().unwrap_or(costs.baseline)])
+    Err(Error::Input(format!(
+        "the budget is too small for a new test to replace the last one, which had {}; give at least --budget {}",
+        text::counted(earlier_episodes, "episode"),
+        text::secs(minimum)
+    )))
 }
 
 /// For the artifact and for the baseline. The counts are fixed before the first episode.

@@ -4,16 +4,18 @@ mod choose;
 mod episodes;
 mod retrain;
 mod rows;
+mod seeds;
 
 use rlsmith_base::{Error, Role, Seeds, mix};
 use rlsmith_search::statistics::Estimate;
 use rlsmith_search::{Origin, seeds_of, was_still_rising};
 
+pub(crate) use self::episodes::refuse_thin_extension;
 use crate::driver::Driver;
 use crate::plan::Product;
 use crate::problem::{Finding, Problem};
 use crate::supervisor::Supervisor;
-use crate::verdict::{Evidence, Verdict};
+use crate::verdict::{Evidence, Verdict, failures_warning};
 
 /// The winner of a round whose test has begun. Such a round searches no more.
 pub(crate) fn winner_in_test<P: Problem>(driver: &Driver<P>) -> Option<usize> {
@@ -29,8 +31,13 @@ pub(crate) fn finish<P: Problem>(
     mut supervisor: Supervisor,
 ) -> Result<Finding<P::Measures>, Error> {
     let product = driver.run.plan.product;
+    let mut worst_validated = None;
     let (winner, artifact) = match product {
-        Product::Artifact(costs) => choose::artifact(driver, &costs, &mut supervisor)?,
+        Product::Artifact(costs) => {
+            let (winner, artifact, worst) = choose::artifact(driver, &costs, &mut supervisor)?;
+            worst_validated = worst;
+            (winner, artifact)
+        }
         Product::Change(costs) => rows::choose(driver, &costs, &mut supervisor)?,
         Product::Settings { .. } => (choose::settings(driver)?, Vec::new()),
     };
@@ -38,13 +45,16 @@ pub(crate) fn finish<P: Problem>(
 
     let seeds = Seeds::new(Role::Test, mix(driver.run.options.seed, driver.run.round));
     let mut tests = None;
+    let mut gain = None;
     let (test, baseline) = match product {
         Product::Artifact(costs) => {
-            let [test, baseline] = episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?;
-            (test, Some(baseline))
+            let [test, baseline] =
+                tests.insert(episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?);
+            (test.estimate_knowing(worst_validated)?, Some(baseline.estimate().unwrap_or(costs.baseline)))
         }
         Product::Change(costs) => {
             let [test, baseline] = tests.insert(rows::test(driver, &artifact, seeds, &costs, &mut supervisor)?);
+            gain = Some(Estimate::of_gain(&test.values, &baseline.values));
             (test.estimate()?, Some(baseline.estimate()?))
         }
         Product::Settings { test_seeds } => (retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?, None),
@@ -58,22 +68,26 @@ pub(crate) fn finish<P: Problem>(
     };
     let (repeats, still_rising) = run.consult(
         |trial| driver.problem.point(trial),
-        |_, trials| (seeds_of(trials, winner), was_still_rising(&trials[winner], floor)),
+        |_, trials| (seeds_of(trials, winner), was_still_rising(trials, winner, floor)),
     );
-    let seed_scores = repeats.into_iter().filter_map(|id| run.trials()[id].score()).collect();
-    let gain = tests.as_ref().map(|[test, baseline]| Estimate::of_gain(&test.values, &baseline.values));
+    let repeats: Vec<_> = repeats.into_iter().map(|id| &run.trials()[id]).collect();
+    let seed_scores = match product {
+        Product::Artifact(_) => seeds::at_equal_length(&run.trials()[winner], &repeats, run.direction.sign()),
+        _ => repeats.iter().filter_map(|trial| trial.score()).collect(),
+    };
     let evidence = Evidence { best_trial: winner, test, baseline, gain, seed_scores };
     let verdict = Verdict::of(&evidence, run.trials(), run.direction, run.round);
 
     let env_steps = run.env_steps(&supervisor);
     let steps_outside_trials = supervisor.env_steps;
-    let warnings = std::mem::take(&mut supervisor.warnings);
+    let mut warnings = std::mem::take(&mut supervisor.warnings);
+    warnings.extend(verdict.doubts.iter().cloned().chain(failures_warning(run.trials())));
     let clock = supervisor.clock.clone();
     drop(supervisor);
     run.store.sweep(run.trials());
     let wall_secs = clock.total_secs();
     run.store.commit_usage(crate::store::Usage { wall_secs, env_steps: steps_outside_trials })?;
-    Ok(Finding { evidence, tests, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
+    Ok(Finding { evidence, tests, worst_validated, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
 }
 
 /// How far past a budget of `limit` seconds a test may run.

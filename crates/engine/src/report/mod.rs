@@ -50,6 +50,9 @@ pub fn write<P: Problem>(
 ) -> Result<Reported, Error> {
     let mut run = StoredRun::<P::Detail>::read(folder, P::direction(request))?;
     let outcome = if run.result.is_some() { store::read_result(folder)? } else { None };
+    if outcome.is_some() {
+        store::verify_artifact(folder, P::ARTIFACT_FILE, P::verify_artifact)?;
+    }
     for trial in &mut run.trials {
         if with_tensorboard {
             tensorboard::write(folder, trial)?;

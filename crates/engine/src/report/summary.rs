@@ -5,8 +5,9 @@ use serde::Serialize;
 
 use crate::description::{Baseline, Description, Figure, Findings, StoredRun, Summary};
 use crate::trial::Detail;
+use crate::verdict::failures_warning;
 
-const MOST_WARNINGS: usize = 8;
+const MOST_WARNINGS: usize = 12;
 
 #[derive(Serialize)]
 pub(super) struct Top {
@@ -31,11 +32,10 @@ impl Top {
             _ => Self::unfinished(run, failed, description.baseline),
         };
         top.cautions.append(&mut description.cautions);
-        if failed > 0 && run.leader().is_some() {
-            let all = counted(run.trials.len(), "trial");
-            top.cautions.push(format!("{failed} of {all} failed; the causes are under Failures."));
-        }
-        for warning in run.result.iter().flat_map(|result| &result.warnings).take(MOST_WARNINGS) {
+        top.cautions.extend(failures_warning(&run.trials).filter(|_| run.leader().is_some()));
+        let warnings = run.result.iter().flat_map(|result| &result.warnings);
+        let others: Vec<_> = warnings.filter(|warning| !top.cautions.contains(warning)).take(MOST_WARNINGS).collect();
+        for warning in others {
             top.cautions.push(format!("Warning: {}", warning.lines().next().unwrap_or_default()));
         }
         top

@@ -48,6 +48,11 @@ impl<D: Detail> Run<'_, D> {
         self.store.read_exchange(name)
     }
 
+    /// Writes a JSON file that goes with the result.
+    pub fn attach(&self, name: &str, contents: &impl serde::Serialize) -> Result<(), Error> {
+        self.store.write_attachment(name, contents)
+    }
+
     /// Whether nothing that took any work is in it.
     pub fn is_blank(&self) -> bool {
         self.store.is_blank()

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::path::Path;
 
 use rlsmith_base::files::{PARTIAL_PREFIX, write_atomically};
-use rlsmith_base::{Error, RUN_FORMAT};
+use rlsmith_base::{Error, RUN_FORMAT, unwritable};
 use rlsmith_search::Origin;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -68,10 +68,18 @@ pub(super) fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection,
         return Err(damaged(path, "its header is another program's"));
     }
     check_format(path, Some(field(60).into()), DATABASE_FORMAT)?;
-    let database = Connection::open_with_flags(path, flags).map_err(|error| damaged(path, error))?;
-    match database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)) {
-        Ok(verdict) if verdict == "ok" => Ok(database),
-        Ok(verdict) => Err(damaged(path, verdict.replace('\n', " "))),
+    let open = || {
+        let database = Connection::open_with_flags(path, flags)?;
+        Ok((database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?, database))
+    };
+    let lacks_access = |error: &rusqlite::Error| {
+        let codes = [ErrorCode::CannotOpen, ErrorCode::ReadOnly, ErrorCode::PermissionDenied];
+        error.sqlite_error_code().is_some_and(|code| codes.contains(&code))
+    };
+    match open() {
+        Ok((verdict, database)) if verdict == "ok" => Ok(database),
+        Ok((verdict, _)) => Err(damaged(path, verdict.replace('\n', " "))),
+        Err(error) if lacks_access(&error) => Err(unwritable(path, error)),
         Err(error) => Err(damaged(path, error)),
     }
 }

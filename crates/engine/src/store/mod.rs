@@ -24,7 +24,7 @@ use self::artifacts::Artifacts;
 use self::files::{create_database, damaged, open_database, read_json, trials_in, write_json};
 pub use self::format1::Manifest;
 use self::format1::TrialRecord;
-pub use self::reading::{read_result, read_trials};
+pub use self::reading::{read_attachment, read_result, read_trials, verify_artifact};
 use crate::trial::{Detail, Trial};
 
 const MANIFEST: &str = "run.json";
@@ -45,7 +45,7 @@ pub(crate) struct Usage {
 pub(crate) struct Store {
     /// As the user gave it.
     pub folder: PathBuf,
-    absolute: PathBuf,
+    pub absolute: PathBuf,
     format: u64,
     database: Connection,
     pub artifacts: Artifacts,
@@ -163,10 +163,6 @@ impl Store {
         self.database.query_row("SELECT count(*) FROM trials", [], |row| row.get::<_, i64>(0)) != Ok(0)
     }
 
-    pub fn has_result(&self) -> bool {
-        self.absolute.join(RESULT).exists()
-    }
-
     /// Whether nothing that took any work is in it.
     pub fn is_blank(&self) -> bool {
         !self.has_trials() && !self.absolute.join(EXCHANGES).exists()
@@ -259,9 +255,28 @@ impl Store {
             .map_err(|error| unwritable(&self.folder.join(RESULT), error))
     }
 
+    /// A JSON file that goes with the result, for what is too long to be part of it.
+    pub fn write_attachment(&self, name: &str, contents: &impl Serialize) -> Result<(), Error> {
+        write_json(&self.absolute.join(name), self.format, contents)
+            .map_err(|error| unwritable(&self.folder.join(name), error))
+    }
+
+    fn numbered(&self, name: &str, round: u64) -> PathBuf {
+        self.absolute.join(name.replace('.', &format!("-{round}.")))
+    }
+
+    /// Undoes [`retire_result`](Self::retire_result), as far as that got.
+    pub fn restore_result(&self, round: u64, artifact: Option<&str>) -> Result<(), Error> {
+        for name in artifact.into_iter().chain([RESULT]).filter(|name| self.numbered(name, round).exists()) {
+            std::fs::rename(self.numbered(name, round), self.absolute.join(name))
+                .map_err(|error| unwritable(&self.folder, error))?;
+        }
+        Ok(())
+    }
+
     /// Keeps the finished round's result and artifact under its number, since the run is to go on.
     pub fn retire_result(&self, round: u64, artifact: Option<&str>) -> Result<(), Error> {
-        let numbered = |name: &str| self.absolute.join(name.replace('.', &format!("-{round}.")));
+        let numbered = |name: &str| self.numbered(name, round);
         let retire = || {
             if let Some(name) = artifact.filter(|name| self.absolute.join(name).exists()) {
                 write_atomically(&numbered(name), &std::fs::read(self.absolute.join(name))?)?;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use rlsmith_base::Error;
+use rlsmith_base::{Error, unwritable};
 use rusqlite::OpenFlags;
 use serde::de::DeserializeOwned;
 
@@ -43,12 +43,49 @@ impl Manifest {
 
 /// `None` unless the run has finished.
 pub fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>, Error> {
-    let path = folder.join(RESULT);
-    path.exists().then(|| read_json(&path)).transpose()
+    read_attachment(folder, RESULT)
 }
 
 pub fn read_trials<D: Detail>(folder: &Path) -> Result<Vec<Trial<D>>, Error> {
     Manifest::read(folder)?;
     let path = folder.join(DATABASE);
-    trials_in(&open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, &path)
+    match open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+        // An unfinished run's database can only be read where SQLite may write its index beside it.
+        Err(Error::Failed(_)) => {
+            let copy = copy_of_database(folder).map_err(|error| unwritable(&std::env::temp_dir(), error))?;
+            trials_in(&open_database(&copy.path().join(DATABASE), OpenFlags::SQLITE_OPEN_READ_WRITE)?, &path)
+        }
+        opened => trials_in(&opened?, &path),
+    }
+}
+
+fn copy_of_database(folder: &Path) -> std::io::Result<tempfile::TempDir> {
+    let copy = tempfile::tempdir()?;
+    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")].iter().filter(|name| folder.join(name).is_file()) {
+        std::fs::write(copy.path().join(name), std::fs::read(folder.join(name))?)?;
+    }
+    Ok(copy)
+}
+
+/// A run of an earlier release may lack it.
+pub fn read_attachment<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>, Error> {
+    let path = folder.join(name);
+    path.exists().then(|| read_json(&path)).transpose()
+}
+
+/// Refuses a finished run whose artifact, if it has one under this `name`, is missing or damaged.
+pub fn verify_artifact(
+    folder: &Path,
+    name: Option<&str>,
+    verify: impl FnOnce(&[u8]) -> Result<(), String>,
+) -> Result<(), Error> {
+    let Some(path) = name.map(|name| folder.join(name)) else { return Ok(()) };
+    let bytes = if path.is_file() { std::fs::read(&path) } else { Err(std::io::ErrorKind::NotFound.into()) };
+    bytes.map_err(|error| error.to_string()).and_then(|bytes| verify(&bytes)).map_err(|problem| {
+        Error::Input(format!(
+            "{} is damaged or missing, so the run's result is not of that file: {problem}. Restore it from a copy; \
+             a search also writes it anew when it is extended with `rlsmith resume --budget`",
+            path.display()
+        ))
+    })
 }

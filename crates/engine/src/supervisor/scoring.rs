@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use rlsmith_base::{Error, Role};
+use rlsmith_base::Error;
 
 use super::{MAX_TRANSIENT_FAILURES, Supervisor, Workload};
 use crate::executor::Event;
@@ -60,11 +60,8 @@ impl Supervisor<'_> {
         for (part, scores) in scoring.done {
             results[part.request].append(scores);
         }
-        // The same recorded episode played twice is no more evidence, and would make the interval far too narrow.
         for (scores, request) in results.iter_mut().zip(requests) {
-            if let (Role::Test, Some(distinct)) = (request.seeds.role(), scores.distinct) {
-                scores.values.truncate(distinct.max(2));
-            }
+            M::settle(scores, request);
         }
         Ok(results)
     }
@@ -101,6 +98,9 @@ impl<M: Merge> Workload for Scoring<'_, M> {
             // Shorter parts get through where a simulator dies after some number of steps.
             Err(failure) if failure.blames_environment() && self.failures < 2 * MAX_TRANSIENT_FAILURES => {
                 self.failures += 1;
+                if failure.is_transient() {
+                    supervisor.warn(format!("some episodes were played again, because {}", failure.message));
+                }
                 for half in part.split_at(part.episodes / 2) {
                     if half.episodes > 0 {
                         self.queue.push_front(half);

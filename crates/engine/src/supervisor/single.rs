@@ -13,6 +13,8 @@ struct Single {
     tries: usize,
     worker: Option<usize>,
     output: Option<Message>,
+    /// Only a worker's first crash comes with its last output.
+    first_crash: Option<String>,
 }
 
 fn too_slow() -> Error {
@@ -24,7 +26,8 @@ fn too_slow() -> Error {
 impl Supervisor<'_> {
     /// Runs one job to its end, within the budget.
     pub fn complete<T: DeserializeOwned>(&mut self, message: Message) -> Result<T, Error> {
-        let mut single = Single { message, deadline: self.budget_secs, tries: 0, worker: None, output: None };
+        let mut single =
+            Single { message, deadline: self.budget_secs, tries: 0, worker: None, output: None, first_crash: None };
         self.wait(&mut single)?;
         Ok(single.output.ok_or_else(too_slow)?.read()?)
     }
@@ -71,7 +74,16 @@ impl Workload for Single {
         }
         match result {
             Ok(output) => self.output = Some(output),
-            Err(failure) => self.error_for(failure, supervisor.is_past(self.deadline)).map_or(Ok(()), Err)?,
+            Err(mut failure) => {
+                match &self.first_crash {
+                    None if failure.is_transient() => self.first_crash = Some(failure.message.clone()),
+                    Some(first) if failure.cause == Cause::Environment => {
+                        failure.message += &format!("\nBefore that, {first}");
+                    }
+                    _ => {}
+                }
+                self.error_for(failure, supervisor.is_past(self.deadline)).map_or(Ok(()), Err)?;
+            }
         }
         Ok(())
     }
