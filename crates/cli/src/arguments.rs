@@ -222,6 +222,9 @@ pub struct Eval {
     /// Record the episodes as .mp4, .webm or .gif; this needs the package's `video` extra
     #[arg(long, value_name = "FILE")]
     pub video: Option<PathBuf>,
+    /// Write every step of the episodes to a .npz or .csv file
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
     /// Add noise to each number that the policy sees, as a share of that number's usual spread, such as 0.1
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, allow_negative_numbers = true)]
     pub observation_noise: f64,
@@ -365,8 +368,8 @@ pub struct EnvOptions {
     /// An argument that differs in the test alone
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment)]
     test_arg: Vec<(String, Value)>,
-    /// Score episodes by the last value of this entry, not by their return
-    #[arg(long, value_name = "info.KEY")]
+    /// Score episodes by an entry's last value (info.KEY) or an aggregate such as -sum(info.cost), not by their return
+    #[arg(long, value_name = "METRIC", allow_hyphen_values = true)]
     metric: Option<String>,
     /// The most instances alive at once, over all workers
     #[arg(long, value_name = "N", value_parser = parse_count)]

@@ -137,18 +137,17 @@ fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<An
     let mut config = Config::new(algo.unwrap_or_default());
     let mut steps = train.steps;
     let mut schedule = Vec::new();
+    let mut warnings = Vec::new();
     if let Some(path) = &train.config {
         let recipe = control::read_config(path, algo, &env.clone().resolved(&Map::new())?.name)?;
-        for warning in &recipe.warnings {
-            observer.warning(warning);
-        }
+        warnings = recipe.warnings;
         config = recipe.config;
         steps = steps.or(recipe.steps);
         schedule = recipe.schedule;
         env.args = recipe.env_args;
     }
     let config = config.with(&train.run.settings()).map_err(Error::Input)?;
-    let training = Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule };
+    let training = Training { config, steps: steps.unwrap_or(DEFAULT_STEPS), schedule, warnings };
     let common = train.common;
     let request = Request::new(Goal::train(common.env_options.over(env), training), common.seed, common.jobs);
     launch(request, train.run.place, common.json, python, observer)
@@ -200,11 +199,12 @@ fn check(
 }
 
 fn eval(
-    Eval { run, env, episodes, render, video, observation_noise, action_delay, common }: Eval,
+    Eval { run, env, episodes, render, video, record, observation_noise, action_delay, common }: Eval,
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
     let policy = Policy::load(&run)?;
+    let is_own_env = env.is_none();
     let (env, episode_cap) = match env {
         Some(name) => (EnvSpec::named(name), None),
         None if !run.is_dir() => {
@@ -222,13 +222,26 @@ fn eval(
         Some(file) => Some(Showing::Video(std::path::absolute(file).unwrap_or(file.clone()))),
         None => render.then_some(Showing::Live),
     };
+    let stored = env.clone();
     let mut env = common.env_options.over_test(env).resolved(&Map::new())?;
+    let worst_seen = if is_own_env && env == stored { control::worst_seen(&run)? } else { None };
     // The native ports draw nothing.
     env.no_native |= showing.is_some();
     let episodes = episodes.unwrap_or(if showing.is_some() { 3 } else { 100 });
     let seed = common.seed;
     let jobs = common.jobs;
-    let scoring = Scoring { env, episodes, seed, jobs, episode_cap, observation_noise, action_delay, showing };
+    let scoring = Scoring {
+        env,
+        episodes,
+        seed,
+        jobs,
+        episode_cap,
+        observation_noise,
+        action_delay,
+        showing,
+        record,
+        worst_seen,
+    };
     let score = control::score(&policy, &scoring, &environments_for(&scoring.env, python)?, observer)?;
     let name = scoring.env.label();
     let metric = scoring.env.metric_name();
@@ -239,6 +252,8 @@ fn eval(
             "metric": metric,
             "env_steps": score.env_steps,
             "test": score.test,
+            "behaviour": score.behaviour,
+            "warnings": score.warnings,
         });
         if let Some(estimate) = score.undisturbed {
             result["undisturbed"] = json!(estimate);
@@ -248,7 +263,9 @@ fn eval(
     let lines = [
         Some(format!("Mean {metric} on {name}: {}", summary::estimate(&score.test))),
         score.undisturbed.map(|estimate| format!("Without noise or delay: {}", summary::estimate(&estimate))),
+        Some(summary::behaviour(&score.behaviour, &score.warnings)),
         video.map(|file| format!("Recorded in {}", file.display())),
+        scoring.record.as_ref().map(|file| format!("Wrote the episodes to {}", file.display())),
     ];
     Ok(lines.into_iter().flatten().collect::<Vec<_>>().join("\n").into())
 }

@@ -94,6 +94,7 @@ pub fn eval(eval: &Eval, python: Option<&dyn Host>, observer: &mut dyn Observer)
     let options = [
         ("--render", eval.render),
         ("--video", eval.video.is_some()),
+        ("--record", eval.record.is_some()),
         ("--observation-noise", eval.observation_noise != 0.0),
         ("--action-delay", eval.action_delay != 0),
     ];

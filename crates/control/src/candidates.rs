@@ -54,6 +54,10 @@ fn weight_name(index: usize) -> String {
     format!("weight {index}")
 }
 
+fn clock_span(sizing: &Sizing) -> u64 {
+    sizing.check.episode_steps.1.clamp(1, 1_000_000)
+}
+
 fn default_domain(range: Range) -> Option<Domain> {
     let list = |text| serde_json::from_str(text).ok();
     match range {
@@ -128,7 +132,7 @@ impl Candidates {
         self.fixed = search.settings.keys().cloned().collect();
         if search.wants_experts() {
             // Rules over earlier frames, or held for several steps, would be harder to read.
-            self.fixed.extend(["frame_stack".into(), "action_repeat".into()]);
+            self.fixed.extend(["frame_stack", "clock", "action_repeat"].map(String::from));
         }
         if !has_levels {
             self.fixed.push("curriculum".into());
@@ -168,6 +172,9 @@ impl Candidates {
             let domain = match given.iter().find(|(name, _)| *name == setting.name) {
                 Some((_, domain)) => domain.clone(),
                 None if self.is_fixed(setting.name) || !setting.matters(&sizing.check.spaces) => return None,
+                None if setting.name == "clock" && sizing.check.timing_matters => {
+                    Domain::Unordered(vec![0.into(), clock_span(sizing).into()])
+                }
                 None => default_domain(setting.search)?,
             };
             Some(Dimension { name: setting.name.into(), domain })
@@ -201,6 +208,12 @@ impl Candidates {
         if Algorithm::default().setting("scale_wide_actions").is_some_and(|setting| setting.matters(spaces)) {
             let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
             starts.insert(1, Start { algorithm: Algorithm::default(), settings });
+        }
+        // A reward that only comes at the end may need a clock too, which random play cannot show.
+        if sizing.check.timing_matters || sizing.check.fixed_length().is_some_and(|length| length > 1) {
+            let mut clocked = Start { algorithm: starts[0].algorithm, settings: starts[0].settings.clone() };
+            clocked.settings.insert("clock".into(), clock_span(sizing).into());
+            starts.insert(if sizing.check.timing_matters { 1 } else { starts.len() }, clocked);
         }
         let mut earlier: Vec<Start> = search
             .starts

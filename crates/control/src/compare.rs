@@ -77,6 +77,7 @@ pub fn compare(
     let steps =
         (0.25 * secs / port.step_secs.max(original.step_secs)).min(2e7 / observation.flat_len() as f64).min(1e5) as u64;
     let tracing = Job::Trace(Tracing {
+        handling: Default::default(),
         seeds: Seeds::new(Role::Training, seed),
         episodes: 2000,
         episode_cap,

@@ -1,6 +1,7 @@
 //! What a trial of a learner records beside the engine's own fields.
 
 use rlsmith_engine::{Candidate, Detail};
+use rlsmith_env::Failures;
 use rlsmith_learn::{Algorithm, Config};
 use rlsmith_search::Term;
 use serde::{Deserialize, Serialize};
@@ -19,10 +20,18 @@ pub struct TrialDetail {
     /// Of the poorer episodes in the latest validation, for a reward designer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ending: Option<Ending>,
+    /// In training and validation.
+    #[serde(rename = "failed_episodes", skip_serializing_if = "has_none")]
+    pub(crate) failures: Failures,
+}
+
+fn has_none(failures: &Failures) -> bool {
+    failures.count == 0
 }
 
 impl Detail for TrialDetail {
     fn absorb(&mut self, segment: &Self, is_best: bool) {
+        self.failures.add(&segment.failures);
         if is_best {
             self.evolved = segment.evolved.clone();
         }

@@ -1,10 +1,12 @@
 //! The problem of learning a policy for a simulator: `fit`, `train`, `check` and `eval`. Internal to rlsmith.
 
+mod behaviour;
 mod candidates;
 mod check;
 mod compare;
 mod describe;
 mod detail;
+mod info;
 mod jobs;
 mod memory;
 mod outcome;
@@ -21,6 +23,7 @@ mod spec;
 mod task;
 mod trainer;
 
+pub use behaviour::Behaviour;
 pub use check::{EnvCheck, check};
 pub use compare::{Comparison, Side, compare};
 pub use describe::check_about;
@@ -31,7 +34,7 @@ pub use problem::Control;
 pub use recipe::{Recipe, read_config};
 pub use request::{Goal, Request, Search, Strategy, Training};
 pub use reward_design::{Design, LanguageModel};
-pub use score::{Score, Scoring, score};
-pub use sources::{Environments, Facts, Provider, Source};
+pub use score::{Score, Scoring, score, worst_seen};
+pub use sources::{Environments, Facts, Handling, Provider, Source};
 pub use spec::{EnvSpec, Showing};
 pub use trainer::Trainer;

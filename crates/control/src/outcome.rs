@@ -7,6 +7,7 @@ use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::behaviour::Behaviour;
 use crate::detail::{Trial, config_of};
 use crate::schedule::Change;
 
@@ -42,8 +43,17 @@ pub struct Outcome {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Details {
     pub env: String,
-    /// "return", or `info.KEY`.
+    /// "return", `info.KEY` or an aggregate.
     pub metric: String,
+    /// A result of the first release has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub behaviour: Option<Behaviour>,
+    /// Whether the test could neither show a gain over random play nor rule one out.
+    #[serde(default)]
+    pub too_few_episodes: bool,
+    /// Those of the warnings that take away from the verdict.
+    #[serde(default)]
+    pub reservations: Vec<String>,
     pub failed_trials: usize,
     pub best_trial: usize,
     /// How long the policy had trained when it was taken.

@@ -50,6 +50,9 @@ pub struct Training {
     pub steps: u64,
     #[serde(default)]
     pub schedule: Vec<Change>,
+    /// From reading the settings' file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,13 +1,17 @@
 //! `rlsmith eval`: scores a saved policy on test seeds.
 
+use std::path::{Path, PathBuf};
+
 use rlsmith_base::{Error, Role, Seeds, mix};
-use rlsmith_engine::{Limits, Observer, ScoreRequest, Supervisor};
+use rlsmith_engine::{Limits, Observer, ScoreRequest, Supervisor, store};
 use rlsmith_env::Slot;
 use rlsmith_policy::Policy;
 use rlsmith_search::statistics::Estimate;
 
-use crate::check;
-use crate::jobs::{Disturbance, Evaluation, Job, Played, at_most_one, cap_warning, workers};
+use crate::behaviour::{Behaviour, Recording, Shown, Tested};
+use crate::check::{self, EnvCheck};
+use crate::info::{InfoTotal, metric_warning};
+use crate::jobs::{Disturbance, Evaluation, Job, Keeping, Played, Probe, at_most_one, workers};
 use crate::sources::Environments;
 use crate::spec::{EnvSpec, Showing};
 
@@ -26,6 +30,9 @@ pub struct Scoring {
     pub observation_noise: f64,
     pub action_delay: usize,
     pub showing: Option<Showing>,
+    pub record: Option<PathBuf>,
+    /// The lowest score that the policy's run saw of it, if this is the same test.
+    pub worst_seen: Option<f64>,
 }
 
 pub struct Score {
@@ -33,6 +40,28 @@ pub struct Score {
     /// The same episodes without noise or delay, if there was any.
     pub undisturbed: Option<Estimate>,
     pub env_steps: u64,
+    pub behaviour: Behaviour,
+    pub warnings: Vec<String>,
+}
+
+/// For [`Scoring::worst_seen`].
+pub fn worst_seen(run: &Path) -> Result<Option<f64>, Error> {
+    let is_finished = store::read_result::<serde_json::Value>(run)?.is_some();
+    Ok(store::read_attachment::<Shown>(run, Shown::FILE)?.filter(|_| is_finished).map(|shown| shown.worst_seen))
+}
+
+/// A short look at random play, which tells what a failure or an early end is worth. A policy may well play where
+/// random play cannot, so with a known cap that is no error.
+fn look(scoring: &Scoring, supervisor: &mut Supervisor) -> Result<(Option<EnvCheck>, u64), Error> {
+    let known_cap = scoring.env.max_episode_steps.or(scoring.episode_cap);
+    let env = EnvSpec { max_episode_steps: known_cap, ..scoring.env.clone() };
+    let limits = Limits::default();
+    let probe =
+        Probe { role: Role::Test, other_roles: Vec::new(), tries_company: false, ..check::probe_for(&env, &limits, 0) };
+    match (check::examine(supervisor, &env, &limits, Probe { secs: Some(1.0), ..probe }), known_cap) {
+        (Err(Error::Environment(_)), Some(cap)) => Ok((None, cap)),
+        (check, _) => check.map(|check| (Some(check.clone()), check.episode_cap)),
+    }
 }
 
 pub fn score(
@@ -54,19 +83,17 @@ pub fn score(
     if delay > MAX_DELAY {
         return Err(Error::Input(format!("--action-delay is {delay}; use at most {MAX_DELAY} steps")));
     }
+    let recording = scoring.record.as_deref().map(Recording::new).transpose()?;
     let mut supervisor = Supervisor::local(&workers(env, environments, scoring.jobs), observer)?;
-    let episode_cap = match env.max_episode_steps.or(scoring.episode_cap) {
-        Some(cap) => cap,
-        None => {
-            let limits = Limits::default();
-            check::examine(&mut supervisor, env, &limits, check::probe_for(env, &limits, 0))?.episode_cap
-        }
-    };
+    let (check, episode_cap) = look(scoring, &mut supervisor)?;
     // Another stream than any run's own test, so that this is a second opinion.
     let seeds = Seeds::new(Role::Test, mix(scoring.seed, u64::MAX));
     let request = ScoreRequest { seeds, first: 0, episodes: *episodes as usize, most_steps: None };
-    let mut evaluation =
-        Evaluation { policy: policy.to_bytes(), ..Evaluation::new(request, episode_cap, env.metric.is_some()) };
+    let mut evaluation = Evaluation {
+        policy: policy.to_bytes(),
+        failed_score: check.as_ref().map(EnvCheck::failed_score),
+        ..Evaluation::new(request, episode_cap, env.metric.is_some())
+    };
     let mut undisturbed = None;
     let mut env_steps = 0;
     if noise > 0.0 || delay > 0 {
@@ -84,11 +111,31 @@ pub fn score(
         let shown = EnvSpec { showing: Some(showing.clone()), ..env.clone() };
         supervisor = Supervisor::local(&workers(&shown, environments, at_most_one(scoring.jobs)), observer)?;
     }
+    evaluation.keeping = if recording.is_some() { Keeping::Everything } else { Keeping::Behaviour };
     let played = play(&evaluation, &mut supervisor)?;
-    if let Some(warning) = cap_warning(&played, episode_cap, env) {
-        supervisor.warn(warning);
+    let test = played.estimate_knowing(scoring.worst_seen)?;
+    if let Some(recording) = recording {
+        let traces: Vec<_> = played.measures.episodes.iter().filter_map(|episode| episode.trace.as_deref()).collect();
+        recording.write(&traces, &policy.model().spaces, &env.task.names().observation)?;
     }
-    Ok(Score { test: played.estimate()?, undisturbed, env_steps: env_steps + played.steps })
+
+    let tested = Tested { played: &played, env, check: check.as_ref(), episode_cap, worst_seen: scoring.worst_seen };
+    let mut warnings =
+        [tested.reservations(), std::mem::take(&mut supervisor.warnings), tested.warnings(true)].concat();
+    warnings.extend(metric_warning(&InfoTotal::of_test(&played), env));
+    if policy.model().spaces.masked && !played.measures.is_masked {
+        warnings.push("the policy was trained with action masks, and this environment gives none".into());
+    }
+    if let Some(key) =
+        check.is_none().then(|| env.metric_keys()).into_iter().flatten().find(|key| !is_reported(&played, key))
+    {
+        warnings.push(format!("no step reported `info.{key}`, so it counts as 0"));
+    }
+    Ok(Score { test, undisturbed, env_steps: env_steps + played.steps, behaviour: Behaviour::of(&played), warnings })
+}
+
+fn is_reported(played: &Played, key: &str) -> bool {
+    played.measures.episodes.iter().flat_map(|episode| &episode.info).any(|tally| tally.name == key)
 }
 
 fn play(evaluation: &Evaluation, supervisor: &mut Supervisor) -> Result<Played, Error> {

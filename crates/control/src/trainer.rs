@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rlsmith_base::files::stream_atomically;
 use rlsmith_base::{Error, Failure, Role, Seeds};
-use rlsmith_engine::{Monitor, ScoreRequest, platform};
+use rlsmith_engine::{Merge, Monitor, ScoreRequest, platform};
 use rlsmith_env::Episodes;
 use rlsmith_learn::{Config, Learner};
 use rlsmith_policy::Policy;
@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use crate::check::SAFETY_CAP;
 use crate::jobs::{Evaluation, play};
 use crate::memory;
-use crate::sources::{Provider, Source};
+use crate::sources::{Handling, Provider, Source};
 use crate::spec::EnvSpec;
 
 pub struct Trainer {
@@ -40,7 +40,7 @@ impl Trainer {
         planned_steps: u64,
     ) -> Result<Self, Error> {
         let n_envs = config.settings().n_envs;
-        Self::around(env, provider, n_envs, |training| {
+        Self::around(env, provider, n_envs, Handling::default(), |training| {
             config.set("n_envs", &training.instances().into()).map_err(Error::Input)?;
             memory::check_fit(&config, training.spaces(), planned_steps, platform::total_bytes())
                 .map_err(Error::Input)?;
@@ -57,17 +57,20 @@ impl Trainer {
     }
 
     pub fn resume(learner: Learner, env: EnvSpec, provider: &dyn Provider) -> Result<Self, Error> {
-        Self::around(env, provider, learner.config().settings().n_envs, |_| Ok(learner))
+        let handling = Handling { ignores_observed_mask: !learner.spaces().masked, ..Handling::default() };
+        Self::around(env, provider, learner.config().settings().n_envs, handling, |_| Ok(learner))
     }
 
     fn around(
         env: EnvSpec,
         provider: &dyn Provider,
         n_envs: usize,
+        handling: Handling,
         learner: impl FnOnce(&Episodes) -> Result<Learner, Error>,
     ) -> Result<Self, Error> {
         env.validate()?;
-        let mut source = crate::sources::with_task(provider.source(&env, None, Arc::default()), &env.task);
+        let mut source = crate::sources::with_task(provider.source(&env, None, Arc::default()), &env);
+        source.handle(handling);
         let batch = source.open(Role::Training, n_envs).map_err(failed)?;
         let episode_cap = env.max_episode_steps.or(source.facts().step_limit).unwrap_or(SAFETY_CAP);
         let mut training = Episodes::new(batch, episode_cap);
@@ -116,7 +119,9 @@ impl Trainer {
         let request = ScoreRequest { seeds: Seeds::new(role, seed), first: 0, episodes, most_steps: None };
         let plan = Evaluation::new(request, self.episode_cap, self.env.metric.is_some());
         let mut batch = Episodes::new(self.source.open(role, 1).map_err(failed)?, self.episode_cap);
-        play(Some(policy.model()), &plan, &mut batch, &Monitor::default())?.estimate()
+        let mut played = play(Some(policy.model()), &plan, &mut batch, &Monitor::default())?;
+        Merge::settle(&mut played, &request);
+        played.estimate()
     }
 
     pub fn save(&mut self, path: &Path) -> Result<(), Error> {

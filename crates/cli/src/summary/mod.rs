@@ -4,7 +4,7 @@ pub mod language;
 
 use rlsmith::internal::base::text;
 use rlsmith::internal::base::text::counted;
-use rlsmith::internal::control::{Comparison, EnvCheck};
+use rlsmith::internal::control::{Behaviour, Comparison, EnvCheck};
 use rlsmith::internal::external::Tuned;
 use rlsmith::internal::learn::settings::{Range, Setting};
 use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
@@ -15,8 +15,22 @@ fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
 }
 
 pub fn estimate(estimate: &Estimate) -> String {
-    let [mean, low, high] = [estimate.mean, estimate.ci_low, estimate.ci_high].map(text::score);
+    let [mean, low, high] = estimate.in_digits();
     format!("{mean}  (95% interval {low} to {high}, {})", counted(estimate.episodes, "episode"))
+}
+
+/// A traceback is left to the JSON and the report, apart from its last line.
+fn bear_in_mind(warnings: &[String]) -> String {
+    let shortened = |warning: &String| match warning.split_once('\n') {
+        Some((first, rest)) => format!("  - {first} ({})\n", rest.lines().next_back().unwrap_or_default().trim()),
+        None => format!("  - {warning}\n"),
+    };
+    let listed: String = warnings.iter().map(shortened).collect();
+    if listed.is_empty() { listed } else { format!("\nBear in mind\n{listed}") }
+}
+
+pub fn behaviour(behaviour: &Behaviour, warnings: &[String]) -> String {
+    (table(behaviour.in_words()) + &bear_in_mind(warnings)).trim_end().into()
 }
 
 pub fn outcome(outcome: &Outcome) -> String {
@@ -41,6 +55,7 @@ pub fn outcome(outcome: &Outcome) -> String {
             },
         ),
     ];
+    rows.splice(2..2, details.behaviour.iter().flat_map(Behaviour::in_words));
     rows.extend(formula.map(|formula| ("reward", text::plain(&formula).replace('\n', &format!("\n{:20}", "")))));
     rows.extend((!details.farmed_trials.is_empty()).then(|| {
         let own = if details.farmed_trials.contains(&details.best_trial) { ", this one among them" } else { "" };
@@ -66,7 +81,7 @@ pub fn outcome(outcome: &Outcome) -> String {
             rows.push((
                 "across seeds",
                 match scores.len() {
-                    0 | 1 => "these settings were trained once, so another seed may do worse".into(),
+                    0 | 1 => "these settings were trained this long only once, so another seed may do worse".into(),
                     seeds => format!("on {seeds} training seeds these settings validated at {}", scores.join(", ")),
                 },
             ));
@@ -85,6 +100,11 @@ pub fn outcome(outcome: &Outcome) -> String {
     let verdict = match (outcome.learned, outcome.still_rising, details.train_secs) {
         (true, false, _) | (true, true, Some(_)) => String::new(),
         (true, true, None) => format!("\nScores were still rising at the end, so more time should help: {extend}\n"),
+        (false, ..) if details.too_few_episodes => format!(
+            "\nThere were too few episodes to tell whether anything was learned. Test it on more: \
+             rlsmith eval {run} --episodes {}\n",
+            (10 * outcome.test.episodes).max(100)
+        ),
         (false, _, Some(_)) => "\nNothing was learned: the policy is not clearly better than random play. Train \
              for longer, or let `rlsmith fit` choose the settings.\n"
             .into(),
@@ -108,7 +128,8 @@ pub fn outcome(outcome: &Outcome) -> String {
         .rules
         .as_ref()
         .map_or(String::new(), |rules| format!("\nThe test score is that of these rules:\n\n{rules}\n"));
-    format!("{heading}\n{}{rules}{verdict}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
+    let warnings = bear_in_mind(&outcome.warnings);
+    format!("{heading}\n{}{rules}{verdict}{warnings}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
 }
 
 pub fn tuned(tuned: &Tuned) -> String {
@@ -133,7 +154,13 @@ pub fn tuned(tuned: &Tuned) -> String {
     ];
     let next = table(next.into_iter().filter_map(|(label, value)| Some((label, value?))));
     let run = text::quoted_path(&tuned.run);
-    format!("Mean score of {} on unseen seeds\n{}\nSaved in {run}\n{}", tuned.study, table(rows), next.trim_end())
+    let warnings = bear_in_mind(&tuned.warnings);
+    format!(
+        "Mean score of {} on unseen seeds\n{}{warnings}\nSaved in {run}\n{}",
+        tuned.study,
+        table(rows),
+        next.trim_end()
+    )
 }
 
 pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> String {

@@ -1,34 +1,45 @@
 //! The parts of the report that only a simulator's run has.
 
 mod about;
+mod behaviour;
 mod practice;
 mod reward_report;
 mod rewards;
 
 use rlsmith_base::Error;
-use rlsmith_base::text::score;
-use rlsmith_engine::{Baseline, Conclusion, Description, Figure, Section, Summary, Verdict};
+use rlsmith_base::text::{percent, scores};
+use rlsmith_engine::{Baseline, Conclusion, Description, Figure, Section, Summary, Verdict, store};
 use serde_json::{Map, json};
 
 pub use self::about::check_about;
+use crate::behaviour::Shown;
 use crate::check::EnvCheck;
-use crate::detail::{StoredRun, config_of};
+use crate::detail::{StoredRun, Trial, config_of};
 use crate::outcome::Outcome;
 use crate::request::Request;
 
 const BASELINE: &str = "Random play";
+
+pub(crate) fn farming_caution(leader: &Trial, random_score: Option<f64>) -> Option<String> {
+    rewards::farming(leader, random_score).map(|farming| format!("The best trial's reward may be farmed: {farming}."))
+}
 
 pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outcome>) -> Result<Description, Error> {
     let check = EnvCheck::stored(&run.manifest)?;
     let first_look = check.as_ref().map(|check| check.random);
     let first_score = first_look.map(|random| random.mean);
     let leader = run.leader();
-    let farming = leader.and_then(|trial| rewards::farming(trial, first_score));
+    let shown = if outcome.is_some() { store::read_attachment::<Shown>(&run.folder, Shown::FILE)? } else { None };
+    let mut charts = vec![("terms", rewards::terms(run)), ("practice", practice::bands(run, &request.env.task))];
+    charts.extend(shown.iter().flat_map(behaviour::charts));
     let training = json!({
         "curriculum": leader.and_then(|trial| trial.candidate.values.get("curriculum")),
         "rewards": rewards::of(run, first_score),
     });
-    let rules = json!({"rules": outcome.and_then(|outcome| outcome.details.rules.as_ref())});
+    let policy = json!({
+        "rules": outcome.and_then(|outcome| outcome.details.rules.as_ref()),
+        "behaviour": shown.as_ref().map(behaviour::context),
+    });
     let reward_report = check.map(|check| Section {
         template: include_str!("reward_report.html"),
         context: json!({"reward_report": reward_report::sections(request, &check, run, outcome)}),
@@ -41,14 +52,14 @@ pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outc
             unit: "episode",
         }),
         summary: outcome.zip(run.verdict()).map(|(outcome, verdict)| summary(request, run, outcome, &verdict)),
-        cautions: Vec::from_iter(farming.map(|farming| format!("The best trial's reward may be farmed: {farming}."))),
-        is_doubtful: false,
+        cautions: Vec::from_iter(leader.and_then(|trial| farming_caution(trial, first_score))),
+        is_doubtful: outcome.is_some_and(|outcome| !outcome.details.reservations.is_empty()),
         curves_note: "A search keeps each trial's best policy, so a fall at the end does no harm.",
         settings: leader.map_or(Map::new(), |trial| {
             config_of(&trial.candidate).map_or(trial.candidate.values.clone(), |config| config.changes())
         }),
-        charts: vec![("terms", rewards::terms(run)), ("practice", practice::bands(run, &request.env.task))],
-        after_verdict: Some(Section { template: include_str!("rules.html"), context: rules }),
+        charts,
+        after_verdict: Some(Section { template: include_str!("policy.html"), context: policy }),
         after_curves: Some(Section { template: include_str!("training.html"), context: training }),
         at_end: reward_report,
     })
@@ -57,15 +68,16 @@ pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outc
 fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verdict) -> Summary {
     let folder = run.shell_word();
     let longer_search = run.longer_search().filter(|_| request.training().is_none());
+    let [test, random] = scores([outcome.test.mean, outcome.random.mean]);
     let text = format!(
-        "On episodes that played no part in training or choosing it, its mean {} is {}, where random play gets {}.",
+        "On episodes that played no part in training or choosing it, its mean {} is {test}, where random play gets \
+         {random}. The test could have missed a failure in up to {} of episodes.",
         request.env.metric_name(),
-        score(outcome.test.mean),
-        score(outcome.random.mean)
+        percent(outcome.test.missable_rate())
     );
     let mut summary;
     if verdict.conclusion == Conclusion::Better {
-        let headline = if verdict.doubts.is_empty() {
+        let headline = if verdict.doubts.is_empty() && outcome.details.reservations.is_empty() {
             "The policy clearly beats random play"
         } else {
             "The policy beats random play, with reservations"
@@ -82,6 +94,11 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verd
             summary.advise("See how it copes with noisy sensors and late actions:", Some(disturbed));
         }
         summary.advise("Export it:", Some(format!("rlsmith export {folder} --format onnx --out policy.onnx")));
+    } else if verdict.conclusion == Conclusion::TooClose {
+        summary = Summary::new("There were too few episodes to tell whether anything was learned", text);
+        let episodes = (10 * outcome.test.episodes).max(100);
+        let command = format!("rlsmith eval {folder} --episodes {episodes}");
+        summary.advise("Test it on more episodes:", Some(command).filter(|_| !request.env.is_object));
     } else {
         summary = Summary::new("Nothing was learned", format!("Do not use this policy. {text}"));
         summary.advise(

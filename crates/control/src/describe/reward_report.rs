@@ -81,7 +81,8 @@ fn optimised(env: &EnvSpec, check: &EnvCheck, run: &StoredRun) -> Rows {
 
 fn measured(env: &EnvSpec, check: &EnvCheck) -> Rows {
     let score = match &env.metric {
-        Some(metric) => format!("The last value of {metric} in each episode."),
+        Some(metric) if env.bare_metric().is_some() => format!("The last value of {metric} in each episode."),
+        Some(metric) => format!("{metric} over each episode's steps."),
         None => "The plain sum of the environment's rewards over an episode.".into(),
     };
     let arguments = if env.args.is_empty() { String::new() } else { format!(", with {}", assignments(&env.args)) };
@@ -136,9 +137,7 @@ fn evaluated(env: &EnvSpec, outcome: Option<&Outcome>) -> Rows {
 fn limits(check: &EnvCheck, outcome: Option<&Outcome>) -> Rows {
     let mut rows = vec![(
         "Scope",
-        "The score is a mean in this simulator. It says nothing of the worst episode, or of conditions that the \
-         simulator lacks."
-            .into(),
+        "The score is a mean in this simulator. It says nothing of conditions that the simulator lacks.".into(),
     )];
     if let Some(result) = outcome {
         if result.seed_scores.len() < 2 {

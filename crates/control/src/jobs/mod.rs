@@ -1,27 +1,36 @@
 //! What a worker does for a simulator: probe it, record it, train on it and play it.
 
 mod disturbance;
+mod experiments;
+mod measures;
 mod play;
+mod player;
 mod probe;
 mod segment;
+mod trace;
 
 use std::sync::Arc;
 
-use rlsmith_base::Failure;
+use rlsmith_base::{Failure, Role};
 use rlsmith_engine::{self as engine, Message, Monitor, ProcessPlan, Runner, Snapshots, Workers, platform};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::disturbance::Disturbance;
-pub(crate) use self::play::{Evaluation, Measures, Played, cap_warning, play};
-pub(crate) use self::probe::{Probe, Probed, Trace, Tracing};
+pub(crate) use self::experiments::Excess;
+pub(crate) use self::measures::{EpisodeRecord, Measures, Played};
+pub(crate) use self::play::{Evaluation, Keeping, play};
+pub(crate) use self::probe::{ENDLESS_STEPS, Probe, Probed};
 pub(crate) use self::segment::Segment;
-use crate::sources::{Environments, Provider, Source, with_task};
+pub(crate) use self::trace::{Trace, Tracing};
+use crate::sources::{Environments, Handling, Provider, Source, with_task};
 use crate::spec::EnvSpec;
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     /// Gives [`Probed`].
     Probe(Probe),
+    /// Only builds the environment, and gives its spaces.
+    Open(Handling),
     /// Gives a list of [`Trace`].
     Trace(Tracing),
     /// Gives the engine's `SegmentResult`.
@@ -49,6 +58,10 @@ impl Runner for EnvRunner {
         let source = self.0.as_mut();
         Ok(match job.message.read()? {
             Job::Probe(probe) => Message::new(&probe.run(source, &job.files, monitor)?),
+            Job::Open(handling) => {
+                source.handle(handling);
+                Message::new(source.open(Role::Training, 1)?.spaces())
+            }
             Job::Trace(tracing) => Message::new(&tracing.run(source, monitor)?),
             Job::Segment(segment) => Message::new(&segment.run(source, &job.files, monitor, snapshots)?),
             Job::Evaluate(evaluation) => Message::new(&evaluation.run(source, monitor)?),
@@ -58,7 +71,7 @@ impl Runner for EnvRunner {
 
 impl WorkerSetup {
     fn runner(&self, provider: &dyn Provider, monitor: Arc<Monitor>) -> Box<dyn Runner> {
-        Box::new(EnvRunner(with_task(provider.source(&self.env, self.max_instances, monitor), &self.env.task)))
+        Box::new(EnvRunner(with_task(provider.source(&self.env, self.max_instances, monitor), &self.env)))
     }
 }
 

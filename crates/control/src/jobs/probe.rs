@@ -5,14 +5,20 @@ use std::time::Instant;
 
 use rlsmith_base::{Cause, Failure, Role, Seeds};
 use rlsmith_engine::{JobFiles, Monitor};
-use rlsmith_env::{Episodes, Frame, Spaces, Status};
+use rlsmith_env::{Episodes, Failures, InfoTally, Spaces, Status};
+use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
 
-use super::play::Player;
-use crate::sources::{Facts, Source};
+use super::experiments::{Excess, Opening, Timeline, excess_range};
+use super::player::Player;
+use crate::sources::{Facts, Handling, Source};
 
 /// Steps that are played twice to see whether a seed repeats them.
 const REPLAYED_STEPS: usize = 20;
+/// An episode must outlast this many steps before it is taken never to end.
+pub(crate) const ENDLESS_STEPS: u64 = 1000;
+/// About what a step to another process and back takes.
+const ISOLATION_SECS: f64 = 1e-4;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Probe {
@@ -29,6 +35,9 @@ pub struct Probe {
     pub role: Role,
     /// Roles with variations or arguments of their own. Their environments are built to compare spaces.
     pub other_roles: Vec<Role>,
+    /// Whether to find out if two instances can be alive in one process, as training needs.
+    pub tries_company: bool,
+    pub tries_action_ranges: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,14 +48,22 @@ pub struct Probed {
     /// With resets, and without building the environment.
     pub secs: f64,
     pub build_secs: f64,
-    /// Of the episodes that ended.
+    /// Of the episodes that ended without failing.
     pub lengths: Vec<u64>,
     pub returns: Vec<f64>,
     pub metrics: Vec<f64>,
-    /// The length, return and metric of the longest episode that was still under way.
-    pub unfinished: (u64, f64, Option<f64>),
+    /// The length and return of the longest episode that was still under way.
+    pub unfinished: (u64, f64),
     pub reward_range: (f64, f64),
+    pub terminated: usize,
+    pub failures: Failures,
+    /// Of each of those episodes.
+    pub info: Vec<Vec<InfoTally>>,
     pub repeatable: bool,
+    pub ignores_seeds: bool,
+    pub timing_matters: bool,
+    pub excess: Option<Excess>,
+    pub distinct_episodes: Option<usize>,
     pub observations_vary: bool,
     /// The first value seen outside its space: its place in the flat observation, and the value.
     pub out_of_bounds: Option<(usize, f64)>,
@@ -55,41 +72,75 @@ pub struct Probed {
 impl Probe {
     pub(super) fn run(self, source: &mut dyn Source, files: &JobFiles, monitor: &Monitor) -> Result<Probed, Failure> {
         let opened = Instant::now();
-        let mut episodes = Episodes::new(source.open(self.role, 1)?, self.episode_cap.unwrap_or(u64::MAX));
-        let build_secs = opened.elapsed().as_secs_f64();
-        let spaces = episodes.spaces().clone();
+        let mut episodes = self.open(source)?;
+        let mut probed = Probed::new(&episodes, opened.elapsed().as_secs_f64());
+        let opening = self.play(&mut episodes, &mut probed, monitor)?;
+        let step_secs = probed.secs / episodes.steps().max(1) as f64;
+
+        let in_company =
+            self.tries_company.then(|| opening.repeats_in_company(&mut episodes, source, self.role, self.secs));
+        probed.repeatable = in_company == Some(Ok(true)) || opening.repeats(&mut episodes)?;
+        if matches!(in_company, Some(Err(_))) || (in_company == Some(Ok(false)) && probed.repeatable) {
+            probed.steps = episodes.steps();
+            drop(episodes);
+            source.handle(Handling { isolates: true, ..Handling::default() });
+            episodes = self.open(source)?;
+            self.refuse_if_still_shared(&opening, &mut episodes, source, probed.repeatable)?;
+            // Each step now crosses to another process.
+            probed.secs = ISOLATION_SECS;
+        } else {
+            probed.secs = 0.0;
+        }
+        probed.ignores_seeds = probed.repeatable && opening.ignores_seeds(&mut episodes, self.steps / 4)?;
+        if self.tries_action_ranges && probed.repeatable {
+            probed.excess = excess_range(&mut episodes, self.seeds, self.secs.unwrap_or(f64::MAX), monitor)
+                .or_else(|failure| if failure.is_stop() { Err(failure) } else { Ok(None) })?;
+        }
+        probed.steps += episodes.steps();
+        probed.secs = (probed.secs + step_secs) * probed.steps as f64;
+        monitor.set_env_steps(probed.steps);
+        drop(episodes);
+
+        self.try_other_roles(source, &probed.spaces, monitor)?;
+        probed.facts = source.facts();
+        // The driver watches its own file, and not a cluster worker's copy.
+        if let Some((file, mirror)) = probed.facts.file.as_mut().zip(files.mirror.as_ref())
+            && let Ok(original) = file.strip_prefix(mirror)
+        {
+            *file = Path::new("/").join(original);
+        }
+        Ok(probed)
+    }
+
+    fn open(&self, source: &mut dyn Source) -> Result<Episodes, Failure> {
+        Ok(Episodes::new(source.open(self.role, 1)?, self.episode_cap.unwrap_or(u64::MAX)))
+    }
+
+    fn play(&self, episodes: &mut Episodes, probed: &mut Probed, monitor: &Monitor) -> Result<Opening, Failure> {
         let instances = episodes.instances();
-        let slots = spaces.observation.slots();
-        let mut player = Player::new(None, &episodes);
+        let slots = probed.spaces.observation.slots();
+        let map = ActionMap::new(&probed.spaces.action, true);
+        let mut player = Player::new(None, episodes);
+        let mut timeline = Timeline::default();
+        episodes.tally_info();
         episodes.start(self.seeds)?;
-        let start = episodes.frame().clone();
-        let mut opening = Vec::new();
-        let mut probed = Probed {
-            spaces,
-            facts: source.facts(),
-            steps: 0,
-            secs: 0.0,
-            build_secs,
-            lengths: vec![],
-            returns: vec![],
-            metrics: vec![],
-            unfinished: (0, 0.0, None),
-            reward_range: (f64::MAX, f64::MIN),
-            repeatable: true,
-            observations_vary: false,
-            out_of_bounds: None,
-        };
+        let mut opening = Opening { seeds: self.seeds, start: episodes.frame().clone(), steps: Vec::new() };
         let mut started = Instant::now();
         for turn in 0.. {
             monitor.go_on()?;
-            player.choose(&episodes);
+            player.choose(episodes);
             episodes.step(&player.actions)?;
             monitor.set_env_steps(episodes.steps());
-            if probed.lengths.is_empty() && turn < REPLAYED_STEPS {
-                opening.push((player.actions.clone(), episodes.frame().clone()));
+            if probed.lengths.is_empty() && episodes.failures().count == 0 && turn < REPLAYED_STEPS {
+                opening.steps.push((player.actions.clone(), episodes.frame().clone()));
             }
-            for instance in 0..instances {
-                probed.note(&episodes, instance, start.observation(0), &slots);
+            for (instance, action) in player.actions.chunks(map.decision_len()).enumerate() {
+                if !episodes.has_failed(instance) {
+                    probed.note(episodes, instance, opening.start.observation(0), &slots);
+                    if let Some(step) = episodes.length(instance).checked_sub(1) {
+                        timeline.add(step, &map, action, episodes.frame().rewards[instance]);
+                    }
+                }
                 if matches!(episodes.status(instance), Status::Ended { .. }) {
                     episodes.restart(instance)?;
                 }
@@ -101,7 +152,7 @@ impl Probe {
             }
             probed.secs = started.elapsed().as_secs_f64() * (turn + 1) as f64 / turn as f64;
             let (steps, secs) = match probed.lengths.len() {
-                0 => (self.patience_steps * instances as u64, self.patience_secs),
+                0 => (self.patience_steps * instances as u64, self.patience_secs(turn as u64)),
                 ended if ended >= self.episodes => break,
                 _ => (self.steps, self.secs),
             };
@@ -109,53 +160,90 @@ impl Probe {
                 break;
             }
         }
-        let secs = probed.secs;
-        let steps = episodes.steps();
-        episodes.start(self.seeds)?;
-        probed.repeatable = looks_alike(episodes.frame(), &start);
-        for (actions, frame) in opening {
-            // The recorded actions might be illegal in an episode that has gone another way.
-            if !probed.repeatable
-                || (0..instances).any(|instance| matches!(episodes.status(instance), Status::Ended { .. }))
-            {
-                break;
-            }
-            episodes.step(&actions)?;
-            probed.repeatable = looks_alike(episodes.frame(), &frame) && episodes.frame().rewards == frame.rewards;
-        }
-        probed.steps = episodes.steps();
-        monitor.set_env_steps(probed.steps);
-        probed.secs = secs * probed.steps as f64 / steps.max(1) as f64;
-        drop(episodes);
-        for role in self.other_roles {
+        probed.failures = episodes.failures().clone();
+        probed.timing_matters = timeline.shows_that_timing_matters();
+        Ok(opening)
+    }
+
+    /// An episode that has had few steps may just be slow, so it is given longer to end.
+    fn patience_secs(&self, steps: u64) -> Option<f64> {
+        self.patience_secs.map(|secs| if steps < ENDLESS_STEPS { 4.0 * secs } else { secs })
+    }
+
+    fn refuse_if_still_shared(
+        &self,
+        opening: &Opening,
+        episodes: &mut Episodes,
+        source: &mut dyn Source,
+        is_repeatable: bool,
+    ) -> Result<(), Failure> {
+        let problem = match opening.repeats_in_company(episodes, source, self.role, self.secs) {
+            Ok(false) if is_repeatable && opening.repeats(episodes)? => "they change each other's episodes".into(),
+            Ok(_) => return Ok(()),
+            Err(error) => error.to_string(),
+        };
+        let message = format!(
+            "two instances of the environment cannot be alive at once, even in separate processes; allow only one \
+             with --max-envs 1. With two, {problem}"
+        );
+        Err(Failure::new(Cause::Environment, message))
+    }
+
+    fn try_other_roles(&self, source: &mut dyn Source, spaces: &Spaces, monitor: &Monitor) -> Result<(), Failure> {
+        for &role in &self.other_roles {
             let mut other = Episodes::new(source.open(role, 1)?, u64::MAX);
             // A variation that cannot start is better found now than in the test, when the budget is spent.
             for level in 0..other.batch().level_shares().len() {
-                monitor.go_on()?;
-                other.choose_level(0, level);
-                other.start(self.seeds)?;
+                for attempt in 0.. {
+                    monitor.go_on()?;
+                    let failed = other.failures().count;
+                    other.choose_level(0, level);
+                    other.start(self.seeds.skip(attempt))?;
+                    if other.failures().count == failed {
+                        break;
+                    } else if attempt == 2 {
+                        return Err(Failure::new(
+                            Cause::Environment,
+                            other.failures().first.clone().unwrap_or_default(),
+                        ));
+                    }
+                }
             }
-            if let Some(mismatch) = probed.spaces.mismatch(other.spaces()) {
+            if let Some(mismatch) = spaces.mismatch(other.spaces()) {
                 let message = format!("the held-out arguments give an environment that does not fit: {mismatch}");
                 return Err(Failure::new(Cause::Environment, message));
             }
         }
-        probed.facts = source.facts();
-        // The driver watches its own file, and not a cluster worker's copy.
-        if let Some((file, mirror)) = probed.facts.file.as_mut().zip(files.mirror.as_ref())
-            && let Ok(original) = file.strip_prefix(mirror)
-        {
-            *file = Path::new("/").join(original);
-        }
-        Ok(probed)
+        Ok(())
     }
 }
 
-fn looks_alike(one: &Frame, other: &Frame) -> bool {
-    one.observations == other.observations && one.masks == other.masks
-}
-
 impl Probed {
+    fn new(episodes: &Episodes, build_secs: f64) -> Self {
+        Self {
+            spaces: episodes.spaces().clone(),
+            facts: Facts::default(),
+            steps: 0,
+            secs: 0.0,
+            build_secs,
+            lengths: vec![],
+            returns: vec![],
+            metrics: vec![],
+            unfinished: (0, 0.0),
+            reward_range: (f64::MAX, f64::MIN),
+            terminated: 0,
+            failures: Failures::default(),
+            info: vec![],
+            repeatable: true,
+            ignores_seeds: false,
+            timing_matters: false,
+            excess: None,
+            distinct_episodes: episodes.batch().distinct_episodes(),
+            observations_vary: false,
+            out_of_bounds: None,
+        }
+    }
+
     fn note(&mut self, episodes: &Episodes, instance: usize, first: &[f64], slots: &[rlsmith_env::Slot]) {
         let observation = episodes.frame().observation(instance);
         let reward = episodes.frame().rewards[instance];
@@ -173,71 +261,10 @@ impl Probed {
             self.lengths.push(length);
             self.returns.push(total);
             self.metrics.extend(episodes.metric(instance));
+            self.terminated += usize::from(episodes.frame().terminated[instance]);
+            self.info.push(episodes.batch().info_tallies(instance));
         } else if length > self.unfinished.0 {
-            self.unfinished = (length, total, episodes.metric(instance));
+            self.unfinished = (length, total);
         }
-    }
-}
-
-/// Records episodes of random play. Two environments with the same spaces get the same actions.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Tracing {
-    pub seeds: Seeds,
-    pub episodes: usize,
-    pub episode_cap: u64,
-    /// No episode is begun after this many steps.
-    pub steps: u64,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Trace {
-    pub seed: u64,
-    /// One more than there are steps.
-    pub observations: Vec<Vec<f64>>,
-    /// The task's entries of info, beside each observation.
-    pub infos: Vec<Vec<f64>>,
-    pub actions: Vec<Vec<f64>>,
-    pub rewards: Vec<f64>,
-    pub terminated: bool,
-}
-
-impl Tracing {
-    pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Vec<Trace>, Failure> {
-        let mut episodes = Episodes::new(source.open(self.seeds.role(), 1)?, self.episode_cap);
-        let mut player = Player::new(None, &episodes);
-        let action_len = episodes.spaces().action.flat_len();
-        let mut traces = Vec::new();
-        let mut steps = 0;
-        while traces.len() < self.episodes && steps < self.steps {
-            // Only the first instance is recorded, from a reset of its own, so that a vector environment compares too.
-            episodes.start(self.seeds.skip(traces.len() as u64))?;
-            let mut trace = Trace {
-                seed: episodes.seed(0),
-                observations: vec![episodes.frame().observation(0).to_vec()],
-                infos: vec![episodes.frame().info(0).to_vec()],
-                ..Trace::default()
-            };
-            trace.terminated = loop {
-                monitor.go_on()?;
-                player.choose(&episodes);
-                episodes.step(&player.actions)?;
-                trace.actions.push(player.actions[..action_len].to_vec());
-                trace.observations.push(episodes.frame().observation(0).to_vec());
-                trace.rewards.push(episodes.frame().rewards[0]);
-                trace.infos.push(episodes.frame().info(0).to_vec());
-                monitor.set_env_steps(episodes.steps());
-                if let Status::Ended { terminated } = episodes.status(0) {
-                    break terminated;
-                }
-                for instance in 1..episodes.instances() {
-                    if matches!(episodes.status(instance), Status::Ended { .. }) {
-                        episodes.restart(instance)?;
-                    }
-                }
-            };
-            steps += trace.rewards.len() as u64;
-            traces.push(trace);
-        }
-        Ok(traces)
     }
 }

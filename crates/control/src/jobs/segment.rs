@@ -6,10 +6,10 @@ use std::time::Instant;
 use rlsmith_base::files::stream_atomically;
 use rlsmith_base::{Cause, Failure, Role, Seeds};
 use rlsmith_engine::{
-    Allowance, Best, CurvePoint, JobFiles, Message, Monitor, ScoreRequest, SegmentPlan, SegmentResult, Snapshots,
-    Validation,
+    Allowance, Best, CurvePoint, JobFiles, Merge, Message, Monitor, ScoreRequest, SegmentPlan, SegmentResult,
+    Snapshots, Validation,
 };
-use rlsmith_env::{Episodes, Spaces};
+use rlsmith_env::{Episodes, Failures, Spaces};
 use rlsmith_learn::{Config, Learner};
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::Model;
@@ -17,11 +17,11 @@ use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
 use super::play::poor_ending;
-use super::{Evaluation, Played, play};
+use super::{Evaluation, Keeping, Played, play};
 use crate::detail::TrialDetail;
 use crate::schedule;
 use crate::schedule::Change;
-use crate::sources::Source;
+use crate::sources::{Handling, Source};
 
 /// Snapshots are at least this far apart, and further if writing them would take over a fiftieth of the time.
 const SNAPSHOT_SECS: f64 = 10.0;
@@ -42,6 +42,8 @@ pub struct Segment {
     pub seeds: Seeds,
     pub episode_cap: u64,
     pub by_metric: bool,
+    pub failed_score: f64,
+    pub handling: Handling,
     /// Whether a reward designer wants to know how poor episodes ended.
     pub keeps_endings: bool,
     /// Whether training and validation must take turns with one instance.
@@ -106,6 +108,7 @@ impl Segment {
         mut snapshots: Snapshots,
     ) -> Result<SegmentResult<TrialDetail>, Failure> {
         let started = Instant::now();
+        source.handle(self.handling);
         monitor.set_env_steps(self.so_far.progress.env_steps);
         let mut run = SegmentRun {
             job: &self,
@@ -161,7 +164,8 @@ impl SegmentRun<'_> {
                 Policy::from_bytes(&self.result.artifact).map_err(|error| Failure::new(Cause::Settings, error))?;
             let played = self.validate(policy.model(), CONFIRMING_FROM, confirming_episodes)?;
             if let Some(best) = self.result.progress.best.as_mut().filter(|_| !played.values.is_empty()) {
-                *best = best_of(best.train_steps, &played);
+                let confirmed = best_of(best.train_steps, &played);
+                *best = Best { worst: confirmed.worst.into_iter().chain(best.worst).reduce(f64::min), ..confirmed };
             }
         }
         Ok(())
@@ -205,6 +209,7 @@ impl SegmentRun<'_> {
                 episodes
             }
         };
+        let failed_before = episodes.failures().count;
         let mut now = self.secs();
         while !self.monitor.is_stopped() {
             let progress = &mut self.result.progress;
@@ -238,6 +243,8 @@ impl SegmentRun<'_> {
                 self.next_snapshot_secs = now + SNAPSHOT_SECS.max(50.0 * (now - later));
             }
         }
+        let failures = episodes.failures().clone();
+        self.result.progress.detail.failures.add(&Failures { count: failures.count - failed_before, ..failures });
         self.training = Some(episodes);
         self.monitor.go_on()
     }
@@ -257,11 +264,14 @@ impl SegmentRun<'_> {
             // Episodes can grow a hundredfold longer as a policy learns to survive.
             soft_steps: Some(2 * episodes as u64 * self.job.plan.validation.episode_steps),
             soft_secs: secs.map(|secs| 1.02 * secs - self.secs()),
-            keeps_endings: self.job.keeps_endings,
+            keeping: if self.job.keeps_endings { Keeping::Endings } else { Keeping::Nothing },
+            failed_score: Some(self.job.failed_score),
             ..Evaluation::new(request, self.job.episode_cap, self.job.by_metric)
         };
         let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.job.episode_cap);
-        let played = play(Some(model), &evaluation, &mut batch, self.monitor)?;
+        let mut played = play(Some(model), &evaluation, &mut batch, self.monitor)?;
+        Merge::settle(&mut played, &request);
+        self.result.progress.detail.failures.add(&played.measures.failures);
         self.monitor.go_on()?;
         self.result.progress.env_steps += played.steps;
         if let count @ 1.. = played.values.len() {
@@ -324,7 +334,8 @@ fn best_of(train_steps: u64, played: &Played) -> Best {
         train_steps,
         score: (!played.values.is_empty()).then(|| Estimate::of(&played.values)),
         episode_steps: played.steps as f64 / played.values.len().max(1) as f64,
-        longest_episode: played.measures.longest,
+        longest_episode: played.measures.episodes.iter().map(|episode| episode.length).max().unwrap_or(0),
+        worst: played.values.iter().copied().reduce(f64::min),
         step_secs: played.measures.secs / played.steps.max(1) as f64,
     }
 }

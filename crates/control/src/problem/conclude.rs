@@ -4,11 +4,14 @@ use std::path::Path;
 
 use rlsmith_base::{Error, text};
 use rlsmith_engine::{Conclusion, Finding};
+use rlsmith_env::Failures;
 use rlsmith_policy::Policy;
 use rlsmith_search::Origin;
 use serde_json::{Map, Value, json};
 
 use super::Control;
+use crate::behaviour::{Behaviour, Shown, Tested};
+use crate::describe::farming_caution;
 use crate::detail::{Run, Trial, config_of};
 use crate::jobs::Measures;
 use crate::outcome::{Details, Outcome};
@@ -17,6 +20,18 @@ use crate::schedule::Change;
 
 fn differences(before: &Map<String, Value>, after: &Map<String, Value>) -> Map<String, Value> {
     after.clone().into_iter().filter(|(name, value)| before.get(name) != Some(value)).collect()
+}
+
+fn failures_warning(trials: &[Trial]) -> Option<String> {
+    let mut failures = Failures::default();
+    for trial in trials {
+        failures.add(&trial.detail.failures);
+    }
+    let episodes = text::counted(failures.count as usize, "episode");
+    Some(format!(
+        "{episodes} of training and validation failed, at the cost of only those. In one, {}",
+        failures.first?
+    ))
 }
 
 impl Control {
@@ -29,6 +44,16 @@ impl Control {
         let policy = Policy::from_bytes(&finding.artifact)?;
         let (ancestor, schedule) = self.lineage(winner, run.trials());
         let farmed = run.trials().iter().filter(|trial| Farming::of(trial, Some(first_look.mean)).is_some());
+        let Some([played, _]) = &finding.tests else { unreachable!("a policy is tested on episodes") };
+        let check = &self.sizing.check;
+        let worst_seen = finding.worst_validated;
+        let tested = Tested { played, env, check: Some(check), episode_cap: check.episode_cap, worst_seen };
+        run.attach(Shown::FILE, &Shown::of(&tested, &check.spaces))?;
+        let mut reservations = tested.reservations();
+        reservations.extend(farming_caution(winner, Some(first_look.mean)));
+        let mut warnings = [&reservations[..], &finding.warnings, &tested.warnings(false)].concat();
+        warnings.extend(failures_warning(run.trials()));
+        reservations.extend(finding.verdict.doubts);
         let evolved = winner.detail.evolved.as_ref();
         Ok(Outcome {
             run: run.folder().into(),
@@ -42,8 +67,11 @@ impl Control {
             learned: finding.verdict.conclusion == Conclusion::Better,
             still_rising: finding.still_rising,
             seed_scores: evidence.seed_scores,
-            warnings: finding.warnings,
+            warnings,
             details: Details {
+                behaviour: Some(Behaviour::of(played)),
+                too_few_episodes: finding.verdict.conclusion == Conclusion::TooClose,
+                reservations,
                 env: env.label().into(),
                 metric: env.metric_name().into(),
                 failed_trials: run.trials().iter().filter(|trial| trial.has_failed()).count(),

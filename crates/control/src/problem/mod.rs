@@ -12,6 +12,7 @@ use rlsmith_engine::{
     Assignment, Candidate, Description, Draft, Finding, Message, NewTrial, Plan, Problem, Product, Question,
     ScoreRequest, SegmentPlan, Setup, Start, Subject, Supervisor, Unanswered, platform,
 };
+use rlsmith_env::Spaces;
 use rlsmith_learn::Learner;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::{FILE_NAME, Model};
@@ -21,7 +22,7 @@ use self::rewards::Redesign;
 use crate::candidates::Candidates;
 use crate::check::{self, EnvCheck};
 use crate::detail::{Composition, Run, StoredRun, Trial, TrialDetail, candidate_of, config_of};
-use crate::jobs::{Evaluation, Job, Measures, Played, Segment, cap_warning};
+use crate::jobs::{Evaluation, Job, Keeping, Measures, Segment};
 use crate::outcome::Outcome;
 use crate::request::{Goal, Request};
 use crate::reward_design::{Design, Designer};
@@ -40,6 +41,10 @@ pub struct Control {
 /// The stored check, or else a new one, which is then stored.
 fn env_check(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<EnvCheck, Error> {
     if let Some(stored) = EnvCheck::stored(setup.manifest)? {
+        if setup.is_extended {
+            // Failed trials would only show this after the budget is spent.
+            supervisor.complete::<Spaces>(Job::Open(stored.handling()).message())?;
+        }
         return Ok(stored);
     }
     let limits = &setup.budget.limits;
@@ -90,7 +95,8 @@ impl Problem for Control {
         let memory_per_job = platform::total_bytes() / setup.budget.workers.min(most_on_a_machine) as u64;
         let mut candidates = Candidates::new(request, &sizing).map_err(Error::Input)?;
         candidates.refuse_if_none_fits(&sizing, memory_per_job).map_err(Error::Input)?;
-        for warning in candidates.warnings.drain(..) {
+        let of_settings = request.training().into_iter().flat_map(|training| training.warnings.clone());
+        for warning in candidates.warnings.drain(..).chain(of_settings) {
             supervisor.warn(warning);
         }
         let plan = Plan {
@@ -181,6 +187,8 @@ impl Problem for Control {
             seeds: Seeds::new(Role::Validation, self.seed),
             episode_cap: check.episode_cap,
             by_metric: self.request.env.metric.is_some(),
+            failed_score: check.failed_score(),
+            handling: check.handling(),
             keeps_endings: matches!(&self.request.goal, Goal::Fit(search) if matches!(search.design, Some(Design::Llm(_)))),
             one_instance: self.sizing.max_instances == Some(1),
             plan: assignment.plan,
@@ -196,15 +204,19 @@ impl Problem for Control {
     }
 
     fn score(&self, subject: Subject, request: ScoreRequest) -> Result<Message, Error> {
-        let mut evaluation = Evaluation::new(request, self.sizing.check.episode_cap, self.request.env.metric.is_some());
+        let check = &self.sizing.check;
+        let mut evaluation = Evaluation {
+            failed_score: Some(check.failed_score()),
+            handling: check.handling(),
+            ..Evaluation::new(request, check.episode_cap, self.request.env.metric.is_some())
+        };
         if let Subject::Artifact(policy) = subject {
             evaluation.policy = policy.to_vec();
+            if request.seeds.role() == Role::Test {
+                evaluation.keeping = Keeping::Behaviour;
+            }
         }
         Ok(Job::Evaluate(evaluation).message())
-    }
-
-    fn test_warning(&self, test: &Played) -> Option<String> {
-        cap_warning(test, self.sizing.check.episode_cap, &self.request.env)
     }
 
     fn conclude(&self, finding: Finding<Measures>, run: &Run) -> Result<Outcome, Error> {

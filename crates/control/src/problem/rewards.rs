@@ -70,6 +70,7 @@ impl Control {
             episodes: RECORDED_EPISODES,
             episode_cap: check.episode_cap,
             steps: (steps / self.sizing.costs.batch as f64).clamp(1.0, RECORDED_STEPS) as u64,
+            handling: check.handling(),
         };
         Ok(Critic {
             names: self.request.env.task.names(),

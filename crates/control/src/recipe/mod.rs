@@ -52,7 +52,7 @@ fn recipe(
     let (values, steps) = match table.shift_remove("config") {
         Some(Value::Object(values)) => (values, table.get("train_steps").and_then(Value::as_u64)),
         _ if zoo::is_entry(&table) => return zoo::recipe(algorithm, table),
-        _ if table.values().any(Value::is_object) => return zoo::recipe(algorithm, zoo::entry_for(table, env)?),
+        _ if table.values().any(Value::is_object) => return zoo::recipe_for(algorithm, table, env),
         _ => {
             let steps = table.shift_remove("steps").map(|steps| count(&steps, "steps")).transpose()?;
             (table, steps)

@@ -43,16 +43,19 @@ pub(super) fn is_entry(table: &Map<String, Value>) -> bool {
     table.iter().any(|(key, value)| OWN_KEYS[..6].contains(&key.as_str()) && !is_ours(key, value))
 }
 
-pub(super) fn entry_for(mut file: Map<String, Value>, env: &str) -> Result<Map<String, Value>, String> {
+/// The recipe in the file's entry for `env`, or else in its `default` entry.
+pub(super) fn recipe_for(algorithm: Algorithm, mut file: Map<String, Value>, env: &str) -> Result<Recipe, String> {
     let id = env.rsplit(':').next().unwrap_or(env);
-    match [env, id, "default"].into_iter().find_map(|key| file.remove(key)) {
-        Some(Value::Object(entry)) => Ok(entry),
-        Some(_) => Err(format!("the entry for `{id}` holds no settings; indent them below it")),
-        None => Err(format!(
-            "it has no entry for `{id}`{}; add one, or one named `default`",
-            did_you_mean(id, file.keys().map(String::as_str))
-        )),
-    }
+    let own = file.remove(env).or_else(|| file.remove(id));
+    let lack = format!("no entry for `{id}`{}", did_you_mean(id, file.keys().map(String::as_str)));
+    let warning = own.is_none().then(|| format!("the settings' file has {lack}, so its `default` entry is used"));
+    let mut recipe = match own.or_else(|| file.remove("default")) {
+        Some(Value::Object(entry)) => recipe(algorithm, entry)?,
+        Some(_) => return Err(format!("the entry for `{id}` holds no settings; indent them below it")),
+        None => return Err(format!("it has {lack}; add one, or one named `default`")),
+    };
+    recipe.warnings.extend(warning);
+    Ok(recipe)
 }
 
 struct Translation {

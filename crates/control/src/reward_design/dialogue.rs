@@ -120,9 +120,11 @@ impl Dialogue {
              The form of a reply, with a term that may be of no use here:\n\
              ```\ntask = reward\nhint = 0.1 * potential(abs({example}))\n```\n",
             task.goal,
-            metric.map_or("the sum of the environment's own reward".into(), |metric| format!(
-                "{metric} at the episode's end"
-            )),
+            match metric {
+                None => "the sum of the environment's own reward".into(),
+                Some(bare) if bare.starts_with("info.") => format!("{bare} at the episode's end"),
+                Some(aggregate) => format!("{aggregate} over the episode's steps"),
+            },
             lines.skip(survey.len().saturating_sub(MOST_NAMES)).collect::<String>(),
             if action.flat_len() == 1 {
                 "action".into()

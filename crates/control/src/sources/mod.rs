@@ -27,6 +27,16 @@ pub struct Facts {
     pub info_keys: Vec<String>,
     /// Habits that were worked around, each with its fix.
     pub notes: Vec<String>,
+    /// Whether each instance needs a process of its own.
+    pub is_isolated: bool,
+}
+
+/// What the check found that every later worker must know before it builds anything.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Handling {
+    pub isolates: bool,
+    /// A learner that began without the mask in the observation must go on without it.
+    pub ignores_observed_mask: bool,
 }
 
 /// Opens batches of one environment, within one worker.
@@ -40,6 +50,14 @@ pub trait Source {
 
     /// A variation's arguments, as JSON, for the instances of the next batch. The constructor may need them.
     fn build_with(&mut self, _args: &str) {}
+
+    /// Only while no batch is open.
+    fn handle(&mut self, _handling: Handling) {}
+
+    /// Resets a second instance beside the open batch's, if there can be two that might get in each other's way.
+    fn disturb(&mut self, _role: Role, _seed: u64) -> Result<(), EnvError> {
+        Ok(())
+    }
 }
 
 pub trait Provider: Send + Sync {
@@ -78,7 +96,7 @@ impl Environments {
     /// The native task if there is one, and otherwise `python`.
     pub fn for_spec(env: &EnvSpec, python: Option<Self>) -> Result<Self, Error> {
         let has_native_port = !env.is_object && classic::IDS.contains(&env.name.as_str());
-        let needs_gymnasium = env.metric.is_some()
+        let needs_gymnasium = env.bare_metric().is_some()
             || !env.task.info.is_empty()
             || !env.task.variations.is_empty()
             || !env.args_for(Role::Test).is_empty();
@@ -88,7 +106,7 @@ impl Environments {
         }
         python.ok_or_else(|| {
             let problem = if has_native_port {
-                "with arguments, info, variations, a metric or --no-native is run by Gymnasium".to_owned()
+                "with arguments, info, variations or --no-native is run by Gymnasium".to_owned()
             } else {
                 format!("is not a native task{}", did_you_mean(&env.name, classic::IDS))
             };

@@ -1,18 +1,25 @@
-//! Gives every batch of an environment its task's names and variations.
+//! Gives every batch of an environment its task's names and variations, and works out an aggregate metric.
 
 use rlsmith_base::Role;
-use rlsmith_env::{BatchEnv, EnvError, Frame, Names, Spaces};
+use rlsmith_env::formula::{Aggregate, Meter};
+use rlsmith_env::{BatchEnv, EnvError, Frame, InfoTally, Names, Spaces};
 
-use super::{Facts, Source};
+use super::{Facts, Handling, Source};
+use crate::spec::EnvSpec;
 use crate::task::{Level, Task};
 
-pub(crate) fn with_task(source: Box<dyn Source>, task: &Task) -> Box<dyn Source> {
-    if *task == Task::default() { source } else { Box::new(TaskSource { source, task: task.clone() }) }
+pub(crate) fn with_task(source: Box<dyn Source>, env: &EnvSpec) -> Box<dyn Source> {
+    let metric = env.aggregate();
+    if env.task == Task::default() && metric.is_none() {
+        return source;
+    }
+    Box::new(TaskSource { source, task: env.task.clone(), metric })
 }
 
 struct TaskSource {
     source: Box<dyn Source>,
     task: Task,
+    metric: Option<Aggregate>,
 }
 
 impl Source for TaskSource {
@@ -23,7 +30,18 @@ impl Source for TaskSource {
         }
         let batch = self.source.open(role, instances)?;
         self.task.check_against(batch.spaces()).map_err(EnvError::new)?;
-        Ok(Box::new(TaskBatch { chosen: vec![None; batch.instances()], batch, names: self.task.names(), levels }))
+        let names = self.task.names();
+        let meter = self.metric.as_ref().map(|metric| metric.meter(&names, batch.spaces(), batch.instances()));
+        let meter = meter.transpose().map_err(|problem| EnvError::new(format!("in the metric, {problem}")))?;
+        Ok(Box::new(TaskBatch { chosen: vec![None; batch.instances()], batch, names, levels, meter }))
+    }
+
+    fn handle(&mut self, handling: Handling) {
+        self.source.handle(handling);
+    }
+
+    fn disturb(&mut self, role: Role, seed: u64) -> Result<(), EnvError> {
+        self.source.disturb(role, seed)
     }
 
     fn facts(&mut self) -> Facts {
@@ -37,6 +55,7 @@ struct TaskBatch {
     levels: Vec<Level>,
     /// For each instance, the level that a curriculum has picked for its next episode.
     chosen: Vec<Option<usize>>,
+    meter: Option<Meter>,
 }
 
 impl TaskBatch {
@@ -60,16 +79,35 @@ impl BatchEnv for TaskBatch {
 
     fn reset_all(&mut self, seeds: &[u64], frame: &mut Frame) -> Result<(), EnvError> {
         seeds.iter().enumerate().try_for_each(|(instance, &seed)| self.prepare(instance, seed))?;
+        if let Some(meter) = &mut self.meter {
+            (0..seeds.len()).for_each(|instance| meter.begin(instance, true));
+        }
         self.batch.reset_all(seeds, frame)
     }
 
     fn reset(&mut self, instance: usize, seed: u64, frame: &mut Frame) -> Result<bool, EnvError> {
         self.prepare(instance, seed)?;
-        self.batch.reset(instance, seed, frame)
+        let is_ready = self.batch.reset(instance, seed, frame)?;
+        if let Some(meter) = &mut self.meter {
+            meter.begin(instance, is_ready);
+        }
+        Ok(is_ready)
     }
 
     fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
-        self.batch.step(actions, frame)
+        let Some(meter) = &mut self.meter else { return self.batch.step(actions, frame) };
+        meter.before_step(frame);
+        self.batch.step(actions, frame)?;
+        meter.after_step(frame, actions);
+        Ok(())
+    }
+
+    fn tally_info(&mut self) {
+        self.batch.tally_info();
+    }
+
+    fn info_tallies(&self, instance: usize) -> Vec<InfoTally> {
+        self.batch.info_tallies(instance)
     }
 
     fn snapshot(&self) -> Option<Vec<Vec<f64>>> {

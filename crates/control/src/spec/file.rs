@@ -91,10 +91,10 @@ fn env_name(entry: Entry) -> Result<String, Error> {
 fn metric(entry: Entry) -> Result<Option<String>, Error> {
     match entry.text()?.trim() {
         "return" => Ok(None),
-        metric if metric.strip_prefix("info.").is_some_and(|key| !key.is_empty()) => Ok(Some(metric.into())),
-        _ => {
-            Err(entry.mistake("`score` must be \"return\", or an entry of the step's info, as in \"info.is_success\""))
-        }
+        metric => match super::check_metric(metric) {
+            Ok(()) => Ok(Some(metric.into())),
+            Err(problem) => Err(entry.mistake(format!("`score` must be \"return\" or a metric, and {problem}"))),
+        },
     }
 }
 

@@ -5,6 +5,7 @@ mod file;
 use std::path::PathBuf;
 
 use rlsmith_base::{Error, Role};
+use rlsmith_env::formula::Aggregate;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -27,7 +28,7 @@ pub struct EnvSpec {
     /// Laid over those for the test.
     pub test_args: Map<String, Value>,
     pub no_native: bool,
-    /// `info.KEY` to score on in place of the return.
+    /// What to score on in place of the return: `info.KEY` for its last value, or an aggregate.
     pub metric: Option<String>,
     pub max_episode_steps: Option<u64>,
     pub max_envs: Option<usize>,
@@ -43,6 +44,19 @@ pub struct EnvSpec {
 pub enum Showing {
     Live,
     Video(PathBuf),
+}
+
+fn bare_key(metric: &str) -> Option<&str> {
+    metric.strip_prefix("info.").filter(|key| !key.is_empty())
+}
+
+fn check_metric(metric: &str) -> Result<(), String> {
+    if bare_key(metric).is_some() {
+        return Ok(());
+    }
+    Aggregate::parse(metric).map(drop).map_err(|problem| {
+        format!("the metric is `{metric}`; {problem}. An entry alone, as in info.is_success, means its last value")
+    })
 }
 
 impl EnvSpec {
@@ -64,6 +78,21 @@ impl EnvSpec {
         self.metric.as_deref().unwrap_or("return")
     }
 
+    /// The key of info, if the metric is no more than that.
+    pub fn bare_metric(&self) -> Option<&str> {
+        bare_key(self.metric.as_deref()?)
+    }
+
+    pub(crate) fn aggregate(&self) -> Option<Aggregate> {
+        Aggregate::parse(self.metric.as_deref().filter(|metric| bare_key(metric).is_none())?).ok()
+    }
+
+    /// The keys of info that the metric needs.
+    pub(crate) fn metric_keys(&self) -> Vec<String> {
+        let of_aggregate = self.aggregate().map(|own| own.formula.info_keys().map(String::from).collect());
+        of_aggregate.unwrap_or_else(|| Vec::from_iter(self.bare_metric().map(String::from)))
+    }
+
     /// How many instances each of this many workers may keep alive.
     pub(crate) fn instances_for_each(&self, workers: usize) -> Option<usize> {
         Some(self.max_envs? / workers.max(1))
@@ -77,12 +106,7 @@ impl EnvSpec {
         if self.max_envs == Some(0) {
             return Err(Error::Input("--max-envs is 0; allow at least 1".into()));
         }
-        match self.metric.as_deref().filter(|metric| metric.strip_prefix("info.").is_none_or(str::is_empty)) {
-            Some(metric) => Err(Error::Input(format!(
-                "the metric is `{metric}`; name an entry of the step's info, as in info.is_success"
-            ))),
-            None => Ok(()),
-        }
+        self.metric.as_deref().map_or(Ok(()), check_metric).map_err(Error::Input)
     }
 
     /// Reads the task file, if the name is one, and has the environment report what these settings' formula asks for.
@@ -92,6 +116,9 @@ impl EnvSpec {
         }
         if let Some(formula) = settings.get("reward") {
             self.task.report_for(formula);
+        }
+        if let Some(metric) = self.aggregate() {
+            self.task.report_keys_of(&metric.formula);
         }
         if settings.get("curriculum").and_then(Value::as_str).is_some_and(|method| !method.eq_ignore_ascii_case("none"))
             && !self.task.has_levels()

@@ -36,8 +36,14 @@ impl Task {
     }
 
     /// Has the environment report the entries that a formula names as `info.KEY`.
-    pub(crate) fn report_for(&mut self, formula: &Value) {
-        for key in formula.as_str().and_then(|text| Formula::parse(text).ok()).iter().flat_map(Formula::info_keys) {
+    pub(crate) fn report_for(&mut self, text: &Value) {
+        if let Some(formula) = text.as_str().and_then(|text| Formula::parse(text).ok()) {
+            self.report_keys_of(&formula);
+        }
+    }
+
+    pub(crate) fn report_keys_of(&mut self, formula: &Formula) {
+        for key in formula.info_keys() {
             if self.info.iter().all(|entry| entry.name != key) {
                 self.info.push(Quantity { name: key.into(), about: String::new() });
             }

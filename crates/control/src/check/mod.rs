@@ -1,21 +1,26 @@
 //! What random play shows of an environment: its pace, its episodes, and each problem with its fix.
 
+mod problems;
+
 use rlsmith_base::{Error, Role, Seeds, did_you_mean, text};
 use rlsmith_engine::store::Manifest;
 use rlsmith_engine::{FEWEST_TEST_EPISODES, Limits, Observer, Supervisor, TEST_SHARE};
-use rlsmith_env::{Space, Spaces};
+use rlsmith_env::Spaces;
 use rlsmith_learn::Algorithm;
-use rlsmith_policy::internal::{ActionMap, Encoder, Input};
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
-use crate::jobs::{Job, Probe, Probed, at_most_one, workers};
-use crate::sources::{Environments, Facts};
+use self::problems::problems_of;
+use crate::info::{InfoTotal, cost_hints, metric_warning};
+use crate::jobs::{ENDLESS_STEPS, Job, Probe, Probed, at_most_one, workers};
+use crate::sources::{Environments, Facts, Handling};
 use crate::spec::EnvSpec;
 
 /// An episode that outlasts this much random play is taken never to end.
 const PATIENCE_STEPS: u64 = 20_000;
-const ENDLESS_CAP: u64 = 1000;
+const ENDLESS_CAP: u64 = ENDLESS_STEPS;
+/// An environment is refused if this many random episodes fail, and they are over this share.
+const FREQUENT_FAILURES: (u64, f64) = (5, 0.25);
 /// A good policy may keep an episode going for ever, so there is always some cap.
 pub(crate) const SAFETY_CAP: u64 = 10_000;
 
@@ -35,6 +40,18 @@ pub struct EnvCheck {
     pub random: Estimate,
     pub episode_cap: u64,
     pub problems: Vec<String>,
+    /// The lowest score of a random episode.
+    #[serde(default)]
+    pub worst: Option<f64>,
+    /// The share of random episodes that the task itself ended.
+    #[serde(default)]
+    pub terminated_share: f64,
+    /// Whether what an action earns depends on how far the episode has come.
+    #[serde(default)]
+    pub timing_matters: bool,
+    /// Of random play.
+    #[serde(skip)]
+    pub(crate) info: Vec<InfoTotal>,
 }
 
 /// `rlsmith check`: a longer look than a run takes.
@@ -50,10 +67,13 @@ pub fn check(
         episodes: 200,
         steps: 50_000,
         secs: Some(3.0),
-        patience_secs: Some(30.0),
+        patience_secs: Some(10.0),
+        tries_action_ranges: true,
         ..probe_for(env, &Limits::default(), 0)
     };
-    examine(&mut supervisor, env, &Limits::default(), probe)
+    let mut check = examine(&mut supervisor, env, &Limits::default(), probe)?;
+    check.problems.extend(cost_hints(&check.info, env));
+    Ok(check)
 }
 
 /// A look that takes a small share of the limits. Without a time budget it reads no clock.
@@ -72,6 +92,8 @@ pub(crate) fn probe_for(env: &EnvSpec, limits: &Limits, seed: u64) -> Probe {
         episode_cap: env.max_episode_steps,
         role,
         other_roles: [Role::Training, Role::Validation, Role::Test].into_iter().filter(differs).collect(),
+        tries_company: true,
+        tries_action_ranges: false,
     }
 }
 
@@ -90,11 +112,36 @@ pub(crate) fn examine(
     ];
     let test_steps = TEST_SHARE * affordable.into_iter().flatten().fold(f64::INFINITY, f64::min);
 
-    let mut problems = problems_of(&probed);
-    problems.extend(env.task.unseen_info(&probed.facts.info_keys));
-    let (unfinished_steps, unfinished_return, unfinished_metric) = probed.unfinished;
+    let failures = &probed.failures;
+    let begun = failures.count + probed.lengths.len() as u64;
+    let is_frequent =
+        failures.count >= FREQUENT_FAILURES.0 && failures.count as f64 > FREQUENT_FAILURES.1 * begun as f64;
+    if is_frequent || (failures.count > 1 && probed.lengths.is_empty()) {
+        return Err(Error::Environment(failures.refusal(begun).to_string()));
+    }
+    if let Some(key) = env.metric_keys().iter().find(|key| !probed.facts.info_keys.contains(key)) {
+        return Err(missing_metric(&format!("info.{key}"), &probed.facts));
+    }
+    let info = InfoTotal::of(probed.info.iter().map(Vec::as_slice));
+    let mut problems = problems_of(&probed, env);
+    problems.extend(metric_warning(&info, env));
+    problems.extend(failures.first.iter().map(|first| {
+        format!(
+            "{} of {begun} random episodes failed, which costs only those episodes. In the first, {first}",
+            failures.count
+        )
+    }));
+    let (unfinished_steps, unfinished_return) = probed.unfinished;
     let longest = probed.lengths.iter().copied().fold(unfinished_steps, u64::max);
-    let episode_cap = env.max_episode_steps.or(probed.facts.step_limit).unwrap_or_else(|| {
+    let declared = env.max_episode_steps.or(probed.facts.step_limit);
+    if declared.is_none() && probed.lengths.is_empty() && limits.secs.is_some() && unfinished_steps < ENDLESS_STEPS {
+        return Err(Error::Input(format!(
+            "the budget is too small to test a policy honestly: a third of it went by in the first {unfinished_steps} \
+             steps of one episode. Give at least --budget {}, or shorten episodes with --max-episode-steps",
+            text::secs(2.0 * FEWEST_TEST_EPISODES as f64 * unfinished_steps as f64 * step_secs / TEST_SHARE)
+        )));
+    }
+    let episode_cap = declared.unwrap_or_else(|| {
         if !probed.lengths.is_empty() {
             return ((test_steps / 8.0) as u64).clamp(ENDLESS_CAP, SAFETY_CAP).max(2 * longest);
         }
@@ -110,9 +157,6 @@ pub(crate) fn examine(
     let scores = match &env.metric {
         None if lengths.is_empty() => vec![unfinished_return * episode_cap as f64 / unfinished_steps.max(1) as f64],
         None => probed.returns.clone(),
-        Some(metric) if probed.metrics.is_empty() && unfinished_metric.is_none() => {
-            return Err(missing_metric(metric, &probed.facts));
-        }
         Some(_) => probed.metrics.iter().copied().chain(std::iter::repeat(0.0)).take(lengths.len().max(1)).collect(),
     };
     let check = EnvCheck {
@@ -125,6 +169,10 @@ pub(crate) fn examine(
         random: Estimate::of(&scores),
         episode_cap,
         problems,
+        worst: scores.iter().copied().reduce(f64::min),
+        terminated_share: probed.terminated as f64 / lengths.len().max(1) as f64,
+        timing_matters: probed.timing_matters,
+        info,
         spaces: probed.spaces,
         facts: probed.facts,
     };
@@ -142,62 +190,6 @@ fn missing_metric(metric: &str, facts: &Facts) -> Error {
     ))
 }
 
-fn problems_of(probed: &Probed) -> Vec<String> {
-    let Spaces { observation, action, .. } = &probed.spaces;
-    let mut problems = probed.facts.notes.clone();
-    for (path, leaf) in observation.leaves("observation") {
-        if let Space::Unsupported { name, .. } = leaf {
-            problems
-                .push(format!("{path} is a {name} space and is left out; if the policy needs it, give it as numbers"));
-        }
-    }
-    let slots = observation.slots();
-    let encoder = Encoder::new(observation, 1);
-    let is_too_wide = |(slot, input): (&rlsmith_env::Slot, &Input)| {
-        matches!(slot, rlsmith_env::Slot::Choice { .. }) && *input == Input::Number
-    };
-    if let Some(index) = slots.iter().zip(encoder.inputs()).position(is_too_wide) {
-        let name = observation.slot_name("observation", index);
-        problems.push(format!(
-            "{name} has too many values for one input each, and is read as a number; split it into its parts"
-        ));
-    }
-    if let Some((index, value)) = probed.out_of_bounds {
-        let name = observation.slot_name("observation", index);
-        let handling = if matches!(encoder.inputs()[index], Input::OneHot { .. }) {
-            "All such values look alike to the policy"
-        } else {
-            "It is used as it is"
-        };
-        problems.push(format!(
-            "{name} was {}, outside its space. {handling}; widen the space if the value is right",
-            text::score(value)
-        ));
-    }
-    if let Some(real) = ActionMap::new(action, true).reals.iter().find(|real| !real.spans_bounds) {
-        let name = action.slot_name("action", real.slot);
-        problems.push(format!(
-            "{name} has no usable bounds, so only ppo applies and it explores near {}; \
-             declare the range that makes sense",
-            real.centre
-        ));
-    }
-    if !probed.repeatable {
-        problems.push(
-            "the same seed and actions gave different episodes, so scores are noisier and runs will \
-             not repeat; draw random numbers from `self.np_random` after `super().reset(seed=seed)`"
-                .into(),
-        );
-    }
-    if !probed.observations_vary && probed.steps > 100 {
-        problems.push("the observation never changed in random play; check that it reflects the state".into());
-    }
-    if probed.reward_range == (0.0, 0.0) {
-        problems.push("random play earned no reward at all; if nothing is learned, add a reward for progress".into());
-    }
-    problems
-}
-
 impl EnvCheck {
     /// That of a run, once it has been made.
     pub fn stored(manifest: &Manifest) -> Result<Option<Self>, Error> {
@@ -206,6 +198,20 @@ impl EnvCheck {
             check.spaces.validate().map_err(|problem| manifest.damaged(problem))?;
         }
         Ok(check)
+    }
+
+    pub(crate) fn handling(&self) -> Handling {
+        Handling { isolates: self.facts.is_isolated, ignores_observed_mask: !self.spaces.masked }
+    }
+
+    /// The most that a failed episode may score.
+    pub(crate) fn failed_score(&self) -> f64 {
+        self.worst.unwrap_or(self.random.ci_low)
+    }
+
+    /// The length of every random episode, if they were all equally long.
+    pub(crate) fn fixed_length(&self) -> Option<u64> {
+        Some(self.episode_steps.0).filter(|&shortest| shortest == self.episode_steps.1)
     }
 
     /// The algorithms that suit the spaces.
