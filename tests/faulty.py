@@ -38,7 +38,6 @@ class Mishap(Lamps):
                 "segfault": lambda: os.kill(os.getpid(), signal.SIGSEGV),
                 "exit": lambda: sys.exit(3),
                 "freeze": lambda: time.sleep(600),
-                "raise": lambda: 1 / 0,
             }[self.how]()
         return super().step(action)
 
@@ -160,9 +159,12 @@ class FailsLate(Lamps):
 
 
 class Brittle(Lamps):
-    """Raises in about one episode in 700, so that some trials get through and others do not."""
+    """Gets through the check, and then raises for good."""
+
+    steps = 0
 
     def step(self, action):
-        if self.np_random.random() < 3e-4:
+        Brittle.steps += 1
+        if Brittle.steps > 1000:
             raise RuntimeError("</script><img src=//localhost/x> the solver diverged")
         return super().step(action)

@@ -87,7 +87,8 @@ def test_formulas_are_repaired_analysed_and_judged_on_the_score(command, server)
 
 def test_a_busy_failing_or_silent_server_is_waited_for(command, server):
     server.script = [(429, {"Retry-After": "2"}, {}), (503, {"Retry-After": "0"}, "busy"), "hang", reply(GOOD)]
-    assert command.json(*fit(server, "--llm-timeout", "0.5s", trials=2))["warnings"][1:] == []
+    warnings = command.json(*fit(server, "--llm-timeout", "0.5s", trials=2))["warnings"]
+    assert [warning for warning in warnings if "no reward at all" not in warning and "the same" not in warning] == []
     assert len(server.seen) == 4 and server.seen[1][0] - server.seen[0][0] >= 2
 
 

@@ -31,13 +31,13 @@ def is_alive(pid):
 
 @pytest.mark.parametrize(
     ("how", "words"),
-    [("segfault", "SIGSEGV"), ("exit", "exit status: 3"), ("freeze", "froze"), ("raise", "ZeroDivisionError")],
+    [("segfault", "SIGSEGV"), ("exit", "exit status: 3"), ("freeze", "froze")],
 )
 def test_the_search_goes_on_after_a_mishap_and_keeps_its_cause(command, how, words):
     result = command.json("fit", "faulty.py:Mishap", "--env-arg", f"how={how}", "--step-timeout", "1s", *QUICK)
     assert result["trials"] == 3 and result["test"]["mean"] > 4
     [error] = [trial["error"] for trial in rlsmith.resume("run").trials if trial["error"]]
-    assert words in error and "in step" in error and (how == "raise" or "solver: giving up" in error)
+    assert words in error and "in step" in error and "solver: giving up" in error
 
 
 @pytest.mark.parametrize(

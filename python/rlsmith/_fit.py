@@ -81,7 +81,7 @@ def fit(
         env_args: Arguments for the environment's constructor.
         validation_args: Arguments that differ in validation and test, such as held-out data.
         test_args: Arguments that differ in the test alone.
-        metric: `"info.KEY"`, to score episodes by the last value of that entry and not by their return.
+        metric: Scores episodes by an entry's last value, as `"info.KEY"`, or by an aggregate like `"-sum(info.cost)"`.
         max_envs: The most instances alive at once, over all workers.
         max_episode_steps: Cuts episodes off at this length.
         step_timeout: Restarts a worker whose step or reset takes longer. The default is a minute.

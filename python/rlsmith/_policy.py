@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ class Policy:
     def __init__(self, native: _native.Policy) -> None:
         self._native = native
         self._samples = native.samples()
+        self._warns_of_no_mask = native.needs_mask()
         spaces = json.loads(native.spaces())
         self._observation_space, self._action_space = spaces["observation"], spaces["action"]
         self._observation = np.zeros(_codec.flat_len(self._observation_space))
@@ -52,6 +54,8 @@ class Policy:
             self._write_observation(observation)
             if mask is not None:
                 self._write_mask(mask)
+            elif self._warns_of_no_mask:
+                self._warn_of_no_mask("mask")
         except _codec.Misfit as misfit:
             raise InputError(f"{misfit}; give one step's values as the environment returns them") from None
         sample = self._samples if deterministic is None else not deterministic
@@ -71,6 +75,8 @@ class Policy:
         Pass the state back on each call; it is None for a policy without memory. `deterministic` chooses between the
         likeliest action and a drawn one, and left as None acts as the policy was tested.
         """
+        if action_masks is None and self._warns_of_no_mask:
+            self._warn_of_no_mask("action_masks")
         batch = self._batch_shape(observation)
         count = batch[0] if batch else 1
         observations, actions = np.zeros((*batch, self._observation.size)), np.zeros((*batch, self._action.size))
@@ -96,6 +102,11 @@ class Policy:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a policy file that `rlsmith.load` and the Rust crate read."""
         self._native.save(path)
+
+    def _warn_of_no_mask(self, argument: str) -> None:
+        self._warns_of_no_mask = False
+        message = f"this policy was trained with action masks, and may choose illegal actions unless given `{argument}`"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
 
     def _batch_shape(self, observation: Any) -> tuple[int, ...]:
         keys, leaf = next(_codec.leaves(self._observation_space))

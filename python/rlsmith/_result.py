@@ -25,8 +25,11 @@ class Estimate:
 
 
 def described(estimate: Estimate, unit: str) -> str:
-    interval = f"95% interval {estimate.ci_low:.5g} to {estimate.ci_high:.5g}"
-    return f"{estimate.mean:.5g} ({interval}, {estimate.episodes} {unit})"
+    values = estimate.mean, estimate.ci_low, estimate.ci_high
+    # Enough digits to tell the ends apart.
+    digits = next((own for own in range(5, 15) if f"{values[1]:.{own - 1}g}" != f"{values[2]:.{own - 1}g}"), 5)
+    mean, low, high = (f"{value:.{digits}g}" for value in values)
+    return f"{mean} (95% interval {low} to {high}, {estimate.episodes} {unit})"
 
 
 def as_html(heading: str, rows: dict[str, str], details: str) -> str:
@@ -80,11 +83,13 @@ class Result(Finished):
     env_steps: int
     wall_secs: float
     warnings: list[str] = field(repr=False)
+    behaviour: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What the policy did in the test: `mean_length`, `terminated_share`, `worst`, `failed_episodes` and more."""
+    _headline: str = field(default="", repr=False)
     rules: str | None = field(default=None, repr=False)
     """For `policy=experts`, the whole policy as a Python function that needs only `tanh`."""
 
     def _repr_html_(self) -> str:
-        verdict = "The policy clearly beats random play" if self.learned else "Nothing was learned"
         rows = {
             "Test score": described(self.test, "episodes"),
             "Random play": described(self.random, "episodes"),
@@ -92,7 +97,15 @@ class Result(Finished):
             "Search": f"{len(self.trials)} trials, {self.env_steps:,} steps, {self.wall_secs:.0f} s",
             "Report": str(self.report),
         }
-        return as_html(verdict + (", and was still improving" if self.still_rising else ""), rows, self._summary)
+        return as_html(self._headline + (", and was still improving" if self.still_rising else ""), rows, self._summary)
+
+
+def _headline(outcome: dict[str, Any]) -> str:
+    if outcome["learned"] and outcome["reservations"]:
+        return "The policy beats random play, with reservations"
+    if outcome["too_few_episodes"]:
+        return "There were too few episodes to tell whether anything was learned"
+    return "The policy clearly beats random play" if outcome["learned"] else "Nothing was learned"
 
 
 def result_from(outcome_json: str) -> Result:
@@ -114,6 +127,8 @@ def result_from(outcome_json: str) -> Result:
         random=Estimate(**outcome["random"]),
         trials=json.loads(_native.read_trials(outcome["run"])),
         rules=outcome.get("rules"),
+        behaviour=outcome.get("behaviour", {}),
+        _headline=_headline(outcome),
         _summary=_native.describe(outcome_json),
         **{name: outcome[name] for name in as_they_are},
     )

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from rlsmith._bridge.source import Source
 
 
+# The driver sets it for a worker that replaces one that crashed or froze.
+AFTER_CRASH = "RLSMITH_AFTER_CRASH"
+
+
 class SourceMaker:
     # The caller's objects, which the native code sets once the driver has sent them.
     payload = b""
@@ -29,6 +33,7 @@ class SourceMaker:
             os.chdir(json.loads(arguments[0])["folder"])
         given: Any = cloudpickle.loads(self.payload) if self.payload else None
         source = Source(*arguments, given)
+        source.contains_crashes = os.environ.pop(AFTER_CRASH, None) is not None
         faults.before_exit = source.close
         return source
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use rlsmith::internal::base::Role;
-use rlsmith::internal::control::{EnvSpec, Facts, Provider, Source};
+use rlsmith::internal::control::{EnvSpec, Facts, Handling, Provider, Source};
 use rlsmith::internal::engine::{Activity, Monitor};
-use rlsmith::internal::env::{BatchEnv, EnvError, Frame, Spaces};
+use rlsmith::internal::env::{BatchEnv, EnvError, Frame, InfoTally, Spaces};
 
 use crate::convert::{Raised, from_json, to_json};
 
@@ -93,6 +94,7 @@ impl Source for PythonSource {
                 masks: array("masks")?.cast_into()?.unbind(),
                 infos: array("infos")?.cast_into()?.unbind(),
                 step: batch.getattr("step")?.unbind(),
+                faults: batch.getattr("faults")?.cast_into()?.unbind(),
                 batch: batch.unbind(),
                 caller: self.caller.clone(),
             }) as Box<dyn BatchEnv>)
@@ -103,6 +105,18 @@ impl Source for PythonSource {
         if let Ok(source) = &self.source {
             _ = Python::attach(|py| source.setattr(py, "variation", args));
         }
+    }
+
+    fn handle(&mut self, handling: Handling) {
+        if let Ok(source) = &self.source {
+            let arguments = (handling.isolates, handling.ignores_observed_mask);
+            _ = self.caller.call(Activity::Building, |py| source.call_method1(py, "handle", arguments));
+        }
+    }
+
+    fn disturb(&mut self, role: Role, seed: u64) -> Result<(), EnvError> {
+        let source = self.source.as_ref().map_err(EnvError::clone)?;
+        self.caller.call(Activity::Building, |py| source.call_method1(py, "disturb", (role as usize, seed)).map(drop))
     }
 
     fn facts(&mut self) -> Facts {
@@ -131,12 +145,25 @@ struct PythonBatch {
     masks: Py<PyArray1<bool>>,
     infos: Py<PyArray1<f64>>,
     step: Py<PyAny>,
+    /// Pairs of an instance and what went wrong in it.
+    faults: Py<PyList>,
     batch: Py<PyAny>,
     caller: Caller,
 }
 
 impl PythonBatch {
+    fn take_faults(&self, py: Python, frame: &mut Frame) -> PyResult<()> {
+        let faults = self.faults.bind(py);
+        if faults.is_empty() {
+            return Ok(());
+        }
+        let taken: Vec<(usize, String)> = faults.extract()?;
+        frame.faults.extend(taken.into_iter().map(|(instance, message)| (instance, EnvError::new(message))));
+        faults.del_slice(0, faults.len())
+    }
+
     fn read_observations(&self, py: Python, frame: &mut Frame) -> PyResult<()> {
+        self.take_faults(py, frame)?;
         frame.observations.copy_from_slice(self.observations.bind(py).try_readonly()?.as_slice()?);
         if self.spaces.masked {
             frame.masks.copy_from_slice(self.masks.bind(py).try_readonly()?.as_slice()?);
@@ -161,6 +188,16 @@ impl BatchEnv for PythonBatch {
         self.distinct_episodes
     }
 
+    fn tally_info(&mut self) {
+        _ = Python::attach(|py| self.batch.call_method0(py, "tally_info"));
+    }
+
+    fn info_tallies(&self, instance: usize) -> Vec<InfoTally> {
+        let rows = Python::attach(|py| self.batch.call_method1(py, "info_tallies", (instance,))?.extract::<Vec<_>>(py));
+        let tally = |(name, total, last, lowest, rose, fell)| InfoTally { name, total, last, lowest, rose, fell };
+        rows.unwrap_or_default().into_iter().map(tally).collect()
+    }
+
     fn vary(&mut self, instance: usize, args: &str, options: &str) -> Result<(), EnvError> {
         let vary = |py: Python, may_build: bool| {
             self.batch.call_method1(py, pyo3::intern!(py, "vary"), (instance, args, options, may_build))?.is_truthy(py)
@@ -182,6 +219,7 @@ impl BatchEnv for PythonBatch {
     fn reset(&mut self, instance: usize, seed: u64, frame: &mut Frame) -> Result<bool, EnvError> {
         self.caller.call(Activity::Stepping, |py| {
             let is_ready = self.batch.call_method1(py, pyo3::intern!(py, "reset"), (instance, seed))?.is_truthy(py)?;
+            self.take_faults(py, frame)?;
             // Only this instance's rows, or a large batch of short episodes would copy itself over and over.
             let row = frame.observation_mut(instance);
             row.copy_from_slice(

@@ -126,6 +126,12 @@ fn check_space(space: &str, root: &str) -> PyResult<u64> {
     Ok(if root == "action" { space.choice_counts().iter().sum() } else { 0 })
 }
 
+/// The start and end of the mask within a flat observation, if it holds one.
+#[pyfunction]
+fn observed_mask(spaces: &str) -> PyResult<Option<(usize, usize)>> {
+    Ok(from_json::<rlsmith::internal::env::Spaces>(spaces)?.observed_mask().map(|range| (range.start, range.end)))
+}
+
 /// One step of a native task from a given state, so that tests can hold it against Gymnasium's.
 /// Without a state it resets, with `action` as the seed.
 #[pyfunction]
@@ -150,7 +156,7 @@ mod _native {
         cluster_worker::ClusterWorker,
         describe, describe_study, design,
         language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
-        main, native_step, parse_algorithm, parse_count, parse_secs,
+        main, native_step, observed_mask, parse_algorithm, parse_count, parse_secs,
         policy::Policy,
         propose, read_table, read_trials, records, resume, serve, start,
         trainer::Trainer,

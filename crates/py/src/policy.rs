@@ -49,6 +49,10 @@ impl Policy {
         self.inner.samples()
     }
 
+    fn needs_mask(&self) -> bool {
+        self.inner.needs_mask()
+    }
+
     fn state_len(&self) -> usize {
         self.inner.model().state_len()
     }
@@ -95,7 +99,8 @@ impl Policy {
         for (row, (observation, action)) in
             observations.zip(actions.as_slice_mut()?.chunks_mut(model.actions.decision_len())).enumerate()
         {
-            let mask = masks.map(|masks| &masks[row * mask_len..][..mask_len]);
+            let observed = self.inner.mask_in(observation);
+            let mask = masks.map(|masks| &masks[row * mask_len..][..mask_len]).or(observed.as_deref());
             let state = &mut states[row * state_len..][..state_len];
             model.check_input(observation, mask).map_err(raise)?;
             if !model.read_state(state, &mut memory) {

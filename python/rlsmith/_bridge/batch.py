@@ -2,7 +2,7 @@
 
 import math
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,8 @@ import numpy as np
 from rlsmith import _codec
 from rlsmith._bridge import faults
 from rlsmith._bridge.spaces import Spaces
-from rlsmith.errors import EnvError
+from rlsmith._bridge.tallies import Tallies
+from rlsmith.errors import EnvError, Error
 
 REWARD, TERMINATED, TRUNCATED, METRIC = range(4)
 MAX_INFO_KEYS = 50
@@ -25,6 +26,7 @@ class Context:
     # The entries of info that the task names.
     wanted: list[str]
     beat: Callable[[], None]
+    reads_observed_mask: bool = True
     notes: set[str] = field(default_factory=set)
     info_keys: set[str] = field(default_factory=set)
 
@@ -52,6 +54,20 @@ class Context:
             row[at] = self.look_up(info, name)
 
 
+def through_wrappers(env: Any, name: str) -> Any:
+    """The layer of wrappers that has the attribute, or None."""
+    for _ in range(100):
+        if env is None or hasattr(env, name):
+            return env
+        env = getattr(env, "env", None)
+    return None
+
+
+def positive_count(env: Any, name: str) -> int | None:
+    count = getattr(through_wrappers(env, name), name, None)
+    return int(count) if isinstance(count, int | np.integer) and count > 0 else None
+
+
 def one_number(value: Any, name: str) -> float:
     try:
         return float(np.asarray(value).item() if isinstance(value, list | tuple | np.ndarray) else value)
@@ -68,6 +84,9 @@ class Batch:
         self.outcomes = np.full((size, 4), math.nan)
         self.masks = np.ones((size, spaces.choices if masked else 0), np.bool_)
         self.infos = np.full((size, len(context.wanted)), math.nan)
+        # The instances whose step or reset has just failed, and why. The native code empties it.
+        self.faults: list[tuple[int, str]] = []
+        self.tallies: list[Tallies] = []
         self.is_broken = False
         self.distinct_episodes: int | None = None
         # The source sets this, to take the instances back.
@@ -79,6 +98,20 @@ class Batch:
             "variations are set for one episode at a time, which a vector environment has no way to do; "
             "name a single environment"
         )
+
+    def tally_info(self) -> None:
+        self.tallies = [Tallies() for _ in range(self.size)]
+
+    def info_tallies(self, index: int) -> list[tuple[Any, ...]]:
+        return self.tallies[index].rows() if self.tallies else []
+
+    def contain(self, error: BaseException, when: str, indices: Iterable[int]) -> None:
+        """What the simulator raised costs these instances their episode. A broken interface ends the work."""
+        if not isinstance(error, Exception) or isinstance(error, Error | _codec.Misfit):
+            raise self.fault(error, when) from error.__cause__
+        faults.mark(error, when)
+        message = faults.explain(error)
+        self.faults.extend((index, message) for index in indices)
 
     def fault(self, error: BaseException, when: str) -> BaseException:
         """What to raise for an error in a step or reset. The instances are not trusted again."""

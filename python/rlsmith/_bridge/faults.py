@@ -16,6 +16,10 @@ MAX_CHARACTERS = 6000
 before_exit: Callable[[], None] | None = None
 
 
+class Remote(Exception):
+    """What happened to an environment in a process of its own. `{when}` in it is still to be filled in."""
+
+
 def mark(error: BaseException, when: str) -> None:
     """Notes what the environment was doing."""
     vars(error).setdefault("rlsmith_when", when)
@@ -25,6 +29,8 @@ def explain(error: BaseException) -> str:
     when = vars(error).get("rlsmith_when", "while it was being built")
     if isinstance(error, Error):
         return str(error)
+    if isinstance(error, Remote):
+        return str(error).replace("{when}", when, 1)
     report = traceback.TracebackException.from_exception(error)
     theirs = [frame for frame in report.stack if not frame.filename.startswith((PACKAGE, "<frozen importlib"))]
     report.stack[:] = theirs or report.stack

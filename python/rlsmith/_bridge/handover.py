@@ -8,49 +8,39 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from rlsmith._bridge.copying import factory_of_instance, make
 from rlsmith._bridge.host import Given
 from rlsmith.errors import InputError
 
 LAYER_NAMES = ("args", "validation_args", "test_args")
+# As Gymnasium registers them.
+NATIVE_TASKS = {
+    "Acrobot-v1": ("acrobot:AcrobotEnv", 500),
+    "CartPole-v1": ("cartpole:CartPoleEnv", 500),
+    "MountainCar-v0": ("mountain_car:MountainCarEnv", 200),
+    "MountainCarContinuous-v0": ("continuous_mountain_car:Continuous_MountainCarEnv", 999),
+    "Pendulum-v1": ("pendulum:PendulumEnv", 200),
+}
 
 
 def is_instance(thing: Any) -> bool:
     return not inspect.isclass(thing) and hasattr(thing, "step") and hasattr(thing, "reset")
 
 
-def _copy(pickled: bytes, **arguments: Any) -> Any:
-    import cloudpickle
-
-    if arguments:
-        raise InputError("an instance takes no arguments; pass its class or a factory with them")
-    return cloudpickle.loads(pickled)
-
-
-def _make(spec: Any, **arguments: Any) -> Any:
-    import gymnasium
-
-    return gymnasium.make(spec, **{"disable_env_checker": True, **arguments})
-
-
-def factory_of_instance(env: Any) -> Callable[..., Any]:
-    """A copy comes first, since it keeps what the caller changed after building the instance."""
-    import cloudpickle
-
-    try:
-        return functools.partial(_copy, cloudpickle.dumps(env))
-    except Exception as error:
-        if getattr(env, "spec", None) is not None and not hasattr(env, "num_envs"):
-            return functools.partial(_make, env.spec)
-        raise InputError(
-            f"this {type(env).__name__} cannot be copied ({error}) and has no spec to rebuild it from; "
-            "pass its class, or a function that builds one"
-        ) from error
+def _replaces_native_task(name: str) -> bool:
+    """Whether this process has registered something else under the id of a built-in task."""
+    spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(name)
+    if spec is None or name not in NATIVE_TASKS:
+        return False
+    own_class, step_limit = NATIVE_TASKS[name]
+    stock: tuple[Any, ...] = f"gymnasium.envs.classic_control.{own_class}", step_limit, {}, ()
+    return (spec.entry_point, spec.max_episode_steps, spec.kwargs, tuple(spec.additional_wrappers)) != stock
 
 
 def _registered_here(name: str) -> Callable[..., Any] | None:
     """Workers would not know an id that this process has registered."""
     spec = getattr(sys.modules.get("gymnasium"), "registry", {}).get(name)
-    return None if spec is None else functools.partial(_make, spec)
+    return None if spec is None else functools.partial(make, spec)
 
 
 def importable_name(factory: Any) -> str | None:
@@ -62,7 +52,7 @@ def importable_name(factory: Any) -> str | None:
 def hand_over(env: Any, layers: tuple[dict[str, Any], ...] | None) -> tuple[dict[str, Any], Given]:
     if isinstance(env, str | os.PathLike):
         name = os.fspath(env)
-        factory, is_object = _registered_here(name), False
+        factory, is_object = _registered_here(name), _replaces_native_task(name)
     elif is_instance(env):
         name = getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__
         factory, is_object = factory_of_instance(env), True

@@ -8,10 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from rlsmith._bridge.handover import factory_of_instance, is_instance
+from rlsmith._bridge.copying import factory_of_instance
+from rlsmith._bridge.handover import is_instance
 from rlsmith._bridge.importing import did_you_mean, import_place
 from rlsmith.errors import EnvError
+
+
+def mend_numpy_for_old_gym() -> None:
+    """The old gym, and environments of its time, use names that NumPy 2 has dropped."""
+    if "gym" in sys.modules:
+        for name, kind in {"bool8": np.bool_, "float_": np.float64}.items():
+            vars(np).setdefault(name, kind)
 
 
 def _by_id(name: str) -> Callable[..., Any] | None:

@@ -1,31 +1,45 @@
 """The instances of one environment within one worker. They are kept between jobs, since building one can be slow."""
 
 import contextlib
+import functools
 import json
-import traceback
+import random
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from rlsmith import _native
 from rlsmith._bridge import loading
-from rlsmith._bridge.batch import Batch, Context
+from rlsmith._bridge.batch import Batch, Context, through_wrappers
 from rlsmith._bridge.handover import LAYER_NAMES, is_instance
 from rlsmith._bridge.host import Given
+from rlsmith._bridge.instance import Instance, close
+from rlsmith._bridge.isolation import CannotIsolate, Isolated
 from rlsmith._bridge.showing import Viewer
-from rlsmith._bridge.single import Instance, SingleBatch
+from rlsmith._bridge.single import SingleBatch
 from rlsmith._bridge.vector import VectorBatch, VectorInstance, is_vector
 from rlsmith.errors import EnvError
 
 Member = Instance | VectorInstance
+DEFAULT_TIMEOUT_SECS = 60.0
 
 
-def _close(env: Any) -> None:
+def _construct(factory: Callable[..., Any], name: str, arguments: dict[str, Any]) -> Any:
     try:
-        getattr(env, "close", lambda: None)()
-    except Exception:
-        # The others must still be closed; the log keeps the cause.
-        traceback.print_exc()
+        return factory(**arguments)
+    except TypeError as error:
+        missing = re.search(r"(\w+)\(\) missing \d+ required .*?arguments?: (.*?'\w+')(?= was raised|$)", str(error))
+        if not missing or missing[1] not in ("__init__", getattr(factory, "__name__", "")):
+            raise
+        names = re.findall(r"'(\w+)'", missing[2])
+        flags = " ".join(f"--env-arg {own}={'{}' if 'config' in own.lower() else 'VALUE'}" for own in names)
+        raise EnvError(
+            f"`{name}` cannot be built without arguments ({error}). Give them as in {flags}, where a value may be "
+            "JSON; from Python, with `env_args`"
+        ) from None
 
 
 class Source:
@@ -35,7 +49,12 @@ class Source:
         self.spec = json.loads(spec_json)
         self.max_instances = max_instances
         metric, wanted = self.spec["metric"] or "", [entry["name"] for entry in self.spec["task"]["info"]]
-        self.context = Context(metric.removeprefix("info.") or None, wanted, heartbeat.beat)
+        self.context = Context(
+            metric.removeprefix("info.") if metric.startswith("info.") else None, wanted, heartbeat.beat
+        )
+        # Whether instances get processes of their own, because they need that or because one has crashed.
+        self.isolates = False
+        self.contains_crashes = False
         self.stored_layers = [self.spec[name] for name in LAYER_NAMES]
         # What was given has the objects that JSON cannot hold. Text is taken as stored: a cluster moves paths there.
         self.layers = [dict(layer) for layer in self.stored_layers]
@@ -62,6 +81,31 @@ class Source:
         """Roles and variations with the same arguments share their instances."""
         arguments = {key: value for layer in self.stored_layers[: role + 1] for key, value in layer.items()}
         return self.idle.setdefault(json.dumps(arguments | json.loads(variation), sort_keys=True), [])
+
+    def handle(self, isolates: bool, ignores_observed_mask: bool) -> None:
+        self.context.reads_observed_mask = not ignores_observed_mask
+        if isolates and not self.isolates:
+            self.close()
+            self.isolates = True
+
+    def disturb(self, role: int, seed: int) -> None:
+        """Resets another instance than the open batch's. Sharing only the global generators does no harm."""
+        if self.max_instances == 1 or self.known.get("fixed_instances"):
+            return
+        states = random.getstate(), np.random.get_state()
+        idle = self._idle(role, self.variation)
+        try:
+            if not idle:
+                self._make_room(idle)
+                idle.append(self._build(role, self.variation))
+            for attempt in range(3, 0, -1):
+                # A reset may fail now and then for reasons of its own.
+                with contextlib.suppress(*[Exception] * (attempt > 1)):
+                    idle[0].reset(seed + attempt)
+                    return
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])
 
     def must_build(self, role: int, count: int) -> bool:
         idle = self._idle(role, self.variation)
@@ -117,28 +161,47 @@ class Source:
             while others and others is not keep and self.max_instances and len(self.alive) >= self.max_instances:
                 self._discard([others.pop()])
 
-    def _build(self, role: int, variation: str) -> Member:
-        arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
-        arguments |= json.loads(variation)
+    def _make(self, arguments: dict[str, Any]) -> Any:
+        factory = self._factory()
+        loading.mend_numpy_for_old_gym()
         if self.spec.get("showing"):
             self.viewer = self.viewer or Viewer(self.spec["showing"])
-        env = self.viewer.build(self._factory(), arguments) if self.viewer else self._factory()(**arguments)
+        env = (
+            self.viewer.build(factory, arguments) if self.viewer else _construct(factory, self.spec["name"], arguments)
+        )
         if not is_instance(env):
             raise EnvError(
                 f"`{self.spec['name']}` gave {env!r}, which has no `reset` and `step`; return an environment"
             )
+        return env
+
+    def _build(self, role: int, variation: str) -> Member:
+        arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
+        build: Callable[[], Any] = functools.partial(self._make, arguments | json.loads(variation))
+        env: Any = None
+        if (self.isolates or self.contains_crashes) and not self.spec.get("showing"):
+            timeout_secs = self.spec["step_timeout_secs"] or DEFAULT_TIMEOUT_SECS
+            isolate = functools.partial(Isolated, build, timeout_secs, self.context.beat)
+            with contextlib.suppress(CannotIsolate):
+                env, build = isolate(), isolate
+        env = build() if env is None else env
         if any(getattr(member.env, "unwrapped", member.env) is getattr(env, "unwrapped", env) for member in self.alive):
             raise EnvError("the factory returns the same object every time; build a new one, or set --max-envs 1")
+        if through_wrappers(env, "obs_rms") is not None:
+            self.context.notes.add(
+                "a wrapper normalises the observations by running statistics, which differ between instances and are "
+                "not saved with the policy; leave it out, since rlsmith normalises them itself"
+            )
         try:
-            member: Member = VectorInstance(env) if is_vector(env) else Instance(env, self.context)
+            member: Member = VectorInstance(env, build) if is_vector(env) else Instance(env, self.context, build)
         except BaseException:
-            _close(env)
+            close(env)
             raise
         self.alive.append(member)
         self.known = self.known or {
             "step_limit": member.step_limit(),
             "fixed_instances": int(env.num_envs) if is_vector(env) else None,
-            "file": self.file or loading.file_of(env),
+            "file": self.file or (env.file if isinstance(env, Isolated) else loading.file_of(env)),
         }
         # Held-out arguments may set another limit, and none of them must be cut short.
         limits: list[Any] = [self.known["step_limit"], member.step_limit()]
@@ -148,12 +211,11 @@ class Source:
     def _discard(self, members: list[Member]) -> None:
         for member in members:
             self.alive.remove(member)
-            _close(member.env)
+            close(member.env)
 
     def facts(self) -> str:
-        return json.dumps(
-            {**self.known, "info_keys": sorted(self.context.info_keys), "notes": sorted(self.context.notes)}
-        )
+        seen = {"info_keys": sorted(self.context.info_keys), "notes": sorted(self.context.notes)}
+        return json.dumps({**self.known, **seen, "is_isolated": self.isolates})
 
     def close(self) -> None:
         self.idle.clear()

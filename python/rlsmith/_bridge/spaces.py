@@ -77,5 +77,10 @@ class Spaces:
             choices = _native.check_space(json.dumps(described[-1]), root)
         return Spaces(described[0], described[1], choices)
 
+    def observed_mask(self) -> slice | None:
+        """Where the flat observation holds the mask, as RLlib and PettingZoo have it."""
+        place = _native.observed_mask(self.to_json(True))
+        return slice(*place) if place else None
+
     def to_json(self, masked: bool) -> str:
         return json.dumps({"observation": self.observation, "action": self.action, "masked": masked})
