@@ -71,7 +71,8 @@ fn a_budget_is_kept_and_nearly_all_of_it_is_used() {
             let (outcome, trials) = finished(World { workers, ..World::new(kind, secs(300.0)) });
             let busy_secs = trials.len() as f64 * TRAINING_SECS / workers as f64;
             assert!(outcome.wall_secs <= 300.0 && busy_secs > 230.0, "{kind:?}, {workers}: {busy_secs}, {outcome:?}");
-            assert!((outcome.x - 0.7).abs() < 0.1 && outcome.warnings.is_empty(), "{outcome:?}");
+            let has_trouble = outcome.warnings.iter().any(|warning| !warning.contains("partly luck"));
+            assert!((outcome.x - 0.7).abs() < 0.1 && !has_trouble, "{outcome:?}");
         }
     }
 }
@@ -142,7 +143,8 @@ fn after_a_crash_an_artifact_goes_on_from_its_snapshot_and_settings_fail() {
     assert!(all[2].train_steps == TRAINING_STEPS && all[2].failures.len() == 1);
 
     let (outcome, all) = finished(World { fate, ..World::new(Kind::Settings, trials(4)) });
-    assert!(outcome.warnings.is_empty() && all[2].has_failed_by_fault() && all[2].score().is_none());
+    assert!(outcome.warnings.last().is_some_and(|warning| warning.starts_with("1 of ")));
+    assert!(all[2].has_failed_by_fault() && all[2].score().is_none());
 }
 
 #[test]
