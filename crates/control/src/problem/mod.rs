@@ -42,8 +42,11 @@ pub struct Control {
 fn env_check(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<EnvCheck, Error> {
     if let Some(stored) = EnvCheck::stored(setup.manifest)? {
         if setup.is_extended {
-            // Failed trials would only show this after the budget is spent.
+            // Failed trials would only show a missing environment once the budget is spent. A budget that is too
+            // small even for this is refused afterwards, with the minimum.
+            let budget_secs = supervisor.budget_secs.take();
             supervisor.complete::<Spaces>(Job::Open(stored.handling()).message())?;
+            supervisor.budget_secs = budget_secs;
         }
         return Ok(stored);
     }
