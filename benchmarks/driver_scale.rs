@@ -67,7 +67,7 @@ impl Cluster for Simulation {
                 episode_steps: 100.0,
                 longest_episode: 100,
                 step_secs: 1e-6,
-                worst: None,
+                ..Best::default()
             }),
             checkpoint: segment.plan.may_go_on.then(|| format!("trial-{}", segment.trial).into()),
             finished: true,

@@ -147,6 +147,15 @@ def test_checkpoints_objects_and_studies_travel_and_a_crash_spares_the_worker(co
     assert command.json("tune", "study.toml", "--trials", 4, "--cluster", ADDRESS)["test"]["mean"] == 8
 
 
+def test_a_baseline_and_logs_travel(command, cluster):
+    cluster.add_workers(1)
+    Path("rule.py").write_text("def lean(observation):\n    return int(observation @ [0.1, 0.5, 10, 2] > 0)")
+    command.json("eval", "--env", "CartPole-v1", "--baseline", "rule.py:lean", "--episodes", 2, "--record", "logs.npz")
+    flags = ["--baseline", "rule.py:lean", "--logs", "logs.npz", "--steps", 1000, "--cluster", ADDRESS]
+    result = command.json("train", "CartPole-v1", *flags)
+    assert result["baseline"]["mean"] == 500 and result["test"]["mean"] > 400
+
+
 def test_a_cluster_that_cannot_work_is_refused_at_the_start(command, cluster):
     def refusal(address=ADDRESS):
         message = command.refusal("fit", "simulator.py:Slow", "--cluster", address, "--out", "run")

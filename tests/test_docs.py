@@ -28,7 +28,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/README.md"))]
 
 # All that is changed before a block or an example runs. Time budgets become counts where a command allows it, so that
-# a slow machine does the same work. `resume` and `check` take only a time, so the manual gives them built-in tasks.
+# a slow machine does the same work. `resume`, `check` and `stress` take only a time, so they get quick tasks.
 # A tiny random language model stands in for the real one.
 SHORTENINGS = [
     (r'"HuggingFaceTB/SmolLM2-135M-Instruct"', f'"{ROOT / "tests/tiny-models/qwen3"}"'),
@@ -36,7 +36,7 @@ SHORTENINGS = [
     (r'(rlsmith\.fit\(.*)budget="\d+[smh]"', r"\1trials=5, trial_steps=300"),
     (r'(rlsmith\.tune\(.*)budget="\d+[smh]"', r"\1trials=3"),
     (r'(?m)^budget = "\d+[smh]"', "trials = 3"),
-    (r"(rlsmith (?:resume|check) .*)--budget \d+[smh]\b", r"\1--budget 3s"),
+    (r"(rlsmith (?:resume|check|stress) .*)--budget \d+[smh]\b", r"\1--budget 3s"),
     (r"(rlsmith train .*)--steps \d+[kM]\b", r"\1--steps 1000"),
     (r"(rlsmith train .*--config \S+)", r"\1 --steps 1000"),
     (r"STEPS_IN_A_DAY = 288", "STEPS_IN_A_DAY = 12"),

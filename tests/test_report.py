@@ -11,6 +11,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import lamps
 import numpy as np
+import plants
 import pytest
 import rlsmith
 from playwright.sync_api import sync_playwright
@@ -41,6 +42,24 @@ def open_page():
 
         yield open_page
         browser.close()
+
+
+def test_limits_stress_tests_and_calibrations_are_drawn_and_names_stay_text(open_page):
+    def spring(**arguments):
+        return plants.Spring(arguments.get(HOSTILE, 1), arguments.get("damping", 0.1))
+
+    options = {"baseline": lambda _: [0], "limits": "max(abs(obs[0])) <= 9", "progress": False}
+    result = rlsmith.fit(spring, trials=2, trial_steps=600, **options)
+    assert open_page(result.report.resolve()).locator("#limit-1 .scatterlayer .point").count() == 4
+
+    vary = {HOSTILE: (0.5, 4), "damping": (0, 1)}
+    np.savez("logs.npz", **plants.logged(plants.Spring(), lambda _, random: random.uniform(-1, 1, 1), 4))
+    stressed = rlsmith.stress(result.run, "3s", env=spring, vary=vary, **options)
+    calibrated = rlsmith.calibrate(spring, logs="logs.npz", vary=vary)
+    for found, drawn in [(stressed, ".heatmaplayer image"), (calibrated, ".legend")]:
+        page = open_page(found.report.resolve(), width=400)
+        assert page.locator(drawn).count() == 2 and HOSTILE in page.inner_text("#verdict")
+        assert page.locator("b").count() == 0
 
 
 def test_the_page_works_offline_and_users_text_stays_text(open_page):

@@ -11,6 +11,8 @@ import pytest
 import rlsmith
 from test_language_model import server  # noqa: F401
 
+NEWER_DEFAULTS = {"clock": 0, "head_start": "auto", "anchor_updates": 3000, "lagrange_rate": 0.05, "limit_margin": 0.25}
+
 
 @pytest.fixture(autouse=True)
 def own_copy(in_scratch_folder):
@@ -32,7 +34,8 @@ def resume_whole(command, run):
     for old, new in zip(before, after, strict=False):
         assert (new["seed"], new["origin"]) == (old["seed"], old["origin"])
         # A setting that is newer than the run takes its default.
-        assert new["config"] in (old["config"], old["config"] | {"values": old["config"]["values"] | {"clock": 0}})
+        added = {name: value for name, value in NEWER_DEFAULTS.items() if name in new["config"]["values"]}
+        assert new["config"] == old["config"] | {"values": added | old["config"]["values"]}
         assert new.get("composition") == old.get("composition")
         under_way = old["stint"]["progress"]["curve"] if old["stint"] else []
         times = [point["secs"] for point in old["curve"]] + [old["secs"] + point["secs"] for point in under_way]
@@ -98,3 +101,12 @@ def test_language_runs_open_and_go_on(command):
 def test_a_policy_with_a_clock_opens():
     policy = rlsmith.load(Path(__file__).parent / "format-2/clock.safetensors")
     assert [int(policy.act([0.5] * 3)) for _ in range(40)][4::10] == [0, 1, 2, 2]
+
+
+def test_runs_with_logs_a_baseline_and_limits_open_and_go_on(command):
+    shutil.copytree(Path(__file__).parent / "format-2", ".", dirs_exist_ok=True)
+    assert rlsmith.load("logged").act([0.5]) == pytest.approx(-0.2686, abs=1e-3)
+    assert command.json("resume", "logged", "--budget", "2s")["trials"] > 2
+    assert records("taught")[0]["stint"]["progress"]["train_steps"] == 34196
+    result, _ = resume_whole(command, "taught")
+    assert (result["train_steps"], result["verdict"], result["limits"][0]["holds"]) == (60_000, "better", True)

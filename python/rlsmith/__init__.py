@@ -12,16 +12,18 @@ from rlsmith._native import VERSION as __version__
 from rlsmith.errors import EnvError, Error, InputError
 
 if TYPE_CHECKING:
+    from rlsmith._conditions import Calibration, StressResult, calibrate, stress
     from rlsmith._fit import fit, resume
     from rlsmith._language import LanguageModel, LanguageResult, LanguageTask
     from rlsmith._load import load
     from rlsmith._policy import Policy
-    from rlsmith._result import Estimate, Result
+    from rlsmith._result import Estimate, LogsResult, Result
     from rlsmith._trainer import Trainer
     from rlsmith._trial import Trial
     from rlsmith._tune import Study, tune
 
 __all__ = [
+    "Calibration",
     "EnvError",
     "Error",
     "Estimate",
@@ -29,15 +31,19 @@ __all__ = [
     "LanguageModel",
     "LanguageResult",
     "LanguageTask",
+    "LogsResult",
     "Policy",
     "Result",
+    "StressResult",
     "Study",
     "Trainer",
     "Trial",
     "__version__",
+    "calibrate",
     "fit",
     "load",
     "resume",
+    "stress",
     "tune",
 ]
 
@@ -52,6 +58,11 @@ _HOMES = {
     "LanguageTask": "_language",
     "Estimate": "_result",
     "Result": "_result",
+    "LogsResult": "_result",
+    "Calibration": "_conditions",
+    "StressResult": "_conditions",
+    "calibrate": "_conditions",
+    "stress": "_conditions",
     "Trainer": "_trainer",
     "Trial": "_trial",
     "Study": "_tune",

@@ -4,7 +4,7 @@ import datetime
 import json
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlsmith import _native
@@ -12,6 +12,7 @@ from rlsmith.errors import InputError
 
 Duration = str | float | datetime.timedelta
 Count = str | int | float
+Ranges = Mapping[str, tuple[float, float] | str]
 
 
 def secs(name: str, value: Duration | None) -> float | None:
@@ -45,6 +46,26 @@ def mapping(name: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
 def table(name: str, value: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
     """A dictionary, or the one that a TOML, YAML or JSON file holds."""
     return mapping(name, json.loads(_native.read_table(value)) if isinstance(value, str | os.PathLike) else value)
+
+
+def plant(
+    limits: str | Sequence[str] | None, logs: str | os.PathLike[str] | None, vary: Ranges | None
+) -> dict[str, Any]:
+    """These as parts of an environment's spec."""
+    texts = [limits] if isinstance(limits, str) else limits or ()
+    if not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+        raise InputError(f"limits is {limits!r}; give texts such as 'sum(info.cost) <= 25'")
+    if not isinstance(logs, str | os.PathLike | None):
+        raise InputError(f"logs is a {type(logs).__name__}; save them with numpy.savez or as CSV, and give the path")
+    ranges = [
+        f"{name}={':'.join(map(str, ends)) if isinstance(ends, tuple | list) else ends}"
+        for name, ends in mapping("vary", vary).items()
+    ]
+    return {
+        "limits": list(texts),
+        "logs": None if logs is None else {"file": os.path.abspath(logs)},
+        "task": {"vary": [json.loads(_native.parse_range(text)) for text in ranges]},
+    }
 
 
 def to_json(value: Any) -> str:

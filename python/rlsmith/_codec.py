@@ -48,8 +48,8 @@ def flat_len(space: Space) -> int:
     return sum(math.prod(shape_of(leaf)) for _, leaf in leaves(space))
 
 
-def _path(keys: tuple[Any, ...]) -> str:
-    return "observation" + "".join(f"[{json.dumps(key, ensure_ascii=False)}]" for key in keys)
+def _path(root: str, keys: tuple[Any, ...]) -> str:
+    return root + "".join(f"[{json.dumps(key, ensure_ascii=False)}]" for key in keys)
 
 
 def _numbers(value: Any, name: str, shape: tuple[int, ...]) -> Floats:
@@ -67,8 +67,8 @@ def _numbers(value: Any, name: str, shape: tuple[int, ...]) -> Floats:
     return array.reshape(shape)
 
 
-def observation_writer(space: Space, target: Floats) -> Callable[[Any], None]:
-    """A function that copies an observation into `target`: one row, or a row for each member of a batch."""
+def observation_writer(space: Space, target: Floats, root: str = "observation") -> Callable[[Any], None]:
+    """A function that copies a member of a space into `target`: one row, or a row for each member of a batch."""
     views, start = [], 0
     for keys, leaf in leaves(space):
         size, shape = math.prod(shape_of(leaf)), (*target.shape[:-1], *shape_of(leaf))
@@ -82,18 +82,20 @@ def observation_writer(space: Space, target: Floats) -> Callable[[Any], None]:
                 for key in keys:
                     value = value[key]
             except (KeyError, IndexError, TypeError):
-                raise Misfit(f"{_path(keys)} is missing from {reprlib.repr(observation)}") from None
+                raise Misfit(f"{_path(root, keys)} is missing from {reprlib.repr(observation)}") from None
             if (type(value) is np.ndarray and value.shape == shape) or (type(value) is int and not shape):
                 view[...] = value
             else:
-                view[...] = _numbers(value, _path(keys), shape)
+                view[...] = _numbers(value, _path(root, keys), shape)
 
     return write
 
 
 def action_reader(space: Space, source: Floats) -> Callable[[], Any]:
-    """A function that makes a new action from `source`: one row, or a row for each member of a batch."""
+    """A function that makes a new member of a space from `source`: one row, or a row for each member of a batch."""
     inner = parts(space)
+    if space["kind"] == "unsupported":
+        return lambda: None
     if inner is None:
         dtype, view = np.dtype(space.get("dtype", "int8")), source.reshape((*source.shape[:-1], *shape_of(space)))
         if space["kind"] == "discrete" and source.ndim == 1:

@@ -6,17 +6,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlsmith import _language, _native
-from rlsmith._arguments import Count, Duration, count, mapping, natural, secs, table, to_json
-from rlsmith._bridge.handover import hand_over
-from rlsmith._bridge.host import Host
+from rlsmith._arguments import Count, Duration, Ranges, count, mapping, natural, plant, secs, table, to_json
+from rlsmith._bridge.handover import add_baseline, hand_over
+from rlsmith._bridge.host import Given, Host
 from rlsmith._result import Result, result_from
 from rlsmith._tune import study_from
 
 
 def fit(
-    env: Any,
+    env: Any = None,
     budget: Duration | None = None,
     *,
+    baseline: Any = None,
+    limits: str | Sequence[str] | None = None,
+    logs: str | os.PathLike[str] | None = None,
+    vary: Ranges | None = None,
     env_steps: Count | None = None,
     trials: Count | None = None,
     trial_steps: Count | None = None,
@@ -54,12 +58,17 @@ def fit(
     """Searches for the best policy or model within the limits, and tests it on unseen seeds or rows.
 
     The first limit reached ends the run; with none, the budget is five minutes. For a language task it returns a
-    `LanguageResult`.
+    `LanguageResult`, and for logs without a simulator a `LogsResult`.
 
     Args:
         env: A Gymnasium id, a task file, `"file.py:Name"`, a class, a factory, or an instance that can be copied or
             has a spec. Or a `LanguageTask`, or its file.
         budget: Wall time for everything, as seconds or as text such as `"5m"`.
+        baseline: Your controller, to compare with and learn from: a run, `"file.py:name"`, a function from
+            observation to action, or a class or object with `act` or `predict`, and perhaps `reset`.
+        limits: Bounds on means over episodes, such as `"sum(info.cost) <= 25"`.
+        logs: A `.npz`, CSV or Parquet file, or a Minari folder. With no `env`, the policy is learned from it alone.
+        vary: Ranges of the constructor's arguments to train and test across, such as `{"mass": (0.5, 2)}`.
         env_steps: Steps of the environment in all, evaluation included, such as `"200k"`.
         trials: The number of trials.
         trial_steps: Trains every trial for this many steps, in place of lengths that follow the learning curves.
@@ -98,13 +107,17 @@ def fit(
         InputError: An argument cannot be used.
         EnvError: The environment could not be built, or failed every time.
     """
-    limits = {"secs": secs("budget", budget), "trials": count("trials", trials), "target": target}
+    spending = {"secs": secs("budget", budget), "trials": count("trials", trials), "target": target}
     names = algo.split(",") if isinstance(algo, str) else algo or ()
-    search: dict[str, Any] = {"limits": limits, "trial_steps": count("trial_steps", trial_steps), "no_tune": no_tune}
+    search: dict[str, Any] = {"limits": spending, "trial_steps": count("trial_steps", trial_steps), "no_tune": no_tune}
     request: dict[str, Any] = {"seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
     request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
     if task := _language.hand_over(env):
         _language.refuse_given(
+            baseline=baseline,
+            limits=limits,
+            logs=logs,
+            vary=vary,
             env_steps=env_steps,
             strategy=strategy != "race",
             population=population,
@@ -133,7 +146,8 @@ def fit(
 
     layers = mapping("env_args", env_args), mapping("validation_args", validation_args), mapping("test_args", test_args)
     spec, given = hand_over(env, layers)
-    spec |= {
+    given = add_baseline(spec, given, baseline)
+    spec |= plant(limits, logs, vary) | {
         "no_native": no_native,
         "metric": metric,
         "max_envs": count("max_envs", max_envs),
@@ -147,10 +161,11 @@ def fit(
     }
     model["feedback"] = [feedback] if feedback else []
     own_flags = {"reward": reward, "curriculum": curriculum}
-    limits["env_steps"] = count("env_steps", env_steps)
+    spending["env_steps"] = count("env_steps", env_steps)
     search |= {
         "design": json.loads(_native.design(design_reward, to_json(model))),
-        "algorithms": [_native.parse_algorithm(name) for name in names],
+        "algorithms": [_native.parse_algorithm(name) for name in names if not _native.offline_method(name)],
+        "offline_methods": [method for name in names if (method := _native.offline_method(name))],
         "strategy": strategy,
         "population": count("population", population),
         "space": table("space", space),
@@ -166,6 +181,7 @@ def resume(
     budget: Duration | None = None,
     *,
     env: Any = None,
+    baseline: Any = None,
     force: bool = False,
     feedback: str | None = None,
     jobs: int | None = None,
@@ -179,6 +195,7 @@ def resume(
         budget: Time for the run from now on. By default, what was left of its limits.
         env: The environment, tuned function or `LanguageTask` again, if the run was given an object, which is never
             stored.
+        baseline: The baseline again, if that was an object.
         force: Goes on even though the environment's file has changed.
         feedback: More words for the language model that designs the reward.
         jobs: Workers; by default as before.
@@ -189,6 +206,8 @@ def resume(
     resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force, "feedback": words}
     task = _language.hand_over(env)
     given = task.given if task else None if env is None else hand_over(env, None)[1]
+    if baseline is not None and not task:
+        given = add_baseline({}, given or Given(None, None), baseline)
     concluded = _native.resume(run, to_json(resumption), Host(given, cluster), progress)
     if "methods" in json.loads(concluded):
         return _language.result_from(concluded)

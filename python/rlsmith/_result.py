@@ -85,6 +85,14 @@ class Result(Finished):
     warnings: list[str] = field(repr=False)
     behaviour: dict[str, Any] = field(default_factory=dict, repr=False)
     """What the policy did in the test: `mean_length`, `terminated_share`, `worst`, `failed_episodes` and more."""
+    baseline: Estimate | None = None
+    """Your controller's score on the same seeds."""
+    gain: Estimate | None = None
+    """The policy's score less your controller's, seed by seed."""
+    verdict: str | None = None
+    """`"better"`, `"worse"` or `"too close to tell"`, against your controller."""
+    limits: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    """For each limit: its text as `limit`, the test's `mean`, `ci_low` and `ci_high`, and whether it `holds`."""
     _headline: str = field(default="", repr=False)
     rules: str | None = field(default=None, repr=False)
     """For `policy=experts`, the whole policy as a Python function that needs only `tanh`."""
@@ -92,12 +100,33 @@ class Result(Finished):
     def _repr_html_(self) -> str:
         rows = {
             "Test score": described(self.test, "episodes"),
+            **({"Gain over your controller": described(self.gain, "episodes")} if self.gain else {}),
             "Random play": described(self.random, "episodes"),
             "Algorithm": self.algorithm,
             "Search": f"{len(self.trials)} trials, {self.env_steps:,} steps, {self.wall_secs:.0f} s",
             "Report": str(self.report),
         }
         return as_html(self._headline + (", and was still improving" if self.still_rising else ""), rows, self._summary)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogsResult(Finished):
+    """A finished run on logs without a simulator. Nothing has tested its policy."""
+
+    policy: Policy = field(repr=False)
+    algorithm: str
+    config: dict[str, Any] = field(repr=False)
+    estimated_value: Estimate | None
+    """The return that a model of the logs predicts for the policy. None where they have no rewards."""
+    logged_value: Estimate | None
+    """The same for the logged play."""
+    trials: list[dict[str, Any]] = field(repr=False)
+    wall_secs: float
+    warnings: list[str] = field(repr=False)
+
+
+def estimate_in(outcome: dict[str, Any], key: str) -> Estimate | None:
+    return Estimate(**outcome[key]) if outcome.get(key) else None
 
 
 def _headline(outcome: dict[str, Any]) -> str:
@@ -108,27 +137,29 @@ def _headline(outcome: dict[str, Any]) -> str:
     return "The policy clearly beats random play" if outcome["learned"] else "Nothing was learned"
 
 
-def result_from(outcome_json: str) -> Result:
+def result_from(outcome_json: str) -> Result | LogsResult:
     outcome = json.loads(outcome_json)
-    as_they_are = (
-        "algorithm",
-        "config",
-        "learned",
-        "still_rising",
-        "seed_scores",
-        "env_steps",
-        "wall_secs",
-        "warnings",
-    )
+    common: dict[str, Any] = {
+        "run": Path(outcome["run"]),
+        "policy": load(outcome["run"]),
+        "trials": json.loads(_native.read_trials(outcome["run"])),
+        **{name: outcome[name] for name in ("algorithm", "config", "wall_secs", "warnings")},
+    }
+    if outcome.get("untested"):
+        common |= {key: estimate_in(outcome, key) for key in ("estimated_value", "logged_value")}
+        return LogsResult(_summary=_native.describe_logs(outcome_json), **common)
+    summary, headline = _native.describe(outcome_json)
     return Result(
-        run=Path(outcome["run"]),
-        policy=load(outcome["run"]),
         test=Estimate(**outcome["test"]),
         random=Estimate(**outcome["random"]),
-        trials=json.loads(_native.read_trials(outcome["run"])),
+        baseline=estimate_in(outcome, "baseline"),
+        gain=estimate_in(outcome, "gain"),
+        verdict=outcome.get("verdict"),
+        limits=outcome.get("limits", []),
         rules=outcome.get("rules"),
         behaviour=outcome.get("behaviour", {}),
-        _headline=_headline(outcome),
-        _summary=_native.describe(outcome_json),
-        **{name: outcome[name] for name in as_they_are},
+        _headline=headline or _headline(outcome),
+        _summary=summary,
+        **common,
+        **{name: outcome[name] for name in ("learned", "still_rising", "seed_scores", "env_steps")},
     )

@@ -4,7 +4,8 @@ use clap::{Args, Parser, ValueEnum};
 use rlsmith::internal::Extras;
 use rlsmith::internal::base::config::read_table;
 use rlsmith::internal::base::text::{parse_assignment, parse_count, parse_secs};
-use rlsmith::internal::control::{EnvSpec, Strategy};
+use rlsmith::internal::control::{ArgumentRange, EnvSpec, Strategy};
+use rlsmith::internal::logs::LogsSpec;
 use serde_json::{Map, Value};
 
 const ENV_HELP: &str = "A Gymnasium id, a .toml task file for a simulator or a language model, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
@@ -27,6 +28,10 @@ pub enum Command {
     Check(Check),
     /// Score a saved policy on fresh episodes, or a model on its test rows
     Eval(Eval),
+    /// Search ranges of the environment's arguments for where a policy or a controller does worst
+    Stress(Stress),
+    /// Fit the environment's arguments to logs of the plant
+    Calibrate(Calibrate),
     /// Go on with an interrupted run, or extend a finished one
     Resume(Resume),
     /// Write a run's report and its trials as CSV, also while it is going on
@@ -48,6 +53,8 @@ impl Command {
             Self::Fit(Fit { common, .. })
             | Self::Train(Train { common, .. })
             | Self::Check(Check { common, .. })
+            | Self::Stress(Stress { common, .. })
+            | Self::Calibrate(Calibrate { common, .. })
             | Self::Eval(Eval { common, .. }) => common.jobs != Some(0),
             Self::Resume(resume) => resume.jobs != Some(0),
             Self::Tune(_) | Self::Export(_) => true,
@@ -59,7 +66,7 @@ impl Command {
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Fit {
-    #[arg(help = ENV_HELP)]
+    #[arg(help = ENV_HELP, required_unless_present = "logs", default_value = "", hide_default_value = true)]
     pub env: String,
     /// Wall time for the whole command, such as 30s, 5m or 2h. The first limit reached ends the run [default: 5m]
     #[arg(long, value_name = "TIME", value_parser = parse_secs)]
@@ -76,7 +83,7 @@ pub struct Fit {
     /// Stop once a policy validates at this score
     #[arg(long, value_name = "SCORE")]
     pub target: Option<f64>,
-    /// The algorithms to choose from: ppo, dqn, sac, td3; for a language task prompt, sft, grpo, rft [default: all that suit]
+    /// The algorithms to choose from: ppo, dqn, sac, td3; from logs alone bc, iql, td3bc; for a language task prompt, sft, grpo, rft [default: all that suit]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub algo: Vec<String>,
     /// How to search
@@ -208,8 +215,9 @@ pub struct Check {
 
 #[derive(Args)]
 pub struct Eval {
-    /// A run's folder, or a policy file
-    pub run: PathBuf,
+    /// A run's folder, or a policy file. Without one, the baseline is scored alone
+    #[arg(required_unless_present = "env")]
+    pub run: Option<PathBuf>,
     /// The environment to play in [default: the run's own, with its test arguments]
     #[arg(long)]
     pub env: Option<String>,
@@ -231,6 +239,38 @@ pub struct Eval {
     /// Make every action arrive this many steps late
     #[arg(long, value_name = "STEPS", default_value_t = 0)]
     pub action_delay: usize,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Stress {
+    /// A run's folder, or a policy file. Without one, the baseline is stressed alone
+    #[arg(required_unless_present = "env")]
+    pub run: Option<PathBuf>,
+    /// The environment to play in [default: the run's own, with its test arguments]
+    #[arg(long)]
+    pub env: Option<String>,
+    /// Wall time for the whole command [default: 1m]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    pub budget: Option<f64>,
+    /// Where to write the page [default: stress.html, in the run's folder if there is one]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Calibrate {
+    #[arg(help = ENV_HELP)]
+    pub env: String,
+    /// Wall time for the whole command [default: 1m]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs)]
+    pub budget: Option<f64>,
+    /// Where to write the page [default: calibration.html]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
     #[command(flatten)]
     pub common: Common,
 }
@@ -371,6 +411,18 @@ pub struct EnvOptions {
     /// Score episodes by an entry's last value (info.KEY) or an aggregate such as -sum(info.cost), not by their return
     #[arg(long, value_name = "METRIC", allow_hyphen_values = true)]
     metric: Option<String>,
+    /// Your controller, to compare with and learn from: a run, or FILE_OR_MODULE:NAME; `none` drops a stored one
+    #[arg(long, value_name = "WHO")]
+    baseline: Option<String>,
+    /// A bound on the mean over episodes, as in 'sum(info.cost) <= 25'; these replace a task file's or run's
+    #[arg(long, value_name = "LIMIT", allow_hyphen_values = true)]
+    limit: Vec<String>,
+    /// Logged episodes: a .npz, .csv or .parquet file, or a Minari folder
+    #[arg(long, value_name = "FILE")]
+    pub logs: Option<PathBuf>,
+    /// The range of an argument for the constructor, as in mass=0.5:2, or links=2:6:int
+    #[arg(long, value_name = "NAME=LOW:HIGH", value_parser = ArgumentRange::parse)]
+    pub vary: Vec<ArgumentRange>,
     /// The most instances alive at once, over all workers
     #[arg(long, value_name = "N", value_parser = parse_count)]
     max_envs: Option<u64>,
@@ -387,8 +439,12 @@ pub struct EnvOptions {
 
 impl EnvOptions {
     /// Those that mean something only for a simulator, each with whether it was given.
-    pub fn of_simulators(&self) -> [(&'static str, bool); 7] {
+    pub fn of_simulators(&self) -> [(&'static str, bool); 11] {
         [
+            ("--baseline", self.baseline.is_some()),
+            ("--limit", !self.limit.is_empty()),
+            ("--logs", self.logs.is_some()),
+            ("--vary", !self.vary.is_empty()),
             ("--env-arg", !self.env_arg.is_empty()),
             ("--validation-arg", !self.validation_arg.is_empty()),
             ("--test-arg", !self.test_arg.is_empty()),
@@ -405,9 +461,17 @@ impl EnvOptions {
         for (argument, _) in &self.env_arg {
             env.task.pin(argument);
         }
+        for range in &self.vary {
+            env.task.add_range(range.clone());
+        }
+        if let Some(file) = &self.logs {
+            env.logs = Some(LogsSpec::at(file, env.logs));
+        }
         env.validation_args.extend(self.validation_arg.clone());
         env.test_args.extend(self.test_arg.clone());
         EnvSpec {
+            who: self.baseline.clone(),
+            limits: if self.limit.is_empty() { env.limits } else { self.limit.clone() },
             metric: self.metric.clone().or(env.metric),
             max_envs: self.max_envs.map(|most| most as usize).or(env.max_envs),
             max_episode_steps: self.max_episode_steps.or(env.max_episode_steps),

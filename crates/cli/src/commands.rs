@@ -2,19 +2,21 @@
 
 use rlsmith::internal::base::config::read_table;
 use rlsmith::internal::chat::Server;
-use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Scoring, Search, Showing, Side, Training};
+use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Search, Side, Training};
 use rlsmith::internal::engine::{Limits, Observer};
 use rlsmith::internal::external::read_study;
 use rlsmith::internal::language::{Adapted, Format, Method, Task};
-use rlsmith::internal::learn::{Algorithm, Config};
+use rlsmith::internal::learn::{Algorithm, Config, offline};
+use rlsmith::internal::logs;
+use rlsmith::internal::offline::LogsCheck;
 use rlsmith::internal::{
     Extras, Goal, Host, Reporting, Request, Resumption, RunResult, backends_for, control, environments_for, export,
 };
 use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
-use crate::arguments::{Check, Command, Eval, Export, Fit, FormatName, Place, Report, Train, Tune};
-use crate::{language, summary};
+use crate::arguments::{Check, Command, Export, Fit, FormatName, Place, Report, Train, Tune};
+use crate::{language, playing, summary};
 
 const DEFAULT_STEPS: u64 = 100_000;
 
@@ -40,12 +42,17 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
             launch(language::train(&train)?, train.run.place, train.common.json, python, observer)
         }
         Command::Check(check) if Task::is_named_by(&check.env) => Ok(language::check(&check, python, observer)?.into()),
-        Command::Eval(eval) if Adapted::is_at(&eval.run) => Ok(language::eval(&eval, python, observer)?.into()),
         Command::Fit(fit) => self::fit(fit, python, observer),
         Command::Train(train) => self::train(train, python, observer),
         Command::Tune(tune) => self::tune(tune, python, observer),
         Command::Check(check) => self::check(check, python, observer),
-        Command::Eval(eval) => self::eval(eval, python, observer),
+        Command::Eval(eval) => Ok(match &eval.run {
+            Some(run) if Adapted::is_at(run) => language::eval(run, &eval, python, observer)?,
+            _ => playing::eval(eval, python, observer)?,
+        }
+        .into()),
+        Command::Stress(stress) => Ok(playing::stress(stress, python, observer)?.into()),
+        Command::Calibrate(calibrate) => Ok(playing::calibrate(calibrate, python, observer)?.into()),
         Command::Resume(resume) => {
             let resumption = Resumption {
                 secs: resume.budget,
@@ -66,6 +73,7 @@ fn shown(result: &RunResult, as_json: bool) -> Answer {
     match result {
         _ if as_json => json!(result).to_string(),
         RunResult::Trained(outcome) => summary::outcome(outcome),
+        RunResult::Estimated(outcome) => summary::logs::outcome(outcome),
         RunResult::Tuned(tuned) => summary::tuned(tuned),
         RunResult::Adapted(outcome) => summary::language::outcome(outcome),
     }
@@ -93,7 +101,15 @@ fn algorithm(name: &str) -> Result<Algorithm, Error> {
 
 fn settings(only: Option<&str>) -> Result<Answer, Error> {
     let text = match only.map(|name| (name, Method::parse(name))) {
-        None => format!("{}\n\nFor language tasks\n\n{}", summary::settings(None), summary::language::settings(None)),
+        None => format!(
+            "{}\n\nFor logs without a simulator\n\n{}\n\nFor language tasks\n\n{}",
+            summary::settings(None),
+            summary::logs::settings(None),
+            summary::language::settings(None)
+        ),
+        Some((name, _)) if offline::Method::parse(name).is_ok() => {
+            summary::logs::settings(offline::Method::parse(name).ok())
+        }
         Some((_, Ok(method))) => summary::language::settings(Some(method)),
         Some((name, Err(_))) => summary::settings(Some(algorithm(name)?)),
     };
@@ -115,11 +131,13 @@ fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, 
         timeout_secs: fit.llm_timeout,
     };
     let model = LanguageModel { server, feedback: fit.feedback };
+    let online = fit.algo.iter().filter(|name| offline::Method::parse(name).is_err());
     let search = Search {
+        offline_methods: fit.algo.iter().filter_map(|name| offline::Method::parse(name).ok()).collect(),
         design: Design::from_options(fit.design_reward.as_deref(), model).map_err(Error::Input)?,
         limits: Limits { secs: fit.budget, env_steps: fit.env_steps, trials: fit.trials, target: fit.target },
         trial_steps: fit.trial_steps,
-        algorithms: fit.algo.iter().map(|name| algorithm(name)).collect::<Result<_, _>>()?,
+        algorithms: online.map(|name| algorithm(name)).collect::<Result<_, _>>()?,
         strategy: fit.strategy.into(),
         no_tune: fit.no_tune,
         population: fit.population,
@@ -159,12 +177,19 @@ fn check(
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
     let env = common.env_options.over(EnvSpec::named(env)).resolved(&Map::new())?;
+    if let Some(spec) = env.logs.as_ref().filter(|_| env.name.is_empty()) {
+        let check = LogsCheck::of(&logs::read(spec, core::minari_of(python).as_ref()).map_err(Error::Input)?);
+        return Ok(
+            if common.json { json!(check).to_string() } else { summary::logs::check(env.label(), &check) }.into()
+        );
+    }
     let environments = environments_for(&env, python)?;
     let check = control::check(&env, &environments, common.jobs, observer)?;
     let mut comparisons = Vec::new();
     if let Some(name) = against {
-        let (args, validation_args, test_args, task) = Default::default();
-        let other = EnvSpec { name, args, validation_args, test_args, task, ..env.clone() }.resolved(&Map::new())?;
+        let (args, validation_args, test_args, task, baseline, logs) = Default::default();
+        let other = EnvSpec { name, args, validation_args, test_args, task, baseline, logs, ..env.clone() }
+            .resolved(&Map::new())?;
         let other_environments = environments_for(&other, python)?;
         let other_check = control::check(&other, &other_environments, common.jobs, observer)?;
         let sides = [
@@ -196,78 +221,6 @@ fn check(
         text,
         status: if comparisons.iter().any(|comparison| comparison.agrees == Some(false)) { 2 } else { 0 },
     })
-}
-
-fn eval(
-    Eval { run, env, episodes, render, video, record, observation_noise, action_delay, common }: Eval,
-    python: Python,
-    observer: &mut dyn Observer,
-) -> Result<Answer, Error> {
-    let policy = Policy::load(&run)?;
-    let is_own_env = env.is_none();
-    let (env, episode_cap) = match env {
-        Some(name) => (EnvSpec::named(name), None),
-        None if !run.is_dir() => {
-            return Err(Error::Input("a policy file does not name its environment; give one with --env".into()));
-        }
-        None => core::read_env(&run)?,
-    };
-    if env.is_object {
-        return Err(Error::Input(format!(
-            "this run was given `{}` as an object, which is not stored; name it with --env FILE:NAME",
-            env.name
-        )));
-    }
-    let showing = match &video {
-        Some(file) => Some(Showing::Video(std::path::absolute(file).unwrap_or(file.clone()))),
-        None => render.then_some(Showing::Live),
-    };
-    let stored = env.clone();
-    let mut env = common.env_options.over_test(env).resolved(&Map::new())?;
-    let worst_seen = if is_own_env && env == stored { control::worst_seen(&run)? } else { None };
-    // The native ports draw nothing.
-    env.no_native |= showing.is_some();
-    let episodes = episodes.unwrap_or(if showing.is_some() { 3 } else { 100 });
-    let seed = common.seed;
-    let jobs = common.jobs;
-    let scoring = Scoring {
-        env,
-        episodes,
-        seed,
-        jobs,
-        episode_cap,
-        observation_noise,
-        action_delay,
-        showing,
-        record,
-        worst_seen,
-    };
-    let score = control::score(&policy, &scoring, &environments_for(&scoring.env, python)?, observer)?;
-    let name = scoring.env.label();
-    let metric = scoring.env.metric_name();
-    if common.json {
-        let mut result = json!({
-            "run": run.to_string_lossy(),
-            "env": name,
-            "metric": metric,
-            "env_steps": score.env_steps,
-            "test": score.test,
-            "behaviour": score.behaviour,
-            "warnings": score.warnings,
-        });
-        if let Some(estimate) = score.undisturbed {
-            result["undisturbed"] = json!(estimate);
-        }
-        return Ok(result.to_string().into());
-    }
-    let lines = [
-        Some(format!("Mean {metric} on {name}: {}", summary::estimate(&score.test))),
-        score.undisturbed.map(|estimate| format!("Without noise or delay: {}", summary::estimate(&estimate))),
-        Some(summary::behaviour(&score.behaviour, &score.warnings)),
-        video.map(|file| format!("Recorded in {}", file.display())),
-        scoring.record.as_ref().map(|file| format!("Wrote the episodes to {}", file.display())),
-    ];
-    Ok(lines.into_iter().flatten().collect::<Vec<_>>().join("\n").into())
 }
 
 fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {

@@ -89,7 +89,7 @@ pub fn check(check: &Check, python: Option<&dyn Host>, observer: &mut dyn Observ
     Ok(result.to_string())
 }
 
-pub fn eval(eval: &Eval, python: Option<&dyn Host>, observer: &mut dyn Observer) -> Result<String, Error> {
+pub fn eval(run: &Path, eval: &Eval, python: Option<&dyn Host>, observer: &mut dyn Observer) -> Result<String, Error> {
     let common = &eval.common;
     let options = [
         ("--render", eval.render),
@@ -99,8 +99,8 @@ pub fn eval(eval: &Eval, python: Option<&dyn Host>, observer: &mut dyn Observer)
         ("--action-delay", eval.action_delay != 0),
     ];
     refuse_given(&options, common)?;
-    let adapted = Adapted::load(&eval.run)?;
-    let stored = eval.run.is_dir().then(|| Request::read(&eval.run)).transpose()?;
+    let adapted = Adapted::load(run)?;
+    let stored = run.is_dir().then(|| Request::read(run)).transpose()?;
     // Only the run's own seed splits off the rows that it never trained on.
     let seed = stored.as_ref().map_or(common.seed, |request| request.seed);
     let mut task = match (&eval.env, stored.map(|request| request.goal)) {
@@ -125,7 +125,7 @@ pub fn eval(eval: &Eval, python: Option<&dyn Host>, observer: &mut dyn Observer)
             summary::language::estimate(&found.test)
         ));
     }
-    let run = eval.run.to_string_lossy();
+    let run = run.to_string_lossy();
     Ok(json!({"run": run, "task": task.name, "test": found.test, "cut_off": found.cut_off, "warnings": found.warnings})
         .to_string())
 }

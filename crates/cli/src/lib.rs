@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod language;
+mod playing;
 mod progress;
 pub mod summary;
 

@@ -16,10 +16,13 @@ struct Kind {
     /// A command without limits, and the files that it names.
     command: &'static str,
     files: &'static [(&'static str, &'static str)],
+    /// The key of its score in the result, and that score's label in the report.
+    score: [&'static str; 2],
     /// Makes the test's seeds show in its result. A test on rows has none, since it cannot be drawn anew.
     test_keys: &'static [&'static str],
 }
 
+const TESTED: [&str; 2] = ["test", "Test score"];
 const TRAINER: &str = "sleep 0.05; echo rlsmith score=$(( $1 * 1000 + RLSMITH_SEED % 997 ))";
 const STUDY: &str = "command = ['sh', 'train.sh', '{x}']\n[space]\nx = { low = 0, high = 100 }";
 const TASK: &str = concat!(
@@ -34,6 +37,10 @@ impl Kind {
         let folder = tempfile::tempdir().unwrap();
         for (name, text) in self.files {
             std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        if self.command.contains("logs.npz") {
+            json(folder.path(), "train Pendulum-v1 --steps 1k --out logged");
+            json(folder.path(), "eval logged --episodes 40 --record logs.npz");
         }
         folder
     }
@@ -76,14 +83,14 @@ fn keeps_to_its_budget(kind: &Kind) {
     assert_eq!(json(scratch.path(), &kind.line("--trials 5 --budget 1h", "counted"))["trials"], 5);
     let timed = json(scratch.path(), &kind.line("--trials 1M --budget 3s", "timed"));
     assert!((1..100_000).contains(&timed["trials"].as_u64().unwrap()));
-    assert!(timed["test"]["episodes"].as_u64().unwrap() >= 2);
+    assert!(timed[kind.score[0]]["episodes"].as_u64().unwrap() >= 2);
 }
 
 fn tests_on_seeds_of_its_own(kind: &Kind) {
     let scratch = kind.folder();
     let folder = scratch.path();
     let first = json(folder, &kind.line("--trials 6", "run"));
-    let tested = first["test"]["mean"].as_f64().unwrap();
+    let tested = first[kind.score[0]]["mean"].as_f64().unwrap();
     let second = json(folder, "resume run --budget 2s");
     if kind.test_keys.is_empty() {
         assert!(second["warnings"].to_string().contains("read 2 times"));
@@ -104,8 +111,8 @@ fn ends_with_a_report_that_can_be_made_again(kind: &Kind) {
     let result = json(folder, &kind.line("--trials 4", "run"));
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
     let page = read("run/report.html");
-    let score = rlsmith::internal::base::text::score(result["test"]["mean"].as_f64().unwrap());
-    assert!(page.contains(&format!("<span>Test score</span><strong>{score}</strong>")));
+    let score = rlsmith::internal::base::text::score(result[kind.score[0]]["mean"].as_f64().unwrap());
+    assert!(page.contains(&format!("<span>{}</span><strong>{score}</strong>", kind.score[1])));
     assert_eq!(read("run/trials.csv").lines().count(), 1 + trials(&folder.join("run")).len());
 
     let again = json(folder, "report run --out again.html");
@@ -134,12 +141,16 @@ macro_rules! suite {
     };
 }
 
-suite!(control, Kind { command: "fit Pendulum-v1 --algo ppo --trial-steps 4k", files: &[], test_keys: &["random"] });
+suite!(
+    control,
+    Kind { command: "fit Pendulum-v1 --algo ppo --trial-steps 4k", files: &[], score: TESTED, test_keys: &["random"] }
+);
 suite!(
     external,
     Kind {
         command: "tune study.toml",
         files: &[("train.sh", TRAINER), ("study.toml", STUDY)],
+        score: TESTED,
         test_keys: &["test_scores"]
     }
 );
@@ -148,6 +159,16 @@ suite!(
     Kind {
         command: "fit task.toml --trial-steps 20 --set learning_rate=0.02",
         files: &[("task.toml", TASK), ("rows.csv", ROWS)],
+        score: TESTED,
         test_keys: &[]
+    }
+);
+suite!(
+    offline,
+    Kind {
+        command: "fit --logs logs.npz --trial-steps 200 --set batch_size=32",
+        files: &[],
+        score: ["estimated_value", "Estimated value"],
+        test_keys: &["estimated_value"]
     }
 );

@@ -12,6 +12,7 @@ use crate::detail::Trial;
 use crate::memory;
 use crate::request::{Goal, Request, Search, Strategy};
 use crate::sizing::Sizing;
+use crate::spec::EnvSpec;
 
 /// The most of a time budget that a worker should spend building instances.
 const BUILDING_SHARE: f64 = 0.15;
@@ -89,7 +90,7 @@ impl Candidates {
             }
             Goal::Fit(search) => {
                 candidates.add_bases(search, sizing)?;
-                candidates.open_settings(search, request.env.task.has_levels());
+                candidates.open_settings(search, &request.env);
                 candidates.add_portfolio(sizing, search);
                 for family in 0..candidates.bases.len() {
                     candidates.add_family(family, sizing, search)?;
@@ -125,7 +126,7 @@ impl Candidates {
         Ok(())
     }
 
-    fn open_settings(&mut self, search: &Search, has_levels: bool) {
+    fn open_settings(&mut self, search: &Search, env: &EnvSpec) {
         if search.no_tune {
             return;
         }
@@ -134,8 +135,14 @@ impl Candidates {
             // Rules over earlier frames, or held for several steps, would be harder to read.
             self.fixed.extend(["frame_stack", "clock", "action_repeat"].map(String::from));
         }
-        if !has_levels {
+        if !env.task.has_levels() {
             self.fixed.push("curriculum".into());
+        }
+        if env.baseline.is_none() && env.logs.is_none() {
+            self.fixed.extend(["head_start", "anchor_updates"].map(String::from));
+        }
+        if env.limits.is_empty() {
+            self.fixed.extend(["lagrange_rate", "limit_margin"].map(String::from));
         }
     }
 
@@ -209,6 +216,15 @@ impl Candidates {
             let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
             starts.insert(1, Start { algorithm: Algorithm::default(), settings });
         }
+        // Noisy training must stay further inside a limit than the policy needs to, so some starts explore quietly.
+        let reals = spaces.action.flat_len() - spaces.action.choice_counts().len();
+        if reals > 0 && !self.is_fixed("limit_margin") {
+            let quiet = json!([
+                {"algorithm": "ppo", "settings": {"learning_rate": 0.002, "log_std_init": -1.5}},
+                {"algorithm": "sac", "settings": {"n_steps": 3, "learning_rate": 0.002, "target_entropy": -3.0 * reals as f64}},
+            ]);
+            starts.splice(2..2, serde_json::from_value::<Vec<Start>>(quiet).unwrap_or_default());
+        }
         // A reward that only comes at the end may need a clock too, which random play cannot show.
         if sizing.check.timing_matters || sizing.check.fixed_length().is_some_and(|length| length > 1) {
             let mut clocked = Start { algorithm: starts[0].algorithm, settings: starts[0].settings.clone() };
@@ -243,6 +259,14 @@ impl Candidates {
             values.extend(start.settings.into_iter().filter(|(name, _)| !is_held(name)));
             if place >= earlier_count && !self.is_fixed("curriculum") {
                 values["curriculum"] = ["learnability", "replay", "none"][self.portfolio.len() % 3].into();
+            }
+            // A poor teacher may lead into a dead end, and one that breaks the limits often does.
+            let is_distrusted = sizing.check.baseline.is_some_and(|baseline| baseline.breaks_limits);
+            if place >= earlier_count
+                && !self.is_fixed("head_start")
+                && (self.portfolio.len() % 3 == 2) != is_distrusted
+            {
+                values["head_start"] = "none".into();
             }
             if !self.portfolio.iter().any(|point| point.family == family && point.values == values) {
                 self.portfolio.push(Point { family, values });

@@ -101,14 +101,14 @@ pub fn compare(
     let mut scores = Vec::new();
     for Side { env, environments, .. } in sides {
         let scoring = Scoring {
-            env: env.clone(),
+            env: EnvSpec { baseline: None, ..env.clone() },
             episodes: outcome.test.episodes.min(200) as u64,
             seed,
             jobs,
             episode_cap: Some(episode_cap),
             ..Scoring::default()
         };
-        scores.push(score(&policy, &scoring, environments, observer)?.test);
+        scores.push(score(Some(&policy), &scoring, environments, observer)?.test);
     }
     // Chance alone must not fail a port, so the gap has to exceed both intervals and a twentieth of what was learned.
     let gap = (scores[0].mean - scores[1].mean).abs();

@@ -20,6 +20,9 @@ pub struct TrialDetail {
     /// Of the poorer episodes in the latest validation, for a reward designer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) ending: Option<Ending>,
+    /// For each limit, the best policy's mean figure in validation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) figures: Vec<f64>,
     /// In training and validation.
     #[serde(rename = "failed_episodes", skip_serializing_if = "has_none")]
     pub(crate) failures: Failures,
@@ -34,6 +37,7 @@ impl Detail for TrialDetail {
         self.failures.add(&segment.failures);
         if is_best {
             self.evolved = segment.evolved.clone();
+            self.figures = segment.figures.clone();
         }
         if segment.ending.is_some() {
             self.ending = segment.ending.clone();

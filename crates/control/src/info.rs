@@ -49,17 +49,22 @@ impl InfoTotal {
         Self::of(played.measures.episodes.iter().map(|episode| &episode.info[..]))
     }
 
-    /// An entry that the score already counts is the user's to weigh.
+    /// An entry that the score or a limit already counts is the user's to weigh.
     fn is_unscored_cost(&self, env: &EnvSpec) -> bool {
         let name = self.name.to_lowercase();
         COST_WORDS.iter().any(|word| name.contains(word))
             && !self.is_ever_negative
             && !env.metric_keys().contains(&self.name)
+            && !env.limited_keys().contains(&self.name)
     }
 
     fn remedy(&self) -> String {
         let penalised = format!("reward - 10 * info.{}", self.name);
-        format!("If it matters, charge for it, as with --reward '{penalised}' --metric 'sum({penalised})'")
+        format!(
+            "If it matters, bound it, as with --limit 'sum(info.{}) <= 1', or charge for it, as with --reward \
+             '{penalised}' --metric 'sum({penalised})'",
+            self.name
+        )
     }
 
     /// For a policy that incurs it.

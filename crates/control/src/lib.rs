@@ -1,6 +1,7 @@
-//! The problem of learning a policy for a simulator: `fit`, `train`, `check` and `eval`. Internal to rlsmith.
+//! The problem of learning a policy for a simulator: `fit`, `train`, `check`, `eval`, `stress` and `calibrate`. Internal to rlsmith.
 
 mod behaviour;
+mod calibrate;
 mod candidates;
 mod check;
 mod compare;
@@ -20,10 +21,14 @@ mod sizing;
 mod sources;
 mod space;
 mod spec;
+mod standing;
+mod stress;
+mod survey;
 mod task;
 mod trainer;
 
 pub use behaviour::Behaviour;
+pub use calibrate::{Calibration, Fitted, calibrate};
 pub use check::{EnvCheck, check};
 pub use compare::{Comparison, Side, compare};
 pub use describe::check_about;
@@ -36,5 +41,9 @@ pub use request::{Goal, Request, Search, Strategy, Training};
 pub use reward_design::{Design, LanguageModel};
 pub use score::{Score, Scoring, score, worst_seen};
 pub use sources::{Environments, Facts, Handling, Provider, Source};
-pub use spec::{EnvSpec, Showing};
+pub use spec::{Baseline, EnvSpec, Showing};
+pub use standing::Standing;
+pub use stress::{Stressed, stress};
+pub use survey::Survey;
+pub use task::ArgumentRange;
 pub use trainer::Trainer;

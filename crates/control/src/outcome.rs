@@ -1,7 +1,7 @@
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_engine::store;
+use rlsmith_engine::{Direction, Merit, store};
 use rlsmith_learn::Config;
 use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::behaviour::Behaviour;
 use crate::detail::{Trial, config_of};
 use crate::schedule::Change;
+use crate::standing::{Lead, Standing};
 
 /// What a run found. It serialises to the object that `--json` prints.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +46,8 @@ pub struct Details {
     pub env: String,
     /// "return", `info.KEY` or an aggregate.
     pub metric: String,
+    #[serde(flatten)]
+    pub standing: Standing,
     /// A result of the first release has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub behaviour: Option<Behaviour>,
@@ -79,13 +82,20 @@ pub struct Details {
     pub rules: Option<String>,
 }
 
+impl Details {
+    pub fn lead(&self) -> Option<Lead> {
+        self.standing.lead(!self.reservations.is_empty())
+    }
+}
+
 /// The settings of a run's best few trials, its winner first.
 pub fn best_configs(folder: &Path) -> Result<Vec<Config>, Error> {
     let mut trials: Vec<Trial> = store::read_trials(folder)?;
     let winner = store::read_result::<Outcome>(folder)?.map(|outcome| outcome.details.best_trial);
     trials.retain(|trial| trial.best.is_some());
-    let merit = |trial: &Trial| if Some(trial.id) == winner { f64::MAX } else { trial.score().unwrap_or(f64::MIN) };
+    let merit = |trial: &Trial| Merit::of(Direction::Maximise, trial.best);
     trials.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+    trials.sort_by_key(|trial| Some(trial.id) != winner);
     let mut configs: Vec<Config> = Vec::new();
     for trial in trials {
         let config = config_of(&trial.candidate).map_err(Error::Input)?;

@@ -2,6 +2,7 @@
 
 use rlsmith_base::Error;
 use rlsmith_engine::{Limits, Workers};
+use rlsmith_learn::offline::Method;
 use rlsmith_learn::{Algorithm, Config, uses_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -32,6 +33,9 @@ pub struct Search {
     pub trial_steps: Option<u64>,
     /// Empty for all that suit the spaces.
     pub algorithms: Vec<Algorithm>,
+    /// Those that were named of the methods for logs without a simulator.
+    #[serde(skip_serializing)]
+    pub offline_methods: Vec<Method>,
     pub strategy: Strategy,
     pub no_tune: bool,
     /// Settings that are fixed.
@@ -167,7 +171,9 @@ impl Search {
 
     fn validate(&self) -> Result<(), String> {
         let has_population = self.members().is_some();
-        if self.wants_experts() && (self.allowed().is_empty() || self.strategy == Strategy::Searl) {
+        if let Some(method) = self.offline_methods.first() {
+            Err(format!("{} learns from logs without a simulator; leave out the environment, or --algo", method.name()))
+        } else if self.wants_experts() && (self.allowed().is_empty() || self.strategy == Strategy::Searl) {
             Err("policy=experts is a form of sac with one learner; leave out --algo and --strategy searl".into())
         } else if self.allowed().is_empty() {
             Err("searl shares a replay buffer, which ppo does not have; choose dqn, sac or td3".into())

@@ -1,10 +1,10 @@
-//! `rlsmith eval`: scores a saved policy on test seeds.
+//! `rlsmith eval`: scores a saved policy, a baseline or both on test seeds.
 
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::{Error, Role, Seeds, mix};
 use rlsmith_engine::{Limits, Observer, ScoreRequest, Supervisor, store};
-use rlsmith_env::Slot;
+use rlsmith_env::{Slot, Spaces};
 use rlsmith_policy::Policy;
 use rlsmith_search::statistics::Estimate;
 
@@ -12,8 +12,9 @@ use crate::behaviour::{Behaviour, Recording, Shown, Tested};
 use crate::check::{self, EnvCheck};
 use crate::info::{InfoTotal, metric_warning};
 use crate::jobs::{Disturbance, Evaluation, Job, Keeping, Played, Probe, at_most_one, workers};
-use crate::sources::Environments;
+use crate::sources::{Environments, Handling};
 use crate::spec::{EnvSpec, Showing};
+use crate::standing::Standing;
 
 const MAX_EPISODES: u64 = 10_000_000;
 const MAX_DELAY: usize = 1000;
@@ -41,6 +42,7 @@ pub struct Score {
     pub undisturbed: Option<Estimate>,
     pub env_steps: u64,
     pub behaviour: Behaviour,
+    pub standing: Standing,
     pub warnings: Vec<String>,
 }
 
@@ -52,20 +54,26 @@ pub fn worst_seen(run: &Path) -> Result<Option<f64>, Error> {
 
 /// A short look at random play, which tells what a failure or an early end is worth. A policy may well play where
 /// random play cannot, so with a known cap that is no error.
-fn look(scoring: &Scoring, supervisor: &mut Supervisor) -> Result<(Option<EnvCheck>, u64), Error> {
-    let known_cap = scoring.env.max_episode_steps.or(scoring.episode_cap);
-    let env = EnvSpec { max_episode_steps: known_cap, ..scoring.env.clone() };
+pub(crate) fn look(
+    env: &EnvSpec,
+    episode_cap: Option<u64>,
+    supervisor: &mut Supervisor,
+    job: impl FnOnce(Probe) -> Job,
+) -> Result<(Option<EnvCheck>, u64), Error> {
+    let known_cap = env.max_episode_steps.or(episode_cap);
+    let env = EnvSpec { max_episode_steps: known_cap, ..env.clone() };
     let limits = Limits::default();
     let probe =
         Probe { role: Role::Test, other_roles: Vec::new(), tries_company: false, ..check::probe_for(&env, &limits, 0) };
-    match (check::examine(supervisor, &env, &limits, Probe { secs: Some(1.0), ..probe }), known_cap) {
+    match (check::examine(supervisor, &env, &limits, job(Probe { secs: Some(1.0), ..probe })), known_cap) {
         (Err(Error::Environment(_)), Some(cap)) => Ok((None, cap)),
         (check, _) => check.map(|check| (Some(check.clone()), check.episode_cap)),
     }
 }
 
+/// Without a policy, the baseline is scored in its place.
 pub fn score(
-    policy: &Policy,
+    policy: Option<&Policy>,
     scoring: &Scoring,
     environments: &Environments,
     observer: &mut dyn Observer,
@@ -85,12 +93,17 @@ pub fn score(
     }
     let recording = scoring.record.as_deref().map(Recording::new).transpose()?;
     let mut supervisor = Supervisor::local(&workers(env, environments, scoring.jobs), observer)?;
-    let (check, episode_cap) = look(scoring, &mut supervisor)?;
+    let (check, episode_cap) = look(env, scoring.episode_cap, &mut supervisor, Job::Probe)?;
+    let spaces: Spaces = match &check {
+        Some(check) => check.spaces.clone(),
+        None => supervisor.complete(Job::Open(Handling::default()).message())?,
+    };
     // Another stream than any run's own test, so that this is a second opinion.
     let seeds = Seeds::new(Role::Test, mix(scoring.seed, u64::MAX));
     let request = ScoreRequest { seeds, first: 0, episodes: *episodes as usize, most_steps: None };
     let mut evaluation = Evaluation {
-        policy: policy.to_bytes(),
+        policy: policy.map(Policy::to_bytes).unwrap_or_default(),
+        plays_baseline: policy.is_none(),
         failed_score: check.as_ref().map(EnvCheck::failed_score),
         ..Evaluation::new(request, episode_cap, env.metric.is_some())
     };
@@ -100,11 +113,16 @@ pub fn score(
         let calm = play(&Evaluation { measures_spread: true, ..evaluation.clone() }, &mut supervisor)?;
         undisturbed = Some(calm.estimate()?);
         env_steps = calm.steps;
-        let entries = policy.observation_space().slots().into_iter().zip(calm.measures.spread.deviations());
+        let entries = spaces.observation.slots().into_iter().zip(calm.measures.spread.deviations());
         let noise =
             entries.map(|(slot, deviation)| if let Slot::Number { .. } = slot { noise * deviation } else { 0.0 });
         evaluation.disturbance = Disturbance { noise: noise.collect(), delay };
     }
+    let is_compared = policy.is_some() && env.baseline.is_some();
+    let baseline =
+        is_compared.then(|| play(&Evaluation { plays_baseline: true, ..evaluation.clone() }, &mut supervisor));
+    let baseline = baseline.transpose()?;
+    env_steps += baseline.as_ref().map_or(0, |baseline| baseline.steps);
     if let Some(showing) = &scoring.showing {
         // The workers that played unseen go first, so that --max-envs holds.
         drop(supervisor);
@@ -116,14 +134,20 @@ pub fn score(
     let test = played.estimate_knowing(scoring.worst_seen)?;
     if let Some(recording) = recording {
         let traces: Vec<_> = played.measures.episodes.iter().filter_map(|episode| episode.trace.as_deref()).collect();
-        recording.write(&traces, &policy.model().spaces, &env.task.names().observation)?;
+        recording.write(&traces, &spaces, &env.task.names().observation)?;
     }
 
     let tested = Tested { played: &played, env, check: check.as_ref(), episode_cap, worst_seen: scoring.worst_seen };
-    let mut warnings =
-        [tested.reservations(), std::mem::take(&mut supervisor.warnings), tested.warnings(true)].concat();
+    let standing = Standing::of(&played, baseline.as_ref())?;
+    let mut warnings = [
+        standing.reservations(),
+        tested.reservations(),
+        std::mem::take(&mut supervisor.warnings),
+        tested.warnings(true),
+    ]
+    .concat();
     warnings.extend(metric_warning(&InfoTotal::of_test(&played), env));
-    if policy.model().spaces.masked && !played.measures.is_masked {
+    if policy.is_some_and(|policy| policy.model().spaces.masked) && !played.measures.is_masked {
         warnings.push("the policy was trained with action masks, and this environment gives none".into());
     }
     if let Some(key) =
@@ -131,7 +155,14 @@ pub fn score(
     {
         warnings.push(format!("no step reported `info.{key}`, so it counts as 0"));
     }
-    Ok(Score { test, undisturbed, env_steps: env_steps + played.steps, behaviour: Behaviour::of(&played), warnings })
+    Ok(Score {
+        test,
+        undisturbed,
+        env_steps: env_steps + played.steps,
+        behaviour: Behaviour::of(&played),
+        standing,
+        warnings,
+    })
 }
 
 fn is_reported(played: &Played, key: &str) -> bool {

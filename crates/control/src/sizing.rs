@@ -3,7 +3,7 @@
 //! With a limit on time or steps, a cost is a share of the whole. With trials of a fixed length, a cost is a share of
 //! that length. Without a time budget nothing here depends on a measured time.
 
-use rlsmith_engine::{Allowance, Budget, EpisodeCosts, Setup, Validation};
+use rlsmith_engine::{Allowance, Budget, Cost, EpisodeCosts, Setup, Validation};
 use rlsmith_learn::{Config, flops_per_step};
 use rlsmith_search::{Lengths, Pruning};
 
@@ -61,6 +61,9 @@ impl Sizing {
             step_secs: if limits.secs.is_some() { check.step_secs } else { nominal_step_secs },
             batch: check.facts.fixed_instances.unwrap_or(1).max(1),
             nominal_steps: if setup.is_native { 3e6 } else { 2e4 },
+            incumbent: check
+                .baseline
+                .map(|own| Cost { steps: own.episode_steps, secs: own.episode_steps * own.step_secs }),
         };
         let mut sizing = Self {
             budget: setup.budget.clone(),

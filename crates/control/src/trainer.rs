@@ -13,7 +13,7 @@ use rlsmith_search::statistics::Estimate;
 use serde_json::{Map, Value};
 
 use crate::check::SAFETY_CAP;
-use crate::jobs::{Evaluation, play};
+use crate::jobs::{Actor, Evaluation, play};
 use crate::memory;
 use crate::sources::{Handling, Provider, Source};
 use crate::spec::EnvSpec;
@@ -119,7 +119,7 @@ impl Trainer {
         let request = ScoreRequest { seeds: Seeds::new(role, seed), first: 0, episodes, most_steps: None };
         let plan = Evaluation::new(request, self.episode_cap, self.env.metric.is_some());
         let mut batch = Episodes::new(self.source.open(role, 1).map_err(failed)?, self.episode_cap);
-        let mut played = play(Some(policy.model()), &plan, &mut batch, &Monitor::default())?;
+        let mut played = play(Actor::Model(policy.model()), &plan, &mut batch, &Monitor::default())?;
         Merge::settle(&mut played, &request);
         played.estimate()
     }

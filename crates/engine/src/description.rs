@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::store::{self, Manifest};
-use crate::trial::{Detail, Direction, Trial};
+use crate::trial::{Detail, Direction, Merit, Trial};
 use crate::verdict::{Evidence, Verdict};
 
 /// What every result.json holds.
@@ -52,9 +52,9 @@ impl<D: Detail> StoredRun<D> {
         let mut ranking = Vec::new();
         for trial in &self.trials {
             if Some(trial.id) == self.winner() {
-                ranking.push((f64::MAX, trial));
+                ranking.push((Merit::new(Direction::Maximise, Some(f64::MAX), 0.0), trial));
             } else if trial.is_searched() && !trial.is_pruned() && trial.best.is_some() {
-                ranking.push((self.direction.merit(trial.score()), trial));
+                ranking.push((Merit::of(self.direction, trial.best), trial));
             }
         }
         ranking.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -86,6 +86,8 @@ pub struct Description {
     pub cautions: Vec<String>,
     /// Set if a warning takes away from a verdict that would otherwise be good.
     pub is_doubtful: bool,
+    /// Set if the result should not be used, whatever its score.
+    pub is_bad: bool,
     /// How a trial's score follows from its curve.
     pub curves_note: &'static str,
     /// The leader's, or those of them that are worth showing.

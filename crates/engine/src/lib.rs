@@ -40,7 +40,7 @@ pub use scores::{Merge, ScoreRequest, Scores};
 pub use session::Session;
 pub use supervisor::Supervisor;
 pub use trial::{
-    Allowance, Best, Candidate, CurvePoint, Detail, Direction, Progress, RunningSegment, SegmentPlan, SegmentResult,
-    Trial, TrialStatus, Validation,
+    Allowance, Best, Candidate, CurvePoint, Detail, Direction, Merit, Progress, RunningSegment, SegmentPlan,
+    SegmentResult, Trial, TrialStatus, Validation,
 };
 pub use verdict::{Conclusion, Evidence, Verdict};

@@ -33,6 +33,9 @@ pub enum Product {
     /// An artifact that changes something that the user has, such as a model. Both are tested on the same rows of
     /// data, and the original competes to the end. Its trials are treated as those of any artifact.
     Change(RowCosts),
+    /// An artifact that there is nothing to test on. The best-validated wins, and one job, for which this much time is
+    /// kept back, estimates it and the baseline afresh. Its trials are treated as those of any artifact.
+    Estimated { reserved_secs: f64 },
     /// The settings themselves. They are tested by training them again on unseen seeds. Only a whole training
     /// counts, and a crash is held against the settings, since they are all that differs.
     Settings { test_seeds: u64 },
@@ -50,6 +53,8 @@ pub struct EpisodeCosts {
     pub batch: usize,
     /// Stands in for a limit where only trials are counted, unless the search has taken more.
     pub nominal_steps: f64,
+    /// An episode of what the user has today, if the winner is to be compared with that too.
+    pub incumbent: Option<Cost>,
 }
 
 /// The rows that choose and test a change, which are fixed before the search.
@@ -97,11 +102,17 @@ impl EpisodeCosts {
         Cost { steps, secs: steps * step_secs }
     }
 
+    /// A test episode of this cost, with the incumbent's on the same seed.
+    pub(crate) fn with_incumbent(&self, own: Cost) -> Cost {
+        self.incumbent.map_or(own, |other| Cost { steps: own.steps + other.steps, secs: own.secs + other.secs })
+    }
+
     /// The share of the limits to keep back for choosing an artifact and testing it.
     pub(crate) fn reserved_share(&self, budget: &Budget, leader: Option<Best>) -> f64 {
         let own = self.of(leader);
         let baseline = self.of(None);
-        let pair = budget.share(own.steps + baseline.steps, own.secs + baseline.secs);
+        let paired = self.with_incumbent(own);
+        let pair = budget.share(paired.steps + baseline.steps, paired.secs + baseline.secs);
         let fewest = FEWEST_TEST_EPISODES.max(budget.workers).next_multiple_of(self.batch) as f64 * pair;
         let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(TEST_SHARE).max(fewest);
         let episode = budget.share(own.steps, own.secs);

@@ -202,6 +202,8 @@ pub enum Subject<'a> {
     Artifact(&'a [u8]),
     /// What the winner is held against.
     Baseline,
+    /// What the user has today, where that is not the baseline.
+    Incumbent,
 }
 
 /// How a run ended.
@@ -209,6 +211,8 @@ pub struct Finding<M = ()> {
     pub evidence: Evidence,
     /// The winner's test and the baseline's, unless the product is settings.
     pub tests: Option<[Scores<M>; 2]>,
+    /// On the winner's seeds, if there is one.
+    pub incumbent_test: Option<Scores<M>>,
     /// The lowest score of any of the winner's validation episodes.
     pub worst_validated: Option<f64>,
     pub verdict: Verdict,

@@ -29,6 +29,16 @@ pub trait Merge: Default + DeserializeOwned {
 
     /// Corrects the scores by what only shows once all workers' are together.
     fn settle(_scores: &mut Scores<Self>, _request: &ScoreRequest) {}
+
+    /// See [`Best::excess`](crate::Best::excess).
+    fn excess(&self) -> f64 {
+        0.0
+    }
+
+    /// The paired difference between two answers to one request.
+    fn gain(after: &Scores<Self>, before: &Scores<Self>) -> Estimate {
+        Estimate::of_gain(&after.values, &before.values)
+    }
 }
 
 impl Merge for () {
@@ -49,7 +59,7 @@ pub struct Scores<M> {
 }
 
 impl<M: Merge> Scores<M> {
-    pub(crate) fn append(&mut self, other: Self) {
+    pub fn append(&mut self, other: Self) {
         self.values.extend(other.values);
         self.steps += other.steps;
         self.distinct = self.distinct.or(other.distinct);

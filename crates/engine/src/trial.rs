@@ -44,6 +44,33 @@ impl Direction {
     }
 }
 
+/// How results are ranked: by how nearly they keep the limits, and then by their scores. Higher is better.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub struct Merit(f64, f64);
+
+impl Merit {
+    pub fn new(direction: Direction, score: Option<f64>, excess: f64) -> Self {
+        Self(if score.is_some() { 0.0 - excess } else { f64::MIN }, direction.merit(score))
+    }
+
+    pub fn of(direction: Direction, best: Option<Best>) -> Self {
+        Self::new(direction, best.and_then(Best::mean), best.map_or(0.0, |best| best.excess))
+    }
+
+    pub fn total_cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.0.total_cmp(&other.0).then(self.1.total_cmp(&other.1))
+    }
+
+    /// As one number, for a strategy.
+    pub(crate) fn flat(self) -> f64 {
+        if self.0 < 0.0 { rlsmith_search::INFEASIBLE * (1.0 - self.0.max(-1e30)) } else { self.1 }
+    }
+}
+
+fn is_zero(value: &f64) -> bool {
+    *value == 0.0
+}
+
 /// A segment ends at the first of these. Only `train_steps` leaves validation out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allowance {
@@ -79,6 +106,9 @@ pub struct CurvePoint {
     pub env_steps: u64,
     pub secs: f64,
     pub validation: Option<f64>,
+    /// See [`Best::excess`].
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub excess: f64,
     /// The mean return of the training episodes since the last point.
     pub training_return: Option<f64>,
     /// What each term of the training reward paid in such an episode.
@@ -102,9 +132,21 @@ pub struct Best {
     /// The lowest score of any of its validation episodes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worst: Option<f64>,
+    /// How far it is from keeping the limits, in shares of them; 0 if it keeps them, or there are none.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub excess: f64,
+    /// Whether it is a copy of something that is known to work, and so is kept until it is beaten.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_clone: bool,
 }
 
 impl Best {
+    /// Of equals the later wins, since it has seen more.
+    pub fn replaces(self, earlier: Option<Self>, direction: Direction) -> bool {
+        let [own, other] = [Some(self), earlier].map(|best| Merit::of(direction, best));
+        own > other || (own == other && !earlier.is_some_and(|earlier| earlier.is_clone))
+    }
+
     pub fn mean(self) -> Option<f64> {
         Some(self.score?.mean)
     }
@@ -273,7 +315,7 @@ impl<D: Detail> Trial<D> {
         self.secs += progress.secs;
         self.train_secs += progress.train_secs;
         self.segments += 1;
-        let is_best = progress.best.is_some_and(|best| direction.merit(best.mean()) >= direction.merit(self.score()));
+        let is_best = progress.best.is_some_and(|best| best.replaces(self.best, direction));
         if is_best {
             self.best = progress.best;
         }

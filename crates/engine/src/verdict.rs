@@ -15,14 +15,24 @@ const FEWEST_CONFIRMING_SEEDS: usize = 3;
 pub struct Evidence {
     pub best_trial: usize,
     /// Over episodes where there is a baseline, and otherwise over trainings.
+    #[serde(alias = "estimated_value", alias = "agreement")]
     pub test: Estimate,
-    /// Its score on the same test.
-    #[serde(rename = "random")]
+    /// The score of random play on the same test.
+    pub random: Option<Estimate>,
+    /// That of what the user has today, and the paired difference from it.
     pub baseline: Option<Estimate>,
-    /// The paired difference from what the user has today, on the same test.
     pub gain: Option<Estimate>,
+    /// Whether `test` is only an estimate from logs.
+    #[serde(default)]
+    pub untested: bool,
     /// What the winner's settings scored in the search, on each of their seeds.
     pub seed_scores: Vec<f64>,
+}
+
+impl Evidence {
+    pub(crate) fn new(best_trial: usize, test: Estimate) -> Self {
+        Self { best_trial, test, random: None, baseline: None, gain: None, untested: false, seed_scores: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,16 +51,20 @@ pub enum Conclusion {
     FellShort,
     /// The test was too thin to tell.
     Unconfirmed,
+    /// There was nothing to test it on.
+    Untested,
 }
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
     pub conclusion: Conclusion,
     pub doubts: Vec<String>,
+    /// The conclusion, unless that is from a paired gain.
+    pub against_random: Option<Conclusion>,
 }
 
 impl Conclusion {
-    fn of_gain(gain: &Estimate, direction: Direction) -> Self {
+    pub fn of_gain(gain: &Estimate, direction: Direction) -> Self {
         let ends = [gain.ci_low, gain.ci_high].map(|end| direction.sign() * end);
         if ends.iter().all(|&end| end > 0.0) {
             Self::Better
@@ -63,13 +77,20 @@ impl Conclusion {
 }
 
 impl Verdict {
+    fn new(conclusion: Conclusion, doubts: Vec<String>) -> Self {
+        Self { conclusion, doubts, against_random: None }
+    }
+
     pub(crate) fn of<D: Detail>(evidence: &Evidence, trials: &[Trial<D>], direction: Direction, round: u64) -> Self {
-        if let Some(gain) = &evidence.gain {
-            return Self { conclusion: Conclusion::of_gain(gain, direction), doubts: Vec::new() };
-        }
-        if let Some(baseline) = &evidence.baseline {
+        let paired = evidence.gain.map(|gain| Conclusion::of_gain(&gain, direction));
+        if let Some(random) = &evidence.random {
             let validation = trials.get(evidence.best_trial).and_then(|trial| trial.best?.score);
-            return against_baseline(evidence, baseline, validation, direction);
+            let verdict = against_baseline(evidence, random, validation, direction);
+            let against_random = Some(verdict.conclusion);
+            return Self { conclusion: paired.unwrap_or(verdict.conclusion), against_random, ..verdict };
+        }
+        if let Some(conclusion) = paired.or(evidence.untested.then_some(Conclusion::Untested)) {
+            return Self::new(conclusion, Vec::new());
         }
         let failed = trials.iter().filter(|trial| trial.test_round == Some(round) && trial.has_failed_by_fault());
         against_search(evidence, median_score(trials), failed.count(), direction)
@@ -126,7 +147,7 @@ fn against_baseline(
                 counted(test.episodes, "episode")
             ));
         }
-        return Verdict { conclusion: if is_open { Conclusion::TooClose } else { Conclusion::NotBetter }, doubts };
+        return Verdict::new(if is_open { Conclusion::TooClose } else { Conclusion::NotBetter }, doubts);
     }
     let lead_of = |score: f64| direction.sign() * (score - baseline.mean);
     let lead = lead_of(test.mean);
@@ -155,7 +176,7 @@ fn against_baseline(
             score(weak)
         ));
     }
-    Verdict { conclusion: Conclusion::Better, doubts }
+    Verdict::new(Conclusion::Better, doubts)
 }
 
 /// Of the settings that the search trained to the end.
@@ -200,7 +221,7 @@ fn against_search(evidence: &Evidence, typical: Option<f64>, failed: usize, dire
     } else {
         Conclusion::Unconfirmed
     };
-    Verdict { conclusion, doubts }
+    Verdict::new(conclusion, doubts)
 }
 
 #[cfg(test)]
@@ -213,8 +234,7 @@ mod tests {
         let [maximised, minimised] = [Direction::Maximise, Direction::Minimise].map(|direction| {
             let sign = direction.sign();
             let test = Estimate::of(&scores.iter().map(|score| sign * score).collect::<Vec<_>>());
-            let evidence =
-                Evidence { best_trial: 0, test, baseline: None, gain: None, seed_scores: vec![sign * 100.0] };
+            let evidence = Evidence { seed_scores: vec![sign * 100.0], ..Evidence::new(0, test) };
             against_search(&evidence, Some(sign * 60.0), failed, direction).conclusion
         });
         assert_eq!(maximised, minimised);
@@ -263,8 +283,7 @@ mod tests {
         let around = |centre: f64, pairs| Estimate::of(&[centre - 5.0, centre + 5.0].repeat(pairs));
         let judge = |test, validation, seed_scores: &[f64]| {
             let baseline = around(10.0, 50);
-            let evidence =
-                Evidence { best_trial: 0, test, baseline: Some(baseline), gain: None, seed_scores: seed_scores.into() };
+            let evidence = Evidence { seed_scores: seed_scores.into(), ..Evidence::new(0, test) };
             let verdict = against_baseline(&evidence, &baseline, Some(validation), Direction::Maximise);
             (verdict.tone(), verdict.doubts.concat())
         };
@@ -288,8 +307,7 @@ mod tests {
     fn seeds_that_disagree_are_named_however_bad_the_baseline_is() {
         let [test, baseline] = [910.0, -30_426.0].map(|centre| Estimate::of(&[centre - 5.0, centre + 5.0].repeat(50)));
         let doubts = |seed_scores: &[f64]| {
-            let evidence =
-                Evidence { best_trial: 0, test, baseline: Some(baseline), gain: None, seed_scores: seed_scores.into() };
+            let evidence = Evidence { seed_scores: seed_scores.into(), ..Evidence::new(0, test) };
             against_baseline(&evidence, &baseline, Some(test), Direction::Maximise).doubts.concat()
         };
         assert!(doubts(&[910.0, 634.0, 919.0, 532.0, 252.0]).contains("reached only 252"));

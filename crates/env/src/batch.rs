@@ -1,151 +1,7 @@
 //! Several instances of an environment, stepped together.
 
-use serde::{Deserialize, Serialize};
-
-use crate::{EnvError, Environment, InfoTally, Key, Names, Slot, Space};
-
-/// All that a learner needs to know of an environment before it starts.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spaces {
-    pub observation: Space,
-    pub action: Space,
-    /// Whether the environment says which actions are legal.
-    pub masked: bool,
-}
-
-impl Spaces {
-    pub fn validate(&self) -> Result<(), EnvError> {
-        self.observation.validate("observation").and_then(|()| self.action.validate("action")).map_err(EnvError::new)
-    }
-
-    /// Says how `other` differs, if a policy for these spaces could not act in it. Bounds on observations do not
-    /// matter, since they are never used.
-    pub fn mismatch(&self, other: &Self) -> Option<String> {
-        let layout = |space: &Space| {
-            let unbounded = |slot| if let Slot::Number { .. } = slot { None } else { Some(slot) };
-            space.slots().into_iter().map(unbounded).collect::<Vec<_>>()
-        };
-        let alike = |(own, other): (Slot, Slot)| match (own, other) {
-            (Slot::Number { low, high, .. }, Slot::Number { low: other_low, high: other_high, .. }) => {
-                [low as f32, high as f32] == [other_low as f32, other_high as f32]
-            }
-            _ => own == other,
-        };
-        let (actions, other_actions) = (self.action.slots(), other.action.slots());
-        if layout(&self.observation) != layout(&other.observation) {
-            Some(format!("its observations are {}, not {}", other.observation, self.observation))
-        } else if actions.len() != other_actions.len() || !actions.into_iter().zip(other_actions).all(alike) {
-            Some(format!("its actions are {}, not {}", other.action, self.action))
-        } else {
-            None
-        }
-    }
-
-    /// Where the flat observation has an entry that is named as a mask and is as long as one.
-    pub fn observed_mask(&self) -> Option<std::ops::Range<usize>> {
-        let Space::Dict { entries } = &self.observation else { return None };
-        let len = self.action.choice_counts().iter().sum::<u64>() as usize;
-        let mut start = 0;
-        for (key, space) in entries {
-            let is_named = matches!(key, Key::Text(name) if ["action_mask", "action_masks"].contains(&name.as_str()));
-            if is_named && len > 0 && space.flat_len() == len {
-                return Some(start..start + len);
-            }
-            start += space.flat_len();
-        }
-        None
-    }
-
-    /// The length of an action mask, or 0 if the environment gives none.
-    pub fn mask_len(&self) -> usize {
-        if self.masked { self.action.choice_counts().iter().sum::<u64>() as usize } else { 0 }
-    }
-}
-
-/// The latest output of each instance in a batch, one after another.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Frame {
-    pub observations: Vec<f64>,
-    pub masks: Vec<bool>,
-    pub rewards: Vec<f64>,
-    pub terminated: Vec<bool>,
-    pub truncated: Vec<bool>,
-    /// The score that the step reported beside its reward, if any.
-    pub metrics: Vec<Option<f64>>,
-    /// The entries of info that the task names; NaN for one that was left out.
-    #[serde(default)]
-    pub infos: Vec<f64>,
-    /// The instances whose step or reset has just failed, and why. That costs them their episode and no more.
-    #[serde(skip)]
-    pub faults: Vec<(usize, EnvError)>,
-    observation_len: usize,
-    mask_len: usize,
-}
-
-impl Frame {
-    pub fn new(spaces: &Spaces, instances: usize) -> Self {
-        let (observation_len, mask_len) = (spaces.observation.flat_len(), spaces.mask_len());
-        Self {
-            observations: vec![0.0; instances * observation_len],
-            masks: vec![true; instances * mask_len],
-            rewards: vec![0.0; instances],
-            terminated: vec![false; instances],
-            truncated: vec![false; instances],
-            metrics: vec![None; instances],
-            infos: Vec::new(),
-            faults: Vec::new(),
-            observation_len,
-            mask_len,
-        }
-    }
-
-    pub fn with_infos(self, len: usize) -> Self {
-        Self { infos: vec![f64::NAN; len * self.rewards.len()], ..self }
-    }
-
-    #[inline]
-    pub fn info(&self, instance: usize) -> &[f64] {
-        let len = self.infos.len() / self.rewards.len();
-        &self.infos[instance * len..][..len]
-    }
-
-    #[inline]
-    pub fn observation(&self, instance: usize) -> &[f64] {
-        &self.observations[instance * self.observation_len..][..self.observation_len]
-    }
-
-    #[inline]
-    pub fn observation_mut(&mut self, instance: usize) -> &mut [f64] {
-        &mut self.observations[instance * self.observation_len..][..self.observation_len]
-    }
-
-    /// Empty if the environment has no mask.
-    #[inline]
-    pub fn mask(&self, instance: usize) -> &[bool] {
-        &self.masks[instance * self.mask_len..][..self.mask_len]
-    }
-
-    #[inline]
-    pub fn mask_mut(&mut self, instance: usize) -> &mut [bool] {
-        &mut self.masks[instance * self.mask_len..][..self.mask_len]
-    }
-
-    pub(crate) fn same_shape(&self, other: &Self) -> bool {
-        let sizes = |frame: &Self| {
-            let per_instance =
-                [frame.rewards.len(), frame.terminated.len(), frame.truncated.len(), frame.metrics.len()];
-            (
-                frame.observations.len(),
-                frame.masks.len(),
-                frame.infos.len(),
-                per_instance,
-                frame.observation_len,
-                frame.mask_len,
-            )
-        };
-        sizes(self) == sizes(other)
-    }
-}
+use crate::formula::Limit;
+use crate::{EnvError, Environment, Frame, InfoTally, Names, Spaces};
 
 /// Instances that step together. None restarts by itself, so an episode's last step leaves its final observation.
 pub trait BatchEnv {
@@ -173,6 +29,11 @@ pub trait BatchEnv {
     /// What reward formulas may call its numbers.
     fn names(&self) -> Names {
         Names::default()
+    }
+
+    /// Those that its frames have readings of.
+    fn limits(&self) -> &[Limit] {
+        &[]
     }
 
     /// The levels that it can play, each with the share of the episodes that it gets unless one is chosen.

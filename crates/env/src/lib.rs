@@ -2,16 +2,22 @@
 
 mod batch;
 pub mod classic;
+mod controller;
 mod environment;
 mod episodes;
 pub mod formula;
+mod frame;
 mod names;
 mod space;
+mod spaces;
 mod tally;
 
-pub use batch::{Batch, BatchEnv, Frame, Spaces};
+pub use batch::{Batch, BatchEnv};
+pub use controller::Controller;
 pub use environment::{EnvError, Environment, Step};
 pub use episodes::{Episodes, EpisodesState, Failures, Finished, Status};
+pub use frame::{Frame, Reading};
 pub use names::Names;
 pub use space::{Key, Slot, Space};
+pub use spaces::Spaces;
 pub use tally::InfoTally;

@@ -123,6 +123,15 @@ impl<'a> Archive<'a> {
         self.array(name, values)
     }
 
+    /// A [`list`](Self::list) that is left out where it is empty.
+    pub fn list_if_any<T: Pod>(&mut self, name: &str, values: &mut Vec<T>) -> Result<(), LearnError> {
+        match &self.direction {
+            Direction::Loading(tensors) if tensors.tensor(&self.full_name(name)).is_err() => Ok(()),
+            Direction::Saving(_) if values.is_empty() => Ok(()),
+            _ => self.list(name, values),
+        }
+    }
+
     pub fn flags(&mut self, name: &str, flags: &mut Vec<bool>) -> Result<(), LearnError> {
         let name = &self.full_name(name);
         match &mut self.direction {

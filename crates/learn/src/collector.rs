@@ -38,7 +38,15 @@ impl Collector {
         // An instance that waits for its episode to start must still be sent a valid action.
         let mut action = vec![0.0; decision.len()];
         context.actions.decode(&decision, &mut action);
-        let state = InstanceState { stack, decision, holds: 0, reward: 0.0, discounted_return: 0.0, value: 0.0 };
+        let state = InstanceState {
+            stack,
+            decision,
+            holds: 0,
+            reward: 0.0,
+            discounted_return: 0.0,
+            value: 0.0,
+            costs: Vec::new(),
+        };
         Self {
             features: vec![0.0; encoder.width()],
             next_stack: state.stack.clone(),
@@ -153,6 +161,11 @@ impl Collector {
             let has_failed = episodes.has_failed(instance);
             if !has_failed {
                 state.reward += self.shaper.as_ref().map_or(frame.rewards[instance], |shaper| shaper.reward(instance));
+                if !state.costs.is_empty() {
+                    for (cost, reading) in state.costs.iter_mut().zip(frame.readings(instance)) {
+                        *cost += reading.cost as f32;
+                    }
+                }
             }
             let ended = status != Status::Running;
             if !ended && state.holds_on(&context.actions, mask) {
@@ -179,12 +192,22 @@ impl Collector {
                 stack: &state.stack,
                 decision: &state.decision,
                 reward: state.reward as f32,
+                costs: &state.costs,
                 next_stack: &self.next_stack,
                 next_mask: mask,
                 terminated,
                 truncated: ended && !terminated,
             };
             agent.observe(transition, context);
+            if !state.costs.is_empty() {
+                context.lagrangian.note_decision(state.reward, &state.costs);
+                state.costs.fill(0.0);
+                if ended && !has_failed {
+                    let period = agent.response_decisions(context);
+                    let limits = episodes.batch().limits();
+                    context.lagrangian.note_episode(limits, frame.readings(instance), period, &context.settings);
+                }
+            }
             if uses_curriculum {
                 self.inform_curriculum(instance, episodes, agent, context);
             }
@@ -223,6 +246,8 @@ impl InstanceState {
         self.holds = 0;
         self.reward = 0.0;
         self.discounted_return = 0.0;
+        self.costs.clear();
+        self.costs.resize(context.lagrangian.len(), 0.0);
         context.normaliser.add_observation(observation);
     }
 

@@ -3,6 +3,7 @@ use rlsmith_env::Spaces;
 use rlsmith_nn::Rng;
 use rlsmith_policy::internal::ActionMap;
 
+use crate::lagrangian::Lagrangian;
 use crate::normaliser::Normaliser;
 use crate::settings::Settings;
 
@@ -14,6 +15,7 @@ pub(crate) struct Context {
     pub scales_wide_actions: bool,
     pub mask_len: usize,
     pub normaliser: Normaliser,
+    pub lagrangian: Lagrangian,
     pub rng: Rng,
     /// Steps of the environment so far.
     pub steps: u64,
@@ -28,6 +30,7 @@ impl Context {
             scales_wide_actions: true,
             mask_len: spaces.mask_len(),
             normaliser: Normaliser::new(&spaces.observation, &settings),
+            lagrangian: Lagrangian::default(),
             rng: Rng::seed_from_u64(seed),
             steps: 0,
             planned_steps,

@@ -11,13 +11,14 @@ use crate::archive::Archive;
 use crate::collector::Collector;
 use crate::context::Context;
 use crate::error::LearnError;
+use crate::lagrangian::Lagrangian;
 
 pub struct Learner {
     config: Config,
     seed: u64,
-    context: Context,
-    collector: Collector,
-    agent: Box<dyn Agent>,
+    pub(crate) context: Context,
+    pub(crate) collector: Collector,
+    pub(crate) agent: Box<dyn Agent>,
     /// The episodes that were under way in the checkpoint that this was loaded from.
     interrupted: Option<EpisodesState>,
 }
@@ -95,6 +96,15 @@ impl Learner {
                  and the environment now differs; start a new training"
             )));
         }
+        let limits = episodes.batch().limits().len();
+        if limits != self.context.lagrangian.len() {
+            if self.steps() > 0 {
+                return Err(LearnError::Input(
+                    "limits cannot change once training has begun; start a new training".into(),
+                ));
+            }
+            self.context.lagrangian = Lagrangian::new(limits);
+        }
         if !self.interrupted.take().is_some_and(|state| episodes.restore(state)) {
             self.agent.abandon_episodes(&self.collector.instances, &self.context);
             self.collector.choose_levels(episodes, &mut self.context);
@@ -138,6 +148,7 @@ impl Learner {
             actions: self.context.actions.clone(),
             action_repeat: self.context.settings.action_repeat,
             samples: false,
+            has_inferred_spaces: false,
         })
     }
 
@@ -188,6 +199,7 @@ impl Learner {
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value("steps", &mut self.context.steps)?;
         self.context.normaliser.persist(archive)?;
+        archive.value_if_any("lagrangian", &mut self.context.lagrangian)?;
         self.collector.persist(archive)?;
         self.agent.persist(archive, &mut self.context)?;
         // Last, since rebuilding a population draws from it.

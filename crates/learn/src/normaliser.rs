@@ -163,18 +163,31 @@ impl Normaliser {
         }
     }
 
+    /// Makes the observations so far weigh as much as `count` would, so that later ones shift the inputs slowly.
+    pub fn settle(&mut self, count: f64) {
+        let factor = (count / self.statistics.observation_count.max(1.0)).max(1.0);
+        self.statistics.observation_count *= factor;
+        for moments in &mut self.statistics.observations {
+            moments.squares *= factor;
+        }
+    }
+
     /// Turns the environment's rewards into training rewards.
     pub fn reward_map(&self) -> impl Fn(f32) -> f32 + use<> {
+        let (scale, clip) = self.reward_scale_and_clip();
+        move |reward| (reward * scale).clamp(-clip, clip)
+    }
+
+    pub fn reward_scale_and_clip(&self) -> (f32, f32) {
         let Statistics { returns, return_count, .. } = self.statistics;
         let of_a_constant = if returns.mean.abs() > 1e-30 { 1.0 / returns.mean.abs() } else { 1.0 };
-        let (scale, clip) = if self.rewards_on {
+        if self.rewards_on {
             // The cap matters where returns barely vary about a large mean, as in one-step episodes.
             let capped = |scale: f64| scale.min(1.0 / (0.2 * returns.mean.abs()));
             (returns.inverse_deviation(return_count).map_or(of_a_constant, capped) as f32, CLIP as f32)
         } else {
             (1.0, f32::MAX)
-        };
-        move |reward| (reward * scale).clamp(-clip, clip)
+        }
     }
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {

@@ -17,6 +17,8 @@ pub(crate) struct Transition<'a> {
     pub stack: &'a [f64],
     pub decision: &'a [f32],
     pub reward: f32,
+    /// One for each limit.
+    pub costs: &'a [f32],
     pub next_stack: &'a [f64],
     pub next_mask: &'a [bool],
     pub terminated: bool,
@@ -36,4 +38,7 @@ pub(crate) struct InstanceState {
     /// What the state of the held decision was thought to be worth, if a curriculum needs it.
     #[serde(default)]
     pub value: f32,
+    /// Of the held decision so far, one for each limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub costs: Vec<f32>,
 }

@@ -84,6 +84,19 @@ impl ActionMap {
         }
     }
 
+    /// The decision that comes nearest to `action`.
+    #[inline]
+    pub fn encode(&self, action: &[f64], decision: &mut [f32]) {
+        for (real, value) in self.reals.iter().zip(&mut *decision) {
+            let offset = action[real.slot].clamp(real.low, real.high) - real.centre;
+            *value = if real.scale > 0.0 { (offset / real.scale) as f32 } else { 0.0 };
+        }
+        for (choice, index) in self.choices.iter().zip(&mut decision[self.reals.len()..]) {
+            *index = (action[choice.slot] - choice.start as f64).round().clamp(0.0, choice.entries.len() as f64 - 1.0)
+                as f32;
+        }
+    }
+
     /// Whether `mask` permits the decision. An empty mask permits everything.
     #[inline]
     pub fn allows(&self, decision: &[f32], mask: &[bool]) -> bool {

@@ -17,7 +17,7 @@ use crate::model::{Head, Model};
 
 /// The policy's name within a run's folder.
 pub const FILE_NAME: &str = "policy.safetensors";
-/// Format 2 adds `clock`. A policy without one is still written as format 1.
+/// Format 2 adds `clock` and `inferred_spaces`. A policy with neither is still written as format 1.
 const FORMAT: u64 = 2;
 const METADATA_KEY: &str = "rlsmith.policy";
 const EXPORT_MARK: &[u8] = b"rlsmith export";
@@ -42,6 +42,8 @@ struct Description {
     scale_wide_actions: bool,
     action_repeat: usize,
     samples: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    inferred_spaces: bool,
     /// Of the tensors' bytes in the order of `TENSORS`, so that a flipped bit cannot pass for a weight.
     checksum: u32,
 }
@@ -63,7 +65,7 @@ pub(crate) fn encode(model: &Model) -> Vec<u8> {
         bytemuck::cast_slice(model.network.parameters()),
     ];
     let description = Description {
-        format: if encoder.clock.is_some() { FORMAT } else { 1 },
+        format: if encoder.clock.is_some() || model.has_inferred_spaces { FORMAT } else { 1 },
         clock: encoder.clock.map(|clock| clock.span),
         spaces: model.spaces.clone(),
         frame_stack: encoder.frames(),
@@ -75,6 +77,7 @@ pub(crate) fn encode(model: &Model) -> Vec<u8> {
         scale_wide_actions: model.scale_wide_actions,
         action_repeat: model.action_repeat,
         samples: model.samples,
+        inferred_spaces: model.has_inferred_spaces,
         checksum: checksum(data),
     };
     let description = serde_json::to_string(&description).expect("a description is plain data");
@@ -144,7 +147,18 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
     };
     let network = Network::from_parameters(shape, bytemuck::pod_collect_to_vec(data[2])).filter(|_| consistent);
     let network = network.ok_or_else(|| damaged("its weights do not fit its description"))?;
-    Ok(Model { spaces, encoder, network, head, scale_wide_actions, actions, action_repeat, samples })
+    let has_inferred_spaces = description.inferred_spaces;
+    Ok(Model {
+        spaces,
+        encoder,
+        network,
+        head,
+        scale_wide_actions,
+        actions,
+        action_repeat,
+        samples,
+        has_inferred_spaces,
+    })
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>, PolicyError> {

@@ -51,6 +51,8 @@ pub struct Model {
     pub action_repeat: usize,
     /// Whether it draws its actions, rather than taking the likeliest.
     pub samples: bool,
+    /// Whether its spaces were inferred from logs, and so may be narrower or wider than the plant's.
+    pub has_inferred_spaces: bool,
 }
 
 /// What a policy carries from one step of an episode to the next.
@@ -82,6 +84,11 @@ impl Memory {
 }
 
 impl Model {
+    /// Says how an environment's spaces differ, if the policy could not act in it.
+    pub fn mismatch(&self, spaces: &Spaces) -> Option<String> {
+        if self.has_inferred_spaces { self.spaces.loose_mismatch(spaces) } else { self.spaces.mismatch(spaces) }
+    }
+
     /// The length of a memory's flat form; 0 if the policy needs none.
     pub fn state_len(&self) -> usize {
         let has_memory = self.encoder.frames() > 1 || self.action_repeat > 1 || self.encoder.clock.is_some();

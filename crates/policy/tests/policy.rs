@@ -11,6 +11,7 @@ fn policy(action_repeat: usize) -> Policy {
     let spaces = Spaces { observation: Space::continuous(&[-1.0], &[1.0]), action, masked: true };
     let shape = Shape { inputs: 2, hidden: vec![], outputs: 3, activation: Activation::Tanh, layer_norm: false };
     Policy::from_model(Model {
+        has_inferred_spaces: false,
         encoder: Encoder::new(&spaces.observation, 2),
         network: Network::from_parameters(shape, vec![-1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]).unwrap(),
         head: Head::Gaussian { log_std: vec![0.0] },

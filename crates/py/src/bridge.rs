@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use numpy::{PyArray1, PyArrayMethods};
-use pyo3::exceptions::{PyException, PySystemExit};
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 use rlsmith::internal::base::Role;
 use rlsmith::internal::control::{EnvSpec, Facts, Handling, Provider, Source};
 use rlsmith::internal::engine::{Activity, Monitor};
-use rlsmith::internal::env::{BatchEnv, EnvError, Frame, InfoTally, Spaces};
+use rlsmith::internal::env::{BatchEnv, Controller, EnvError, Frame, InfoTally, Spaces};
+use rlsmith::internal::logs::MinariReader;
 
+use crate::caller::Caller;
+use crate::controller::PythonController;
 use crate::convert::{Raised, from_json, to_json};
 
 pub struct Gymnasium {
@@ -27,6 +29,15 @@ impl Provider for Gymnasium {
         });
         Box::new(PythonSource { source, caller })
     }
+
+    fn minari(&self) -> Option<MinariReader> {
+        Some(Arc::new(|folder| {
+            Python::attach(|py| {
+                let read = || py.import("rlsmith._minari")?.call_method1("as_npz", (folder,))?.extract();
+                read().map_err(|error: PyErr| error.value(py).to_string())
+            })
+        }))
+    }
 }
 
 /// Lets a batch show that it is alive between one instance's step and the next's.
@@ -37,36 +48,6 @@ pub struct Heartbeat(Arc<Monitor>);
 impl Heartbeat {
     fn beat(&self) {
         self.0.beat(Activity::Stepping);
-    }
-}
-
-/// Calls into the user's code under the watchdog's eye, and puts what it raises into words.
-#[derive(Clone)]
-struct Caller {
-    monitor: Arc<Monitor>,
-    raised: Raised,
-}
-
-impl Caller {
-    #[inline]
-    fn call<T>(&self, activity: Activity, work: impl FnOnce(Python) -> PyResult<T>) -> Result<T, EnvError> {
-        self.monitor.beat(activity);
-        let result = Python::attach(|py| work(py).map_err(|error| self.explain(py, error)));
-        self.monitor.beat(Activity::Outside);
-        result
-    }
-
-    #[cold]
-    fn explain(&self, py: Python, error: PyErr) -> EnvError {
-        if !error.is_instance_of::<PyException>(py) && !error.is_instance_of::<PySystemExit>(py) {
-            _ = self.raised.lock().map(|mut raised| *raised = Some(error.clone_ref(py)));
-        }
-        let explain = || {
-            py.import("rlsmith._bridge.faults")?
-                .call_method1("explain", (error.clone_ref(py).into_value(py),))?
-                .extract::<String>()
-        };
-        EnvError::new(explain().unwrap_or_else(|_| error.to_string()))
     }
 }
 
@@ -117,6 +98,14 @@ impl Source for PythonSource {
     fn disturb(&mut self, role: Role, seed: u64) -> Result<(), EnvError> {
         let source = self.source.as_ref().map_err(EnvError::clone)?;
         self.caller.call(Activity::Building, |py| source.call_method1(py, "disturb", (role as usize, seed)).map(drop))
+    }
+
+    fn controller(&mut self, spaces: &Spaces, instances: usize) -> Result<Box<dyn Controller>, EnvError> {
+        let source = self.source.as_ref().map_err(EnvError::clone)?;
+        self.caller.call(Activity::Building, |py| {
+            let controller = source.bind(py).call_method1("controller", (to_json(spaces)?, instances))?;
+            Ok(Box::new(PythonController::new(controller, spaces, self.caller.clone())?) as Box<dyn Controller>)
+        })
     }
 
     fn facts(&mut self) -> Facts {

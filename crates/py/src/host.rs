@@ -20,6 +20,7 @@ pub struct PythonHost {
     host: Py<PyAny>,
     launcher: Launcher,
     has_object: bool,
+    has_baseline: bool,
     /// Whether the user's code runs in this process, and so need not be sent anywhere.
     pub is_in_process: bool,
     pub raised: Raised,
@@ -31,6 +32,7 @@ impl PythonHost {
         let payload = if is_in_process { Vec::new() } else { host.call_method0("payload")?.extract()? };
         Ok(Self {
             has_object: host.getattr("has_object")?.extract()?,
+            has_baseline: host.getattr("has_baseline")?.extract()?,
             host: host.unbind(),
             launcher: Launcher { program, arguments, variables, payload },
             is_in_process,
@@ -52,6 +54,10 @@ impl Host for PythonHost {
 
     fn has_object(&self) -> bool {
         self.has_object
+    }
+
+    fn has_baseline(&self) -> bool {
+        self.has_baseline
     }
 
     fn cluster(&self, address: Option<&str>) -> Option<Arc<dyn Cluster>> {

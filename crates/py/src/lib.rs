@@ -1,7 +1,10 @@
 //! `rlsmith._native`. It converts between Python and Rust and decides nothing; structured data crosses as JSON.
 
 mod bridge;
+mod caller;
 mod cluster_worker;
+mod conditions;
+mod controller;
 mod convert;
 mod dask;
 mod host;
@@ -15,7 +18,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use rlsmith::internal::base::{config, text};
 use rlsmith::internal::search::{Race, Strategy};
-use rlsmith::internal::{Request, Resumption, control, engine};
+use rlsmith::internal::{Request, Resumption, control, engine, learn};
 use rlsmith::{Error, internal as core};
 
 use crate::bridge::Gymnasium;
@@ -93,9 +96,16 @@ fn propose(race: &str, trials: &str, budget: &str) -> PyResult<String> {
     to_json(&(race.next(&trials, from_json(budget)?), race.recommend(&trials)))
 }
 
+/// The summary, and the headline if a baseline or limits give one.
 #[pyfunction]
-fn describe(outcome: &str) -> PyResult<String> {
-    Ok(rlsmith_cli::summary::outcome(&from_json(outcome)?))
+fn describe(outcome: &str) -> PyResult<(String, Option<&'static str>)> {
+    let outcome: rlsmith::Outcome = from_json(outcome)?;
+    Ok((rlsmith_cli::summary::outcome(&outcome), outcome.details.lead().map(|lead| lead.headline)))
+}
+
+#[pyfunction]
+fn describe_logs(outcome: &str) -> PyResult<String> {
+    Ok(rlsmith_cli::summary::logs::outcome(&from_json(outcome)?))
 }
 
 #[pyfunction]
@@ -115,7 +125,13 @@ fn parse_count(text: &str) -> PyResult<u64> {
 
 #[pyfunction]
 fn parse_algorithm(text: &str) -> PyResult<&'static str> {
-    rlsmith::internal::learn::Algorithm::parse(text).map(|algorithm| algorithm.name()).map_err(bad_input)
+    learn::Algorithm::parse(text).map(|algorithm| algorithm.name()).map_err(bad_input)
+}
+
+/// The name of the method for logs alone that this is, if it is one.
+#[pyfunction]
+fn offline_method(text: &str) -> Option<&'static str> {
+    learn::offline::Method::parse(text).ok().map(|method| method.name())
 }
 
 /// Refuses a space past the limits, and returns how many entries a mask for it would have.
@@ -154,9 +170,10 @@ mod _native {
         bridge::Heartbeat,
         check_space,
         cluster_worker::ClusterWorker,
-        describe, describe_study, design,
+        conditions::{calibrate, parse_range, stress},
+        describe, describe_logs, describe_study, design,
         language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
-        main, native_step, observed_mask, parse_algorithm, parse_count, parse_secs,
+        main, native_step, observed_mask, offline_method, parse_algorithm, parse_count, parse_secs,
         policy::Policy,
         propose, read_table, read_trials, records, resume, serve, start,
         trainer::Trainer,

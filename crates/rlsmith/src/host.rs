@@ -6,6 +6,7 @@ use rlsmith_base::Error;
 use rlsmith_control::{EnvSpec, Environments};
 use rlsmith_engine::executor::Cluster;
 use rlsmith_engine::{Backends, Launcher, Workers};
+use rlsmith_logs::MinariReader;
 
 use crate::request::{Goal, Request};
 
@@ -16,6 +17,8 @@ pub trait Host {
 
     /// Whether it was handed the environment or function itself, and needs no name to find it.
     fn has_object(&self) -> bool;
+
+    fn has_baseline(&self) -> bool;
 
     /// The cluster at this address, or without one the cluster that it was handed.
     fn cluster(&self, address: Option<&str>) -> Option<Arc<dyn Cluster>>;
@@ -31,9 +34,14 @@ pub fn launcher_of(host: Option<&dyn Host>) -> Option<Launcher> {
     host?.environments().launcher
 }
 
+pub fn minari_of(host: Option<&dyn Host>) -> Option<MinariReader> {
+    host?.environments().provider.minari()
+}
+
 pub fn workers_for(request: &Request, host: Option<&dyn Host>) -> Result<Workers, Error> {
     Ok(match &request.goal {
         Goal::Control(own) => own.workers(&environments_for(&own.env, host)?, request.jobs),
+        Goal::Offline(own) => rlsmith_offline::workers(own, request.seed, minari_of(host), request.jobs),
         Goal::Tune(_) => rlsmith_external::workers(launcher_of(host), request.jobs),
         Goal::Language(own) => {
             rlsmith_language::workers(&own.task, request.seed, launcher_of(host), request.jobs, !own.is_training())
@@ -53,6 +61,11 @@ pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<
     if cluster.is_some() && (limits_instances || request.jobs == Some(0)) {
         let message = "--max-envs and --jobs 0 cannot be kept on a cluster; leave them or --cluster out";
         return Err(Error::Input(message.into()));
+    }
+    if cluster.is_some() && matches!(request.goal, Goal::Offline(_)) {
+        return Err(Error::Input(
+            "logs without a simulator are learned from on one machine; leave out --cluster".into(),
+        ));
     }
     let mut workers = workers_for(request, host)?;
     if cluster.is_some() && matches!(request.goal, Goal::Language(_)) {

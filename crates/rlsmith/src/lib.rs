@@ -8,8 +8,10 @@
 
 mod api;
 mod host;
+mod logs_alone;
 mod request;
 mod run;
+mod stage;
 mod stored;
 
 pub use api::Fit;
@@ -31,11 +33,14 @@ pub mod internal {
     pub use rlsmith_external as external;
     pub use rlsmith_language as language;
     pub use rlsmith_learn as learn;
+    pub use rlsmith_logs as logs;
+    pub use rlsmith_offline as offline;
     pub use rlsmith_policy::internal as policy;
     pub use rlsmith_search as search;
 
-    pub use crate::host::{Host, backends_for, environments_for, launcher_of, workers_for};
+    pub use crate::host::{Host, backends_for, environments_for, launcher_of, minari_of, workers_for};
     pub use crate::request::{Extras, Goal, Request};
     pub use crate::run::{Resumption, RunResult, compare, resume, start};
-    pub use crate::stored::{Reporting, best_configs, read_env, read_trials, report};
+    pub use crate::stage::{Stage, calibrate};
+    pub use crate::stored::{Reporting, best_configs, read_trials, report};
 }

@@ -8,6 +8,7 @@ use rlsmith_engine::store::Manifest;
 use rlsmith_engine::{Limits, Observer, Options};
 use rlsmith_external::{self as external, Study};
 use rlsmith_language as language;
+use rlsmith_offline as offline;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -30,6 +31,7 @@ pub enum Goal {
     Control(control::Request),
     Tune(external::Request),
     Language(language::Request),
+    Offline(offline::Request),
 }
 
 /// What a run writes down beside its results.
@@ -76,19 +78,26 @@ impl Request {
     /// With its task file read, and its model downloaded.
     pub fn resolved(mut self, observer: &mut dyn Observer) -> Result<Self, Error> {
         self.goal = match self.goal {
-            Goal::Control(own) => Goal::Control(own.resolved()?),
+            Goal::Control(own) => match own.resolved()? {
+                own if own.env.name.is_empty() => Goal::Offline(crate::logs_alone::request(own)?),
+                own => Goal::Control(own),
+            },
             Goal::Language(mut own) => {
                 own.settle()?;
                 Goal::Language(language::Request { task: own.task.resolved(observer)?, ..own })
             }
-            study => study,
+            other => other,
         };
         Ok(self)
     }
 
     /// The oldest format of run that can hold it.
     pub(crate) fn format(&self) -> u64 {
-        if let Goal::Language(_) = self.goal { 2 } else { 1 }
+        match &self.goal {
+            Goal::Control(own) if !own.env.needs_format_2() => 1,
+            Goal::Tune(_) => 1,
+            _ => 2,
+        }
     }
 
     /// Checks all that can be checked before any work, and fills in the default budget.
@@ -103,6 +112,7 @@ impl Request {
                 own.settle()?;
             }
             Goal::Tune(own) => own.settle()?,
+            Goal::Offline(own) => own.settle()?,
             Goal::Language(own) => {
                 own.jobs = self.jobs;
                 own.settle()?;
@@ -120,6 +130,7 @@ impl Request {
         match &self.goal {
             Goal::Control(own) => &own.env.name,
             Goal::Tune(own) => &own.name,
+            Goal::Offline(own) => &own.name,
             Goal::Language(own) => &own.task.name,
         }
     }
@@ -129,6 +140,7 @@ impl Request {
         match &self.goal {
             Goal::Control(own) => own.env.is_object,
             Goal::Tune(own) => own.is_function,
+            Goal::Offline(_) => false,
             Goal::Language(own) => own.task.is_object,
         }
     }
@@ -137,6 +149,7 @@ impl Request {
         let limits = match &self.goal {
             Goal::Control(own) => own.limits(),
             Goal::Tune(own) => own.study.limits.clone(),
+            Goal::Offline(own) => own.limits.clone(),
             Goal::Language(own) => own.limits(),
         };
         Options { limits, seed: self.seed, tensorboard: self.extras.tensorboard }
@@ -147,13 +160,14 @@ impl Request {
         match &mut self.goal {
             Goal::Control(own) => Some(&mut own.search_mut()?.limits),
             Goal::Tune(own) => Some(&mut own.study.limits),
+            Goal::Offline(own) => Some(&mut own.limits),
             Goal::Language(own) => own.limits_mut(),
         }
     }
 }
 
-/// Format 1 has `env` and `goal`, and keeps a study's name and folder where it keeps an environment's. Format 2 has
-/// `language` in their place.
+/// Format 1 has `env` and `goal`, and keeps a study's name and folder where it keeps an environment's. Format 2 may have
+/// `language` or `offline` in their place.
 #[derive(Default, Serialize, Deserialize)]
 struct StoredRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -162,6 +176,8 @@ struct StoredRequest {
     goal: Option<Format1Goal>,
     #[serde(skip_serializing_if = "Option::is_none")]
     language: Option<language::Request>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offline: Option<offline::Request>,
     seed: u64,
     jobs: Option<usize>,
     #[serde(default)]
@@ -179,14 +195,16 @@ enum Format1Goal {
 impl TryFrom<StoredRequest> for Request {
     type Error = &'static str;
 
-    fn try_from(StoredRequest { env, goal, language, seed, jobs, extras }: StoredRequest) -> Result<Self, Self::Error> {
+    fn try_from(
+        StoredRequest { env, goal, language, offline, seed, jobs, extras }: StoredRequest,
+    ) -> Result<Self, Self::Error> {
         let goal = match env.zip(goal) {
             Some((env, Format1Goal::Fit(search))) => Goal::fit(env, search),
             Some((env, Format1Goal::Train(training))) => Goal::train(env, training),
             Some((env, Format1Goal::Tune(study))) => {
                 Goal::Tune(external::Request { name: env.name, folder: env.folder, is_function: env.is_object, study })
             }
-            None => Goal::Language(language.ok_or("it names no problem")?),
+            None => language.map(Goal::Language).or(offline.map(Goal::Offline)).ok_or("it names no problem")?,
         };
         Ok(Self { goal, seed, jobs, extras })
     }
@@ -204,6 +222,7 @@ impl From<Request> for StoredRequest {
                 (EnvSpec { name, folder, is_object: is_function, ..EnvSpec::default() }, Format1Goal::Tune(study))
             }
             Goal::Language(own) => return Self { language: Some(own), ..common },
+            Goal::Offline(own) => return Self { offline: Some(own), ..common },
         };
         Self { env: Some(env), goal: Some(goal), ..common }
     }

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_control::{self as control, Comparison, Control, Environments, Outcome, Search, Side};
+use rlsmith_control::{self as control, Baseline, Comparison, Control, Environments, Outcome, Search, Side};
 use rlsmith_engine::store::{read_result, verify_artifact};
 use rlsmith_engine::{Backends, Limits, Observer, Problem, Session};
 use rlsmith_external::{External, Tuned};
 use rlsmith_language::{self as language, Language};
+use rlsmith_offline::{self as offline, Offline};
 
 use crate::host::{Host, backends_for};
 use crate::request::{Goal, Request};
@@ -19,6 +20,7 @@ pub enum RunResult {
     Trained(Box<Outcome>),
     Tuned(Box<Tuned>),
     Adapted(Box<language::Outcome>),
+    Estimated(Box<offline::Outcome>),
 }
 
 #[derive(Default, serde::Deserialize)]
@@ -57,6 +59,7 @@ fn run_session(
         Goal::Control(own) => RunResult::Trained(session.run::<Control>(own, options, backends, observer)?.into()),
         Goal::Tune(own) => RunResult::Tuned(session.run::<External>(own, options, backends, observer)?.into()),
         Goal::Language(own) => RunResult::Adapted(session.run::<Language>(own, options, backends, observer)?.into()),
+        Goal::Offline(own) => RunResult::Estimated(session.run::<Offline>(own, options, backends, observer)?.into()),
     })
 }
 
@@ -108,6 +111,8 @@ fn stored_result(request: &Request, folder: &Path) -> Result<Option<RunResult>, 
         }
         Goal::Language(_) => read_result(folder)?
             .map(|outcome| RunResult::Adapted(language::Outcome { run: folder.into(), ..outcome }.into())),
+        Goal::Offline(_) => read_result(folder)?
+            .map(|outcome| RunResult::Estimated(offline::Outcome { run: folder.into(), ..outcome }.into())),
     })
 }
 
@@ -122,7 +127,9 @@ pub fn resume(
     let finished = stored_result(&request, folder)?;
     if let (Some(result), None) = (&finished, resumption.secs) {
         match request.goal {
-            Goal::Control(_) => verify_artifact(folder, Control::ARTIFACT_FILE, Control::verify_artifact)?,
+            Goal::Control(_) | Goal::Offline(_) => {
+                verify_artifact(folder, Control::ARTIFACT_FILE, Control::verify_artifact)?
+            }
             Goal::Language(_) => verify_artifact(folder, Language::ARTIFACT_FILE, Language::verify_artifact)?,
             Goal::Tune(_) => {}
         }
@@ -135,11 +142,21 @@ pub fn resume(
             request.name()
         )));
     }
+    if let Goal::Control(own) = &request.goal
+        && let Some(Baseline::Object(name)) =
+            own.env.baseline.as_ref().filter(|_| !host.is_some_and(Host::has_baseline))
+    {
+        return Err(Error::Input(format!(
+            "this run was given the baseline `{name}` as an object, which is not stored; from Python, call \
+             `rlsmith.resume(run, baseline=...)`"
+        )));
+    }
     let request = resumption.apply_to(request, finished.is_some())?;
     let backends = backends_for(&request, host, resumption.cluster.as_deref())?;
     match &request.goal {
         _ if resumption.force => {}
         Goal::Control(own) => session.refuse_changed::<Control>(own)?,
+        Goal::Offline(own) => session.refuse_changed::<Offline>(own)?,
         Goal::Tune(own) => session.refuse_changed::<External>(own)?,
         Goal::Language(own) => session.refuse_changed::<Language>(own)?,
     }

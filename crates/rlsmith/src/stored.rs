@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_control::{self as control, Control, EnvCheck, EnvSpec};
+use rlsmith_control::{self as control, Baseline, Control, EnvCheck, EnvSpec};
 use rlsmith_engine::Trial;
 use rlsmith_engine::report::{self, Reported};
 use rlsmith_engine::store::{self, Manifest};
 use rlsmith_external::External;
 use rlsmith_language::Language;
 use rlsmith_learn::Config;
+use rlsmith_offline::Offline;
 use serde_json::{Map, Value};
 
 use crate::request::{Goal, Request};
@@ -31,6 +32,7 @@ pub fn report(folder: &Path, reporting: &Reporting) -> Result<Reported, Error> {
             own.about.extend(reporting.about.clone());
             report::write::<Control>(folder, &own, out, reporting.tensorboard)
         }
+        Goal::Offline(own) => report::write::<Offline>(folder, &own, out, reporting.tensorboard),
         Goal::Tune(own) => report::write::<External>(folder, &own, out, reporting.tensorboard),
         Goal::Language(own) => report::write::<Language>(folder, &own, out, reporting.tensorboard),
     }
@@ -48,15 +50,21 @@ fn control_request(folder: &Path) -> Result<control::Request, Error> {
             "{} tuned an outside trainer, whose settings are not rlsmith's; give a run of `fit` or `train`",
             folder.display()
         ))),
+        Goal::Offline(_) => Err(Error::Input(format!(
+            "{} learned from logs alone, so it has no simulator or simulator's settings; to play it, name one with --env",
+            folder.display()
+        ))),
         Goal::Language(_) => {
             Err(Error::Input(format!("{} is a run of a language task; give one of a simulator", folder.display())))
         }
     }
 }
 
-/// A run's environment, and the cap that it put on episodes.
-pub fn read_env(folder: &Path) -> Result<(EnvSpec, Option<u64>), Error> {
-    let env = control_request(folder)?.env;
+/// A run's environment, and the cap that it put on episodes. It has neither logs, which only training needs, nor a
+/// baseline that was an object.
+pub(crate) fn read_env(folder: &Path) -> Result<(EnvSpec, Option<u64>), Error> {
+    let mut env = EnvSpec { logs: None, ..control_request(folder)?.env };
+    env.baseline.take_if(|baseline| matches!(baseline, Baseline::Object(_)));
     Ok((env, EnvCheck::stored(&Manifest::read(folder)?)?.map(|check| check.episode_cap)))
 }
 

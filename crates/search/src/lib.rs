@@ -4,8 +4,10 @@
 //! from its record goes on exactly as it would have.
 
 mod composer;
+mod halton;
 pub mod importance;
 mod lengthening;
+pub mod linear;
 mod population;
 mod pruning;
 mod race;
@@ -17,6 +19,7 @@ mod tpe;
 mod trial;
 
 pub use composer::{Composer, Term};
+pub use halton::Halton;
 pub use lengthening::was_still_rising;
 pub use population::Population;
 pub use pruning::Pruning;
@@ -24,6 +27,6 @@ pub use race::{Lengths, Race, Sampler};
 pub use repeats::seeds_of;
 pub use space::{ConditionalSpace, Dimension, Domain, Family, Point, SettingRules};
 pub use strategy::Strategy;
-pub use trial::{Budget, Origin, Proposal, State, Trial};
+pub use trial::{Budget, INFEASIBLE, Origin, Proposal, State, Trial};
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Point;
 
+/// A trial that breaks a limit scores this or less, and the less the further it is from keeping it.
+pub const INFEASIBLE: f64 = -1e30;
+
 /// Why a trial was started.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -25,7 +25,7 @@ def mark(error: BaseException, when: str) -> None:
     vars(error).setdefault("rlsmith_when", when)
 
 
-def explain(error: BaseException) -> str:
+def explain(error: BaseException, culprit: str = "the environment") -> str:
     when = vars(error).get("rlsmith_when", "while it was being built")
     if isinstance(error, Error):
         return str(error)
@@ -39,4 +39,4 @@ def explain(error: BaseException) -> str:
         print(text, file=sys.stderr)
         before_exit()
         os._exit(error.code if isinstance(error.code, int) else 1)
-    return f"the environment raised {type(error).__name__} {when}. To debug it, run with --jobs 0.\n{text}"
+    return f"{culprit} raised {type(error).__name__} {when}. To debug it, run with --jobs 0.\n{text}"

@@ -50,8 +50,8 @@ def importable_name(factory: Any) -> str | None:
 
 
 def hand_over(env: Any, layers: tuple[dict[str, Any], ...] | None) -> tuple[dict[str, Any], Given]:
-    if isinstance(env, str | os.PathLike):
-        name = os.fspath(env)
+    if env is None or isinstance(env, str | os.PathLike):
+        name = os.fspath(env or "")
         factory, is_object = _registered_here(name), _replaces_native_task(name)
     elif is_instance(env):
         name = getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__
@@ -71,3 +71,20 @@ def hand_over(env: Any, layers: tuple[dict[str, Any], ...] | None) -> tuple[dict
             except (TypeError, ValueError):
                 spec[layer_name][key], spec["is_object"] = f"<{type(value).__name__} in {layer_name}>", True
     return spec, Given(factory, layers)
+
+
+def add_baseline(spec: dict[str, Any], given: Given, baseline: Any) -> Given:
+    """Names it in `spec`, and returns what workers are sent."""
+    if isinstance(baseline, str | os.PathLike):
+        spec["who"] = os.fspath(baseline)
+        return given
+    if baseline is None:
+        return given
+    if not (callable(baseline) or hasattr(baseline, "act") or hasattr(baseline, "predict")):
+        raise InputError(
+            f"{baseline!r} is not a baseline; pass a run, a function, or something with `act` or `predict`"
+        )
+    label = getattr(baseline, "__name__", type(baseline).__name__).strip("<>")
+    name = importable_name(baseline)
+    spec["baseline"] = {"named": name} if name else {"object": label}
+    return given._replace(baseline=baseline)

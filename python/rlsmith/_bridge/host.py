@@ -23,12 +23,14 @@ class Given(NamedTuple):
     factory: Callable[..., Any] | None
     # The arguments for training, then those that differ in validation, then in the test.
     layers: tuple[dict[str, Any], ...] | None
+    baseline: Any = None
 
 
 class Host:
     def __init__(self, given: Given | None = None, cluster: Any = None) -> None:
         self.given, self.cluster = given, cluster
         self.has_object = given is not None and given.factory is not None
+        self.has_baseline = given is not None and given.baseline is not None
 
     def path(self) -> list[str]:
         return [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
@@ -57,8 +59,8 @@ class Host:
             return bytes(cloudpickle.dumps(self.given))
         except Exception as error:
             raise InputError(
-                f"the environment or its arguments cannot be sent to worker processes ({error}); create such things "
-                "inside the environment's constructor, or pass jobs=0 to stay in this process"
+                f"the environment, its arguments or the baseline cannot be sent to worker processes ({error}); "
+                "create such things inside the constructor, or pass jobs=0 to stay in this process"
             ) from error
 
     def source(self, arguments: tuple[str, int | None, _native.Heartbeat]) -> "Source":

@@ -5,6 +5,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium
@@ -34,6 +35,26 @@ def _by_id(name: str) -> Callable[..., Any] | None:
     return None
 
 
+def look_up(name: str, folder: Path) -> tuple[Any, ModuleType]:
+    """What `FILE_OR_MODULE:NAME` stands for, or None, and its module."""
+    place, _, own_name = name.rpartition(":")
+    arguments = sys.argv
+    # A file that parses its command line as it is imported must not see ours.
+    sys.argv = [place]
+    try:
+        module = import_place(place, folder)
+    finally:
+        sys.argv = arguments
+    thing: Any = module
+    for part in own_name.split("."):
+        thing = getattr(thing, part, None)
+    return thing, module
+
+
+def own_names(module: ModuleType) -> list[str]:
+    return [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+
+
 def find(name: str, folder: Path) -> tuple[Callable[..., Any], str | None]:
     """A function that builds the environment, and the file that it was named in, if any."""
     place, _, own_name = name.rpartition(":")
@@ -46,20 +67,11 @@ def find(name: str, folder: Path) -> tuple[Callable[..., Any], str | None]:
             f"there is no environment `{name}`{did_you_mean(name, gymnasium.registry)}. For one that a package "
             f"registers, write PACKAGE:{name}; for your own, FILE.py:CLASS"
         )
-    known_ids, arguments = set(gymnasium.registry), sys.argv
-    # A file that parses its command line as it is imported must not see ours.
-    sys.argv = [place]
-    try:
-        module = import_place(place, folder)
-    finally:
-        sys.argv = arguments
-    thing: Any = module
-    for part in own_name.split("."):
-        thing = getattr(thing, part, None)
+    known_ids = set(gymnasium.registry)
+    thing, module = look_up(name, folder)
     factory = factory_of_instance(thing) if is_instance(thing) else thing if callable(thing) else _by_id(own_name)
     if factory is None:
-        own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-        nearest = did_you_mean(own_name, [*own, *(set(gymnasium.registry) - known_ids or known_ids)])
+        nearest = did_you_mean(own_name, [*own_names(module), *(set(gymnasium.registry) - known_ids or known_ids)])
         raise EnvError(f"{place} has no class, factory or registered id `{own_name}`{nearest}; check the name")
     return factory, getattr(module, "__file__", None)
 

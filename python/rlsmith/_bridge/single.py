@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from rlsmith import _codec
 from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context, one_number, positive_count
 from rlsmith._bridge.instance import FIRST_LOOK_SEED, Instance
@@ -13,6 +15,8 @@ from rlsmith._bridge.tallies import Tallies
 from rlsmith.errors import EnvError
 
 FIRST_LOOKS = 3
+# The option under which a calibration gives the numbers of the observation to start from.
+FLAT_OBSERVATION = "rlsmith_observation"
 # While info is tallied, the action space is looked at after each of this many steps.
 WATCHED_STEPS = 20
 
@@ -58,6 +62,9 @@ class SingleBatch(Batch):
 
     def vary(self, index: int, args: str, options: str, may_build: bool) -> bool:
         self.options[index] = json.loads(options)
+        if flat := self.options[index].pop(FLAT_OBSERVATION, None):
+            space = self.instances[index].spaces.observation
+            self.options[index]["observation"] = _codec.action_reader(space, np.array(flat, np.float64))()
         if args != self.args[index]:
             spaces = self.instances[index].spaces
             instance = self.exchange(index, args, may_build)

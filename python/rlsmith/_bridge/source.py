@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rlsmith import _native
-from rlsmith._bridge import loading
+from rlsmith._bridge import controller, loading
 from rlsmith._bridge.batch import Batch, Context, through_wrappers
 from rlsmith._bridge.handover import LAYER_NAMES, is_instance
 from rlsmith._bridge.host import Given
@@ -61,6 +61,7 @@ class Source:
         for layer, own in zip(self.layers, (given and given.layers) or (), strict=False):
             layer |= {key: value for key, value in own.items() if not isinstance(value, str)}
         self.factory: Callable[..., Any] | None = given.factory if given else None
+        self.baseline = given.baseline if given else None
         self.file: str | None = None
         self.viewer: Viewer | None = None
         # The arguments of the variation that the next batch starts with, as JSON. The native code sets it.
@@ -106,6 +107,14 @@ class Source:
         finally:
             random.setstate(states[0])
             np.random.set_state(states[1])
+
+    def controller(self, spaces_json: str, instances: int) -> controller.Controller:
+        def load() -> Any:
+            if "named" in self.spec["baseline"] and self.baseline is None:
+                self.baseline = controller.find(self.spec["baseline"]["named"], Path(self.spec["folder"]))
+            return self.baseline
+
+        return controller.Controller(load, spaces_json, instances)
 
     def must_build(self, role: int, count: int) -> bool:
         idle = self._idle(role, self.variation)
@@ -157,8 +166,11 @@ class Source:
         return batch
 
     def _make_room(self, keep: list[Member]) -> None:
-        for others in self.idle.values():
-            while others and others is not keep and self.max_instances and len(self.alive) >= self.max_instances:
+        # The latest first: a search over arguments leaves thousands of empty lists behind.
+        for others in reversed(self.idle.values()):
+            if not self.max_instances or len(self.alive) < self.max_instances:
+                return
+            while others and others is not keep and len(self.alive) >= self.max_instances:
                 self._discard([others.pop()])
 
     def _make(self, arguments: dict[str, Any]) -> Any:

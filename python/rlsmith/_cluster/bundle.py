@@ -77,12 +77,18 @@ def _arguments(env: dict[str, Any]) -> list[Any]:
     if "model" in env:
         return [data for data in (env["data"], env["test_data"]) if isinstance(data, str)]
     variations = [parameter["values"] for own in env["task"]["variations"] for parameter in own["parameters"]]
-    return [env["args"], env["validation_args"], env["test_args"], *variations]
+    files = [env.get("baseline", {}).get("policy"), env.get("logs", {}).get("file")]
+    return [env["args"], env["validation_args"], env["test_args"], *variations, *files]
 
 
 def _problem(request: dict[str, Any]) -> tuple[dict[str, Any], str]:
     """The part of a request that holds its paths, and the key under which that names the user's code."""
     return (request["language"]["task"], "check") if "language" in request else (request["env"], "name")
+
+
+def _code_names(problem: dict[str, Any], code: str) -> list[tuple[dict[str, Any], str]]:
+    """Each dictionary and key that may hold a `FILE_OR_MODULE:NAME`."""
+    return [(holder, key) for holder, key in [(problem, code), (problem.get("baseline", {}), "named")] if key in holder]
 
 
 def pack(request_json: str, host: Host) -> Bundle:
@@ -91,8 +97,10 @@ def pack(request_json: str, host: Host) -> Bundle:
     study = request.get("goal", {}).get("tune")
     folder = Path(problem["folder"])
     path = [Path(entry) for entry in host.path() if _is_own(entry)]
-    place = problem[code].rpartition(":")[0]
-    files = [folder / os.path.expanduser(place), *_module_files(place, [folder, *path])] if place else []
+    files: list[Path] = []
+    for holder, key in _code_names(problem, code):
+        if place := holder[key].rpartition(":")[0]:
+            files += [folder / os.path.expanduser(place), *_module_files(place, [folder, *path])]
     for named in map(Path, study["files"] if study else ()):
         files += named.rglob("*") if named.is_dir() else [named]
     # A file that is too large to send must lie at the same path on the workers.
@@ -101,7 +109,7 @@ def pack(request_json: str, host: Host) -> Bundle:
         for text in _texts(_arguments(problem))
         if os.path.isfile(folder / text) and (folder / text).stat().st_size < MAX_BYTES
     ]
-    if host.has_object:
+    if host.has_object or host.has_baseline:
         loaded = (
             vars(module).get("__file__")
             for name, module in list(sys.modules.items())
@@ -146,8 +154,9 @@ def unpack(bundle: Bundle, mirror: Path) -> str:
     request = json.loads(bundle["request"])
     problem, code = _problem(request)
     problem.update(moved(problem))
-    place, colon, own = problem[code].rpartition(":")
-    problem[code] = moved(place) + colon + own
+    for holder, key in _code_names(problem, code):
+        place, colon, own = holder[key].rpartition(":")
+        holder[key] = moved(place) + colon + own
     problem["folder"] = str(mirrored(mirror, problem["folder"]))
     Path(problem["folder"]).mkdir(parents=True, exist_ok=True)
     return json.dumps(request)

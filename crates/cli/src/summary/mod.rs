@@ -1,10 +1,12 @@
 //! Results in words.
 
+pub mod conditions;
 pub mod language;
+pub mod logs;
 
 use rlsmith::internal::base::text;
 use rlsmith::internal::base::text::counted;
-use rlsmith::internal::control::{Behaviour, Comparison, EnvCheck};
+use rlsmith::internal::control::{Behaviour, Comparison, EnvCheck, Score, Standing};
 use rlsmith::internal::external::Tuned;
 use rlsmith::internal::learn::settings::{Range, Setting};
 use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
@@ -29,8 +31,15 @@ fn bear_in_mind(warnings: &[String]) -> String {
     if listed.is_empty() { listed } else { format!("\nBear in mind\n{listed}") }
 }
 
-pub fn behaviour(behaviour: &Behaviour, warnings: &[String]) -> String {
-    (table(behaviour.in_words()) + &bear_in_mind(warnings)).trim_end().into()
+fn standing(standing: &Standing) -> Vec<(&'static str, String)> {
+    let estimates = [("your controller", standing.baseline), ("gain over it", standing.gain)];
+    let estimates = estimates.into_iter().filter_map(|(label, own)| Some((label, estimate(&own?))));
+    estimates.chain(standing.limits_in_words()).collect()
+}
+
+pub fn behaviour(score: &Score) -> String {
+    let rows = standing(&score.standing).into_iter().chain(score.behaviour.in_words());
+    (table(rows) + &bear_in_mind(&score.warnings)).trim_end().into()
 }
 
 pub fn outcome(outcome: &Outcome) -> String {
@@ -56,6 +65,7 @@ pub fn outcome(outcome: &Outcome) -> String {
         ),
     ];
     rows.splice(2..2, details.behaviour.iter().flat_map(Behaviour::in_words));
+    rows.splice(1..1, standing(&details.standing));
     rows.extend(formula.map(|formula| ("reward", text::plain(&formula).replace('\n', &format!("\n{:20}", "")))));
     rows.extend((!details.farmed_trials.is_empty()).then(|| {
         let own = if details.farmed_trials.contains(&details.best_trial) { ", this one among them" } else { "" };
@@ -97,7 +107,8 @@ pub fn outcome(outcome: &Outcome) -> String {
     }
 
     let extend = text::longer_search(&outcome.run, outcome.wall_secs);
-    let verdict = match (outcome.learned, outcome.still_rising, details.train_secs) {
+    let lead = details.lead();
+    let verdict = match (outcome.learned || lead.is_some(), outcome.still_rising, details.train_secs) {
         (true, false, _) | (true, true, Some(_)) => String::new(),
         (true, true, None) => format!("\nScores were still rising at the end, so more time should help: {extend}\n"),
         (false, ..) if details.too_few_episodes => format!(
@@ -123,12 +134,14 @@ pub fn outcome(outcome: &Outcome) -> String {
         next.push(("score it again", format!("rlsmith eval {run} --episodes 1000")));
         next.extend(details.train_secs.is_none().then(|| ("retrain it", command.clone())));
     }
-    let heading = format!("Mean {} on unseen seeds of {}", details.metric, details.env);
+    let is_new = |warning: &&String| lead.as_ref().is_none_or(|lead| !lead.text.contains(*warning));
+    let warnings = bear_in_mind(&outcome.warnings.iter().filter(is_new).cloned().collect::<Vec<_>>());
+    let lead = lead.map_or(String::new(), |lead| format!("{}.\n{}\n\n", lead.headline, lead.text));
+    let heading = format!("{lead}Mean {} on unseen seeds of {}", details.metric, details.env);
     let rules = details
         .rules
         .as_ref()
         .map_or(String::new(), |rules| format!("\nThe test score is that of these rules:\n\n{rules}\n"));
-    let warnings = bear_in_mind(&outcome.warnings);
     format!("{heading}\n{}{rules}{verdict}{warnings}\nSaved in {run}\n{}", table(rows), table(next).trim_end())
 }
 
@@ -176,7 +189,8 @@ pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> St
         ("random play", estimate(&check.random)),
         ("algorithms", check.algorithms().iter().map(|algorithm| algorithm.name()).collect::<Vec<_>>().join(", ")),
     ];
-    let mut text = format!("{name}\n{}\n", table(rows));
+    let baseline = check.baseline.map(|baseline| ("your controller", estimate(&baseline.score)));
+    let mut text = format!("{name}\n{}\n", table(rows.into_iter().chain(baseline)));
     text += &if check.problems.is_empty() {
         "No problems found.\n".into()
     } else {

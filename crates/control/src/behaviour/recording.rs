@@ -105,6 +105,8 @@ fn as_npz(rows: &[Row], spaces: &Spaces) -> std::io::Result<Vec<u8>> {
     };
     let integers = |pick: fn(Row) -> i64| rows.iter().flat_map(|&row| pick(row).to_le_bytes()).collect();
     add(NPZ_MARK, "<i8", "()".into(), FORMAT.to_le_bytes().into())?;
+    let written_spaces = serde_json::to_vec(spaces)?;
+    add(rlsmith_logs::SPACES_ARRAY, "|u1", format!("({},)", written_spaces.len()), written_spaces)?;
     add("observations", "<f8", matrix(&spaces.observation), floats(|row| &row.trace.observations[row.step]))?;
     match spaces.action {
         Space::Discrete { .. } => {

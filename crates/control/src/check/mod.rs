@@ -1,5 +1,6 @@
 //! What random play shows of an environment: its pace, its episodes, and each problem with its fix.
 
+mod extras;
 mod problems;
 
 use rlsmith_base::{Error, Role, Seeds, did_you_mean, text};
@@ -10,6 +11,7 @@ use rlsmith_learn::Algorithm;
 use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
+use self::extras::BaselineCheck;
 use self::problems::problems_of;
 use crate::info::{InfoTotal, cost_hints, metric_warning};
 use crate::jobs::{ENDLESS_STEPS, Job, Probe, Probed, at_most_one, workers};
@@ -49,6 +51,8 @@ pub struct EnvCheck {
     /// Whether what an action earns depends on how far the episode has come.
     #[serde(default)]
     pub timing_matters: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<BaselineCheck>,
     /// Of random play.
     #[serde(skip)]
     pub(crate) info: Vec<InfoTotal>,
@@ -71,7 +75,8 @@ pub fn check(
         tries_action_ranges: true,
         ..probe_for(env, &Limits::default(), 0)
     };
-    let mut check = examine(&mut supervisor, env, &Limits::default(), probe)?;
+    let mut check = examine(&mut supervisor, env, &Limits::default(), Job::Probe(probe))?;
+    check.add_extras(env, &Limits::default(), &mut supervisor)?;
     check.problems.extend(cost_hints(&check.info, env));
     Ok(check)
 }
@@ -79,7 +84,7 @@ pub fn check(
 /// A look that takes a small share of the limits. Without a time budget it reads no clock.
 pub(crate) fn probe_for(env: &EnvSpec, limits: &Limits, seed: u64) -> Probe {
     let steps = limits.env_steps.unwrap_or(u64::MAX);
-    let has_variations = !env.task.variations.is_empty();
+    let has_variations = env.task.has_variations();
     let role = if has_variations { Role::Validation } else { Role::Training };
     let differs = |&other: &Role| has_variations || env.args_for(other) != env.args;
     Probe {
@@ -101,10 +106,10 @@ pub(crate) fn examine(
     supervisor: &mut Supervisor,
     env: &EnvSpec,
     limits: &Limits,
-    probe: Probe,
+    probe: Job,
 ) -> Result<EnvCheck, Error> {
     supervisor.status.phase = "checking the environment";
-    let probed: Probed = supervisor.complete(Job::Probe(probe).message())?;
+    let probed: Probed = supervisor.complete(probe.message())?;
     let step_secs = probed.secs / probed.steps.max(1) as f64;
     let affordable = [
         limits.secs.map(|secs| secs * supervisor.width() as f64 / step_secs),
@@ -121,6 +126,14 @@ pub(crate) fn examine(
     }
     if let Some(key) = env.metric_keys().iter().find(|key| !probed.facts.info_keys.contains(key)) {
         return Err(missing_metric(&format!("info.{key}"), &probed.facts));
+    }
+    // A limit on a misspelt entry would always hold.
+    let reported = &probed.facts.info_keys;
+    if let Some(key) = env.limited_keys().iter().find(|key| !reported.contains(key)) {
+        return Err(Error::Input(format!(
+            "a limit names `info.{key}`, which no step reported{}; check the name, or report it on every step",
+            did_you_mean(key, reported.iter().map(String::as_str))
+        )));
     }
     let info = InfoTotal::of(probed.info.iter().map(Vec::as_slice));
     let mut problems = problems_of(&probed, env);
@@ -172,6 +185,7 @@ pub(crate) fn examine(
         worst: scores.iter().copied().reduce(f64::min),
         terminated_share: probed.terminated as f64 / lengths.len().max(1) as f64,
         timing_matters: probed.timing_matters,
+        baseline: None,
         info,
         spaces: probed.spaces,
         facts: probed.facts,

@@ -69,7 +69,7 @@ pub(super) fn problems_of(probed: &Probed, env: &EnvSpec) -> Vec<String> {
         );
     }
     if let Some(count) =
-        probed.distinct_episodes.filter(|_| env.args_for(Role::Test) == env.args && env.task.variations.is_empty())
+        probed.distinct_episodes.filter(|_| env.args_for(Role::Test) == env.args && !env.task.has_variations())
     {
         problems.push(format!(
             "there are only {}, so the test replays those of training; hold some out with --test-arg",

@@ -2,6 +2,7 @@
 
 mod about;
 mod behaviour;
+mod limits;
 mod practice;
 mod reward_report;
 mod rewards;
@@ -17,8 +18,10 @@ use crate::check::EnvCheck;
 use crate::detail::{StoredRun, Trial, config_of};
 use crate::outcome::Outcome;
 use crate::request::Request;
+use crate::standing::Standing;
 
 const BASELINE: &str = "Random play";
+const CONTROLLER: &str = "Your controller";
 
 pub(crate) fn farming_caution(leader: &Trial, random_score: Option<f64>) -> Option<String> {
     rewards::farming(leader, random_score).map(|farming| format!("The best trial's reward may be farmed: {farming}."))
@@ -32,12 +35,19 @@ pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outc
     let shown = if outcome.is_some() { store::read_attachment::<Shown>(&run.folder, Shown::FILE)? } else { None };
     let mut charts = vec![("terms", rewards::terms(run)), ("practice", practice::bands(run, &request.env.task))];
     charts.extend(shown.iter().flat_map(behaviour::charts));
+    charts.extend(limits::charts(&request.env, run, outcome));
+    let standing = outcome.map(|outcome| &outcome.details.standing);
+    let controller =
+        standing.and_then(|own| own.baseline).or(check.as_ref().and_then(|check| Some(check.baseline?.score)));
+    let random = outcome.map(|outcome| outcome.random).or(first_look);
+    let yardstick = controller.map(|score| (CONTROLLER, score)).or(random.map(|score| (BASELINE, score)));
     let training = json!({
         "curriculum": leader.and_then(|trial| trial.candidate.values.get("curriculum")),
         "rewards": rewards::of(run, first_score),
     });
     let policy = json!({
         "rules": outcome.and_then(|outcome| outcome.details.rules.as_ref()),
+        "limits": limits::context(&request.env, outcome),
         "behaviour": shown.as_ref().map(behaviour::context),
     });
     let reward_report = check.map(|check| Section {
@@ -46,14 +56,11 @@ pub(crate) fn describe(request: &Request, run: &StoredRun, outcome: Option<&Outc
     });
     Ok(Description {
         title: request.env.label().into(),
-        baseline: outcome.map(|outcome| outcome.random).or(first_look).map(|score| Baseline {
-            label: BASELINE,
-            score,
-            unit: "episode",
-        }),
+        baseline: yardstick.map(|(label, score)| Baseline { label, score, unit: "episode" }),
         summary: outcome.zip(run.verdict()).map(|(outcome, verdict)| summary(request, run, outcome, &verdict)),
         cautions: Vec::from_iter(leader.and_then(|trial| farming_caution(trial, first_score))),
         is_doubtful: outcome.is_some_and(|outcome| !outcome.details.reservations.is_empty()),
+        is_bad: standing.is_some_and(Standing::breaks_limits),
         curves_note: "A search keeps each trial's best policy, so a fall at the end does no harm.",
         settings: leader.map_or(Map::new(), |trial| {
             config_of(&trial.candidate).map_or(trial.candidate.values.clone(), |config| config.changes())
@@ -76,13 +83,22 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verd
         percent(outcome.test.missable_rate())
     );
     let mut summary;
-    if verdict.conclusion == Conclusion::Better {
+    let lead = outcome.details.lead();
+    if let Some(lead) = lead.as_ref().filter(|lead| !lead.is_good) {
+        summary = Summary::new(lead.headline, format!("{} {text}", lead.text));
+        let command = format!("rlsmith eval {folder} --episodes {}", (10 * outcome.test.episodes).max(100));
+        summary.advise("Where an interval is too wide to tell, more episodes narrow it:", Some(command));
+        summary.advise("A longer search may find a better policy.", longer_search);
+    } else if verdict.conclusion == Conclusion::Better {
         let headline = if verdict.doubts.is_empty() && outcome.details.reservations.is_empty() {
             "The policy clearly beats random play"
         } else {
             "The policy beats random play, with reservations"
         };
-        summary = Summary::new(headline, text);
+        summary = match lead {
+            Some(lead) => Summary::new(lead.headline, format!("{} {text}", lead.text)),
+            None => Summary::new(headline, text),
+        };
         if outcome.still_rising && longer_search.is_some() {
             summary.advise("Scores were still rising, so more time should help:", longer_search);
         } else {
@@ -111,7 +127,10 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verd
             None => summary.advise("If both do, train for longer, or let `rlsmith fit` choose the settings.", None),
         }
     }
+    let Standing { gain, baseline, .. } = outcome.details.standing;
+    let figures =
+        [("Gain", gain), ("Test score", Some(outcome.test)), (CONTROLLER, baseline), (BASELINE, Some(outcome.random))];
     summary.figures =
-        vec![Figure::of("Test score", &outcome.test, "episode"), Figure::of(BASELINE, &outcome.random, "episode")];
+        figures.iter().filter_map(|(label, own)| Some(Figure::of(label, own.as_ref()?, "episode"))).collect();
     summary
 }

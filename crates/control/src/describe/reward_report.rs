@@ -117,6 +117,10 @@ fn evaluated(env: &EnvSpec, outcome: Option<&Outcome>) -> Rows {
     {
         rows.extend((!env.task.variations.is_empty()).then(|| (label, env.task.variation_names(role).join(", "))));
     }
+    let ranges: Vec<String> = env.task.vary.iter().map(ToString::to_string).collect();
+    rows.extend((!ranges.is_empty()).then(|| ("Arguments varied", ranges.join(", "))));
+    rows.extend(env.baseline.as_ref().map(|baseline| ("Compared with", baseline.label())));
+    rows.extend((!env.limits.is_empty()).then(|| ("Limits", env.limits.join(", "))));
     rows.push((
         "Test",
         outcome.map_or("Not yet played.".into(), |result| {

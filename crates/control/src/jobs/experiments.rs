@@ -8,7 +8,7 @@ use rlsmith_env::{EnvError, Episodes, Frame, Status};
 use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
 
-use super::player::Player;
+use super::player::{Actor, Player};
 use crate::sources::Source;
 
 /// Enough that instances that share a world are very unlikely to get through them all unharmed.
@@ -125,12 +125,12 @@ fn try_out(
     steps: u64,
     change: impl Fn(&mut [f64]),
 ) -> Result<(Vec<f64>, f64, f64), EnvError> {
-    let mut player = Player::new(None, episodes);
+    let mut player = Player::new(Actor::Random, episodes);
     let len = player.actions.len() / episodes.instances();
     let mut observations = Vec::new();
     episodes.start(seeds)?;
     while episodes.length(0) < steps && !has_ended(episodes) {
-        player.choose(episodes);
+        player.choose(episodes)?;
         player.actions.chunks_mut(len).for_each(&change);
         episodes.step(&player.actions)?;
         observations.extend(episodes.frame().observation(0));

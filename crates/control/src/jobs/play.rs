@@ -1,4 +1,4 @@
-//! Scores a policy, or random play, on whole episodes.
+//! Scores a policy, the baseline or random play on whole episodes.
 
 use std::time::Instant;
 
@@ -6,12 +6,11 @@ use rlsmith_base::{Cause, Failure, Role};
 use rlsmith_engine::{Monitor, ScoreRequest};
 use rlsmith_env::{Episodes, Status};
 use rlsmith_policy::Policy;
-use rlsmith_policy::internal::Model;
 use rlsmith_search::statistics::mean;
 use serde::{Deserialize, Serialize};
 
 use super::disturbance::{Disturber, Spread};
-use super::player::Player;
+use super::player::{Actor, Player};
 use super::{Disturbance, EpisodeRecord, Played, Trace};
 use crate::detail::Ending;
 use crate::sources::{Handling, Source};
@@ -39,6 +38,8 @@ pub struct Evaluation {
     /// A policy file, or empty for random play.
     #[serde(with = "serde_bytes")]
     pub policy: Vec<u8>,
+    /// Whether the environment's baseline plays instead.
+    pub plays_baseline: bool,
     pub request: ScoreRequest,
     pub episode_cap: u64,
     /// Whether an episode scores its metric, not its return.
@@ -80,6 +81,7 @@ impl Evaluation {
     pub(crate) fn new(request: ScoreRequest, episode_cap: u64, by_metric: bool) -> Self {
         Self {
             policy: Vec::new(),
+            plays_baseline: false,
             request,
             episode_cap,
             by_metric,
@@ -98,7 +100,12 @@ impl Evaluation {
         let policy = policy.map_err(|error| Failure::new(Cause::Settings, error))?;
         source.handle(self.handling);
         let mut episodes = Episodes::new(source.open(self.request.seeds.role(), 1)?, self.episode_cap);
-        play(policy.as_ref().map(Policy::model), &self, &mut episodes, monitor)
+        if self.plays_baseline {
+            let mut controller = source.controller(episodes.spaces(), episodes.instances())?;
+            return play(Actor::Controller(controller.as_mut()), &self, &mut episodes, monitor);
+        }
+        let actor = policy.as_ref().map_or(Actor::Random, |policy| Actor::Model(policy.model()));
+        play(actor, &self, &mut episodes, monitor)
     }
 }
 
@@ -165,6 +172,7 @@ impl Recorder<'_> {
             length: episodes.length(instance),
             terminated: !has_failed && episodes.status(instance) == Status::Ended { terminated: true },
             has_failed,
+            figures: episodes.frame().readings(instance).iter().map(|reading| reading.figure).collect(),
             total_reward,
             last_reward: episodes.frame().rewards[instance],
             info: if self.shows_behaviour() { episodes.batch().info_tallies(instance) } else { Vec::new() },
@@ -183,24 +191,21 @@ impl Recorder<'_> {
     }
 }
 
-/// Plays `model` in place of the plan's policy. If the monitor stops it, the episodes that were finished are returned.
+/// Plays `actor` in place of the plan's policy. If the monitor stops it, the episodes that were finished are returned.
 /// Their scores are final once they have been settled.
 ///
 /// Each instance of a batch plays a fixed number of episodes; taking the first to finish would favour short ones.
-pub fn play(
-    model: Option<&Model>,
-    plan: &Evaluation,
-    episodes: &mut Episodes,
-    monitor: &Monitor,
-) -> Result<Played, Failure> {
-    if let Some(mismatch) = model.and_then(|model| model.spaces.mismatch(episodes.spaces())) {
+pub fn play(actor: Actor, plan: &Evaluation, episodes: &mut Episodes, monitor: &Monitor) -> Result<Played, Failure> {
+    if let Actor::Model(model) = actor
+        && let Some(mismatch) = model.mismatch(episodes.spaces())
+    {
         return Err(Failure::new(Cause::Settings, format!("the policy does not fit this environment: {mismatch}")));
     }
     let started = Instant::now();
     let instances = episodes.instances();
     let request = &plan.request;
     let is_test = request.seeds.role() == Role::Test;
-    let mut player = Player::new(model, episodes);
+    let mut player = Player::new(actor, episodes);
     player.disturbers.extend(Disturber::new(&plan.disturbance).into_iter().flat_map(|one| vec![one; instances]));
     let under_way = vec![EpisodeRecord::default(); instances];
     let mut recorder = Recorder { plan, under_way, finished: Vec::new(), worst: 0, recorded_numbers: 0 };
@@ -225,7 +230,7 @@ pub fn play(
             && !monitor.is_stopped()
             && request.most_steps.is_none_or(|most| played.steps + instances as u64 <= most)
         {
-            player.choose(episodes);
+            player.choose(episodes)?;
             let before = episodes.steps();
             episodes.step(&player.actions)?;
             monitor.add_env_steps(episodes.steps() - before);
@@ -266,6 +271,7 @@ pub fn play(
     played.measures.capped = episodes.capped();
     played.measures.failures = episodes.failures().clone();
     played.measures.failed_score = plan.failed_score;
+    played.measures.limits = episodes.batch().limits().iter().map(|limit| limit.text.clone()).collect();
     played.measures.is_masked = episodes.spaces().masked;
     played.was_stopped = monitor.is_stopped();
     Ok(played)

@@ -1,15 +1,22 @@
-//! Chooses actions for a batch, by a policy or at random.
+//! Chooses actions for a batch: by a policy, by a controller or at random.
 
 use rand::SeedableRng;
-use rlsmith_env::{Episodes, Status};
+use rlsmith_env::{Controller, EnvError, Episodes, Status};
 use rlsmith_nn::Rng;
 use rlsmith_policy::internal::{ActionMap, Memory, Model, Workspace};
 
 use super::disturbance::Disturber;
 
+pub enum Actor<'a> {
+    Random,
+    Model(&'a Model),
+    Controller(&'a mut dyn Controller),
+}
+
 pub(super) struct Player<'a> {
-    /// `None` plays at random.
-    trained: Option<(&'a Model, Vec<Memory>, Workspace)>,
+    actor: Actor<'a>,
+    /// A model's, for each instance.
+    memories: Vec<(Memory, Workspace)>,
     map: ActionMap,
     decision: Vec<f32>,
     rng: Rng,
@@ -19,50 +26,63 @@ pub(super) struct Player<'a> {
 }
 
 impl<'a> Player<'a> {
-    pub fn new(model: Option<&'a Model>, episodes: &Episodes) -> Self {
+    pub fn new(actor: Actor<'a>, episodes: &Episodes) -> Self {
         let map = ActionMap::new(&episodes.spaces().action, true);
         let instances = episodes.instances();
-        let trained = model.map(|model| (model, vec![model.memory(); instances], model.workspace(0)));
+        let memories = match actor {
+            Actor::Model(model) => vec![(model.memory(), model.workspace(0)); instances],
+            _ => Vec::new(),
+        };
         let decision = vec![0.0; map.decision_len()];
         let actions = vec![0.0; map.decision_len() * instances];
-        Self { trained, map, decision, rng: Rng::seed_from_u64(0), disturbers: Vec::new(), actions }
+        Self { actor, memories, map, decision, rng: Rng::seed_from_u64(0), disturbers: Vec::new(), actions }
     }
 
     /// Fills in `actions` for the batch as it stands. Draws follow from the episode's seed, so an episode is the
     /// same whichever worker plays it.
     #[inline]
-    pub fn choose(&mut self, episodes: &Episodes) {
+    pub fn choose(&mut self, episodes: &Episodes) -> Result<(), EnvError> {
         let frame = episodes.frame();
         for (instance, action) in self.actions.chunks_exact_mut(self.decision.len()).enumerate() {
-            let status = episodes.status(instance);
-            let mask = frame.mask(instance);
-            if status == Status::Started {
-                self.rng = Rng::seed_from_u64(!episodes.seed(instance));
-            }
-            match &mut self.trained {
-                _ if status == Status::Waiting => {}
-                Some((model, memories, workspace)) => {
-                    if status == Status::Started {
-                        memories[instance].started = false;
+            let mut disturber = self.disturbers.get_mut(instance);
+            match episodes.status(instance) {
+                Status::Waiting => continue,
+                Status::Started => {
+                    let seed = episodes.seed(instance);
+                    self.rng = Rng::seed_from_u64(!seed);
+                    if let Some((memory, workspace)) = self.memories.get_mut(instance) {
+                        memory.started = false;
                         workspace.rng = self.rng.clone();
                     }
-                    let observation = frame.observation(instance);
-                    let memory = &mut memories[instance];
-                    let Some(disturber) = self.disturbers.get_mut(instance) else {
-                        model.act(observation, mask, model.samples, memory, workspace, action);
-                        continue;
-                    };
-                    if status == Status::Started {
-                        disturber.begin(episodes.seed(instance));
+                    if let Actor::Controller(controller) = &mut self.actor {
+                        controller.begin(instance, seed)?;
                     }
-                    model.act(disturber.sense(observation), mask, model.samples, memory, workspace, action);
-                    disturber.delay(action, &self.map, mask);
+                    disturber.iter_mut().for_each(|disturber| disturber.begin(seed));
                 }
-                None => {
+                _ => {}
+            }
+            let (observation, mask) = (frame.observation(instance), frame.mask(instance));
+            let observation = disturber.as_mut().map_or(observation, |disturber| disturber.sense(observation));
+            let may_overstep = match &mut self.actor {
+                Actor::Model(model) => {
+                    let (memory, workspace) = &mut self.memories[instance];
+                    model.act(observation, mask, model.samples, memory, workspace, action);
+                    model.has_inferred_spaces
+                }
+                Actor::Controller(controller) => controller.act(instance, observation, mask, action).map(|()| true)?,
+                Actor::Random => {
                     self.map.random_decision(mask, &mut self.rng, &mut self.decision);
                     self.map.decode(&self.decision, action);
+                    false
                 }
+            };
+            for real in self.map.reals.iter().filter(|_| may_overstep) {
+                action[real.slot] = action[real.slot].clamp(real.low, real.high);
+            }
+            if let Some(disturber) = disturber {
+                disturber.delay(action, &self.map, mask);
             }
         }
+        Ok(())
     }
 }

@@ -10,7 +10,7 @@ use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
 
 use super::experiments::{Excess, Opening, Timeline, excess_range};
-use super::player::Player;
+use super::player::{Actor, Player};
 use crate::sources::{Facts, Handling, Source};
 
 /// Steps that are played twice to see whether a seed repeats them.
@@ -120,7 +120,7 @@ impl Probe {
         let instances = episodes.instances();
         let slots = probed.spaces.observation.slots();
         let map = ActionMap::new(&probed.spaces.action, true);
-        let mut player = Player::new(None, episodes);
+        let mut player = Player::new(Actor::Random, episodes);
         let mut timeline = Timeline::default();
         episodes.tally_info();
         episodes.start(self.seeds)?;
@@ -128,7 +128,7 @@ impl Probe {
         let mut started = Instant::now();
         for turn in 0.. {
             monitor.go_on()?;
-            player.choose(episodes);
+            player.choose(episodes)?;
             episodes.step(&player.actions)?;
             monitor.set_env_steps(episodes.steps());
             if probed.lengths.is_empty() && episodes.failures().count == 0 && turn < REPLAYED_STEPS {

@@ -6,18 +6,20 @@ use std::time::Instant;
 use rlsmith_base::files::stream_atomically;
 use rlsmith_base::{Cause, Failure, Role, Seeds};
 use rlsmith_engine::{
-    Allowance, Best, CurvePoint, JobFiles, Merge, Message, Monitor, ScoreRequest, SegmentPlan, SegmentResult,
-    Snapshots, Validation,
+    Allowance, Best, CurvePoint, Direction, JobFiles, Merge, Merit, Message, Monitor, ScoreRequest, SegmentPlan,
+    SegmentResult, Snapshots, Validation,
 };
 use rlsmith_env::{Episodes, Failures, Spaces};
 use rlsmith_learn::{Config, Learner};
+use rlsmith_logs::Logs;
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::Model;
-use rlsmith_search::statistics::{Estimate, mean};
+use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 
+use super::head_start::HeadStart;
 use super::play::poor_ending;
-use super::{Evaluation, Keeping, Played, play};
+use super::{Actor, Evaluation, Keeping, Played, play};
 use crate::detail::TrialDetail;
 use crate::schedule;
 use crate::schedule::Change;
@@ -44,6 +46,7 @@ pub struct Segment {
     pub by_metric: bool,
     pub failed_score: f64,
     pub handling: Handling,
+    pub has_baseline: bool,
     /// Whether a reward designer wants to know how poor episodes ended.
     pub keeps_endings: bool,
     /// Whether training and validation must take turns with one instance.
@@ -103,6 +106,7 @@ impl Segment {
     pub(super) fn run(
         self,
         source: &mut dyn Source,
+        logs: Option<&Logs>,
         files: &JobFiles,
         monitor: &Monitor,
         mut snapshots: Snapshots,
@@ -122,7 +126,7 @@ impl Segment {
             next_snapshot_secs: self.so_far.progress.secs + SNAPSHOT_SECS,
             next_change: 0,
         };
-        match run.work(&mut snapshots) {
+        match run.give_head_start(logs).and_then(|()| run.work(&mut snapshots)) {
             Ok(()) => run.result.progress.finished = true,
             Err(Failure { cause: Cause::Stopped, .. }) => run.keep_any_policy()?,
             Err(failure) => return Err(failure),
@@ -142,6 +146,45 @@ impl SegmentRun<'_> {
         self.job.so_far.progress.secs + self.started.elapsed().as_secs_f64()
     }
 
+    fn open_training(&mut self) -> Result<Episodes, Failure> {
+        let batch = self.source.open(Role::Training, self.job.config.settings().n_envs)?;
+        let mut episodes = Episodes::new(batch, self.job.episode_cap);
+        self.learner.attach(&mut episodes)?;
+        Ok(episodes)
+    }
+
+    /// It takes up to half of a new trial's first segment. The clone is validated too, since training may spoil it.
+    fn give_head_start(&mut self, logs: Option<&Logs>) -> Result<(), Failure> {
+        let job = self.job;
+        if self.learner.steps() > 0
+            || job.config.settings().head_start == "none"
+            || !(job.has_baseline || logs.is_some())
+        {
+            return Ok(());
+        }
+        let (steps, secs) = self.training_limits();
+        let steps = steps.min(job.plan.allowance.train_steps.map_or(f64::MAX, |steps| steps as f64));
+        let mut episodes = self.open_training()?;
+        let controller = job.has_baseline.then(|| self.source.controller(episodes.spaces(), episodes.instances()));
+        let head_start = HeadStart { controller: controller.transpose()?, logs, steps: steps / 2.0, secs: secs / 2.0 };
+        let before = self.secs();
+        head_start.give(&mut self.learner, &mut episodes, job.planned_steps, self.monitor)?;
+        self.result.progress.train_secs += self.secs() - before;
+        self.result.progress.train_steps += self.learner.steps();
+        self.result.progress.env_steps += self.learner.steps();
+        self.result.progress.detail.failures.add(episodes.failures());
+        drop(episodes);
+        self.monitor.go_on()?;
+        let Validation { points, episodes, .. } = job.plan.validation;
+        if points > 1 && episodes > 0 && self.result.progress.curve.is_empty() {
+            let model = self.learner.policy()?;
+            let played = self.validate(&model, 0, episodes)?;
+            self.record(model, &played);
+            self.result.progress.best.iter_mut().for_each(|best| best.is_clone = best.score.is_some());
+        }
+        Ok(())
+    }
+
     fn work(&mut self, snapshots: &mut Snapshots) -> Result<(), Failure> {
         let Validation { points, episodes, confirming_episodes, .. } = self.job.plan.validation;
         for point in self.result.progress.curve.len() + 1..=points {
@@ -152,7 +195,7 @@ impl SegmentRun<'_> {
             if point == points && confirming_episodes > 0 && model.head.can_sample() {
                 let sampling = Model { samples: true, ..model.clone() };
                 let sampled = self.validate(&sampling, 0, episodes)?;
-                if !sampled.values.is_empty() && mean(&sampled.values) > mean(&played.values) {
+                if merit(Some(best_of(0, &sampled))) > merit(Some(best_of(0, &played))) {
                     model = sampling;
                     played = sampled;
                 }
@@ -165,7 +208,9 @@ impl SegmentRun<'_> {
             let played = self.validate(policy.model(), CONFIRMING_FROM, confirming_episodes)?;
             if let Some(best) = self.result.progress.best.as_mut().filter(|_| !played.values.is_empty()) {
                 let confirmed = best_of(best.train_steps, &played);
-                *best = Best { worst: confirmed.worst.into_iter().chain(best.worst).reduce(f64::min), ..confirmed };
+                let worst = confirmed.worst.into_iter().chain(best.worst).reduce(f64::min);
+                *best = Best { worst, is_clone: best.is_clone, ..confirmed };
+                self.result.progress.detail.figures = played.measures.mean_figures();
             }
         }
         Ok(())
@@ -202,12 +247,7 @@ impl SegmentRun<'_> {
         let mut mid_episode = false;
         let mut episodes = match self.training.take() {
             Some(episodes) => episodes,
-            None => {
-                let batch = self.source.open(Role::Training, self.job.config.settings().n_envs)?;
-                let mut episodes = Episodes::new(batch, self.job.episode_cap);
-                self.learner.attach(&mut episodes)?;
-                episodes
-            }
+            None => self.open_training()?,
         };
         let failed_before = episodes.failures().count;
         let mut now = self.secs();
@@ -269,7 +309,7 @@ impl SegmentRun<'_> {
             ..Evaluation::new(request, self.job.episode_cap, self.job.by_metric)
         };
         let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.job.episode_cap);
-        let mut played = play(Some(model), &evaluation, &mut batch, self.monitor)?;
+        let mut played = play(Actor::Model(model), &evaluation, &mut batch, self.monitor)?;
         Merge::settle(&mut played, &request);
         self.result.progress.detail.failures.add(&played.measures.failures);
         self.monitor.go_on()?;
@@ -298,14 +338,15 @@ impl SegmentRun<'_> {
             env_steps: progress.env_steps,
             secs,
             validation: candidate.mean(),
+            excess: candidate.excess,
             training_return: (finished.episodes > 0).then(|| finished.total_reward / finished.episodes as f64),
             terms,
             practice: self.learner.take_practice(),
         });
-        // Of equals the later wins: it has seen more.
-        if candidate.mean() >= progress.best.and_then(Best::mean) {
+        if candidate.replaces(progress.best, Direction::Maximise) {
             progress.best = Some(candidate);
             self.result.artifact = Policy::from_model(model).to_bytes();
+            progress.detail.figures = played.measures.mean_figures();
             progress.detail.evolved = self.learner.evolved().cloned();
         }
     }
@@ -329,12 +370,18 @@ impl SegmentRun<'_> {
     }
 }
 
+fn merit(best: Option<Best>) -> Merit {
+    Merit::of(Direction::Maximise, best)
+}
+
 fn best_of(train_steps: u64, played: &Played) -> Best {
     Best {
         train_steps,
         score: (!played.values.is_empty()).then(|| Estimate::of(&played.values)),
         episode_steps: played.steps as f64 / played.values.len().max(1) as f64,
         longest_episode: played.measures.episodes.iter().map(|episode| episode.length).max().unwrap_or(0),
+        excess: if played.values.is_empty() { 0.0 } else { played.measures.excess() },
+        is_clone: false,
         worst: played.values.iter().copied().reduce(f64::min),
         step_secs: played.measures.secs / played.steps.max(1) as f64,
     }

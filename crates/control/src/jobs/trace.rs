@@ -5,7 +5,7 @@ use rlsmith_engine::Monitor;
 use rlsmith_env::{Episodes, Status};
 use serde::{Deserialize, Serialize};
 
-use super::player::Player;
+use super::player::{Actor, Player};
 use crate::sources::{Handling, Source};
 
 /// Records episodes of random play. Two environments with the same spaces get the same actions.
@@ -61,7 +61,7 @@ impl Tracing {
     pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Vec<Trace>, Failure> {
         source.handle(self.handling);
         let mut episodes = Episodes::new(source.open(self.seeds.role(), 1)?, self.episode_cap);
-        let mut player = Player::new(None, &episodes);
+        let mut player = Player::new(Actor::Random, &episodes);
         let mut traces = Vec::new();
         let mut steps = 0;
         for number in 0..self.episodes as u64 {
@@ -73,7 +73,7 @@ impl Tracing {
             let mut trace = Trace::begin(&episodes, 0);
             loop {
                 monitor.go_on()?;
-                player.choose(&episodes);
+                player.choose(&episodes)?;
                 episodes.step(&player.actions)?;
                 trace.extend(&episodes, 0, &player.actions);
                 monitor.set_env_steps(episodes.steps());

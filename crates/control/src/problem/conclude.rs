@@ -17,6 +17,8 @@ use crate::jobs::Measures;
 use crate::outcome::{Details, Outcome};
 use crate::reward_design::Farming;
 use crate::schedule::Change;
+use crate::spec::Baseline;
+use crate::standing::Standing;
 
 fn differences(before: &Map<String, Value>, after: &Map<String, Value>) -> Map<String, Value> {
     after.clone().into_iter().filter(|(name, value)| before.get(name) != Some(value)).collect()
@@ -49,7 +51,9 @@ impl Control {
         let worst_seen = finding.worst_validated;
         let tested = Tested { played, env, check: Some(check), episode_cap: check.episode_cap, worst_seen };
         run.attach(Shown::FILE, &Shown::of(&tested, &check.spaces))?;
-        let mut reservations = tested.reservations();
+        let standing = Standing::of(played, finding.incumbent_test.as_ref())?;
+        let against_random = finding.verdict.against_random;
+        let mut reservations = [standing.reservations(), tested.reservations()].concat();
         reservations.extend(farming_caution(winner, Some(first_look.mean)));
         let mut warnings = [&reservations[..], &finding.warnings, &tested.warnings(false)].concat();
         warnings.extend(failures_warning(run.trials()));
@@ -63,14 +67,15 @@ impl Control {
             env_steps: if is_training { winner.train_steps } else { finding.env_steps },
             wall_secs: finding.wall_secs,
             test: evidence.test,
-            random: evidence.baseline.unwrap_or(first_look),
-            learned: finding.verdict.conclusion == Conclusion::Better,
+            random: evidence.random.unwrap_or(first_look),
+            learned: against_random == Some(Conclusion::Better),
             still_rising: finding.still_rising,
             seed_scores: evidence.seed_scores,
             warnings,
             details: Details {
+                standing,
                 behaviour: Some(Behaviour::of(played)),
-                too_few_episodes: finding.verdict.conclusion == Conclusion::TooClose,
+                too_few_episodes: against_random == Some(Conclusion::TooClose),
                 reservations,
                 env: env.label().into(),
                 metric: env.metric_name().into(),
@@ -102,7 +107,7 @@ impl Control {
     /// A schedule is too long for flags, and is read from the run that has it.
     fn retrain_command(&self, winner: &Trial, run_with_schedule: Option<&Path>) -> Option<String> {
         let env = &self.request.env;
-        if env.is_object {
+        if env.is_object || matches!(env.baseline, Some(Baseline::Object(_))) {
             return None;
         }
         let steps = winner.best?.train_steps.max(1);
@@ -132,6 +137,10 @@ impl Control {
                 option(flag, text::assignment(key, value));
             }
         }
+        env.baseline.iter().for_each(|baseline| option("baseline", baseline.label()));
+        env.logs.iter().for_each(|logs| option("logs", logs.file.to_string_lossy().into()));
+        env.limits.iter().for_each(|limit| option("limit", limit.clone()));
+        env.task.vary.iter().for_each(|range| option("vary", range.to_string()));
         if let Some(metric) = &env.metric {
             option("metric", metric.clone());
         }

@@ -27,6 +27,7 @@ use crate::outcome::Outcome;
 use crate::request::{Goal, Request};
 use crate::reward_design::{Design, Designer};
 use crate::sizing::Sizing;
+use crate::spec::Baseline;
 use crate::{describe, memory};
 
 pub struct Control {
@@ -51,7 +52,13 @@ fn env_check(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) 
         return Ok(stored);
     }
     let limits = &setup.budget.limits;
-    let check = check::examine(supervisor, &request.env, limits, check::probe_for(&request.env, limits, setup.seed))?;
+    let mut check = check::examine(
+        supervisor,
+        &request.env,
+        limits,
+        Job::Probe(check::probe_for(&request.env, limits, setup.seed)),
+    )?;
+    check.add_extras(&request.env, limits, supervisor)?;
     for problem in &check.problems {
         supervisor.observer.warning(problem);
     }
@@ -70,9 +77,10 @@ impl Problem for Control {
     const ARTIFACT_FILE: Option<&str> = Some(FILE_NAME);
     const FRESH_START: &str = ", from its best settings with `rlsmith fit ... --from`";
 
-    fn defining_files(_: &Request, manifest: &Manifest) -> Vec<PathBuf> {
+    fn defining_files(request: &Request, manifest: &Manifest) -> Vec<PathBuf> {
         let check = EnvCheck::stored(manifest).ok().flatten();
-        check.and_then(|check| check.facts.file).into_iter().collect()
+        let baseline = request.env.baseline.as_ref().and_then(Baseline::file);
+        check.and_then(|check| check.facts.file).into_iter().chain(baseline).collect()
     }
 
     fn restore(candidate: &mut Candidate) -> Result<(), String> {
@@ -165,6 +173,7 @@ impl Problem for Control {
     fn segment(&self, trial: &Trial, cost: f64, run: &Run, supervisor: &Supervisor) -> SegmentPlan {
         let sizing = &self.sizing;
         let lengths = run.trials().iter().filter_map(|trial| Some(trial.best?.episode_steps));
+        let lengths = lengths.chain(sizing.check.baseline.map(|baseline| baseline.episode_steps));
         SegmentPlan {
             allowance: sizing.allowance(trial, cost, run.steps_left(supervisor), run.secs_left(supervisor)),
             validation: sizing.validation(cost, lengths.fold(sizing.check.mean_episode_steps, f64::max)),
@@ -192,6 +201,7 @@ impl Problem for Control {
             by_metric: self.request.env.metric.is_some(),
             failed_score: check.failed_score(),
             handling: check.handling(),
+            has_baseline: self.request.env.baseline.is_some(),
             keeps_endings: matches!(&self.request.goal, Goal::Fit(search) if matches!(search.design, Some(Design::Llm(_)))),
             one_instance: self.sizing.max_instances == Some(1),
             plan: assignment.plan,
@@ -211,6 +221,7 @@ impl Problem for Control {
         let mut evaluation = Evaluation {
             failed_score: Some(check.failed_score()),
             handling: check.handling(),
+            plays_baseline: matches!(subject, Subject::Incumbent),
             ..Evaluation::new(request, check.episode_cap, self.request.env.metric.is_some())
         };
         if let Subject::Artifact(policy) = subject {

@@ -1,5 +1,7 @@
 //! Where environments come from: native code in this process, or a provider such as the Python package.
 
+mod controller;
+mod native;
 mod task_batch;
 
 use std::path::PathBuf;
@@ -7,11 +9,13 @@ use std::sync::Arc;
 
 use rlsmith_base::{Error, Role, did_you_mean};
 use rlsmith_engine::{Launcher, Monitor};
-use rlsmith_env::{BatchEnv, EnvError, classic};
+use rlsmith_env::{BatchEnv, Controller, EnvError, Spaces, classic};
+use rlsmith_logs::{MinariReader, SharedLogs};
 use serde::{Deserialize, Serialize};
 
+use self::native::{Native, Ported};
 pub(crate) use self::task_batch::with_task;
-use crate::spec::EnvSpec;
+use crate::spec::{Baseline, EnvSpec};
 
 /// What a source has found out about its environment, beside its spaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,11 +62,47 @@ pub trait Source {
     fn disturb(&mut self, _role: Role, _seed: u64) -> Result<(), EnvError> {
         Ok(())
     }
+
+    /// The environment's baseline, for a batch.
+    fn controller(&mut self, _spaces: &Spaces, _instances: usize) -> Result<Box<dyn Controller>, EnvError> {
+        Err(EnvError::new("a baseline in Python needs the Python package; use its `rlsmith` command"))
+    }
 }
 
 pub trait Provider: Send + Sync {
     /// `max_instances` caps how many instances the source may keep alive.
     fn source(&self, env: &EnvSpec, max_instances: Option<usize>, monitor: Arc<Monitor>) -> Box<dyn Source>;
+
+    fn minari(&self) -> Option<MinariReader> {
+        None
+    }
+}
+
+/// The provider's source, or beside a built-in port only its baseline, with the task around it.
+pub(crate) fn source_of(
+    provider: &dyn Provider,
+    env: &EnvSpec,
+    max_instances: Option<usize>,
+    monitor: Arc<Monitor>,
+) -> Box<dyn Source> {
+    let source = provider.source(env, max_instances, monitor);
+    with_task(if runs_on_port(env) { Box::new(Ported { id: env.name.clone(), helper: source }) } else { source }, env)
+}
+
+pub(crate) fn logs_of(provider: &dyn Provider, env: &EnvSpec) -> Option<SharedLogs> {
+    Some(SharedLogs::new(env.logs.clone()?, provider.minari()))
+}
+
+fn has_port(env: &EnvSpec) -> bool {
+    !env.is_object && classic::IDS.contains(&env.name.as_str())
+}
+
+fn runs_on_port(env: &EnvSpec) -> bool {
+    let needs_gymnasium = env.bare_metric().is_some()
+        || !env.task.info.is_empty()
+        || env.task.has_variations()
+        || !env.args_for(Role::Test).is_empty();
+    has_port(env) && !env.no_native && !needs_gymnasium
 }
 
 /// A provider, with the interpreter whose processes its environments need. Without one they are safe in threads.
@@ -70,21 +110,6 @@ pub trait Provider: Send + Sync {
 pub struct Environments {
     pub provider: Arc<dyn Provider>,
     pub launcher: Option<Launcher>,
-}
-
-/// Environments written in Rust: a function from a number of instances to a batch.
-struct Native<F>(Arc<F>);
-
-impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError> + Send + Sync + 'static> Provider for Native<F> {
-    fn source(&self, _: &EnvSpec, _: Option<usize>, _: Arc<Monitor>) -> Box<dyn Source> {
-        Box::new(Self(self.0.clone()))
-    }
-}
-
-impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError>> Source for Native<F> {
-    fn open(&mut self, _: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
-        self.0(instances)
-    }
 }
 
 impl Environments {
@@ -95,17 +120,20 @@ impl Environments {
 
     /// The native task if there is one, and otherwise `python`.
     pub fn for_spec(env: &EnvSpec, python: Option<Self>) -> Result<Self, Error> {
-        let has_native_port = !env.is_object && classic::IDS.contains(&env.name.as_str());
-        let needs_gymnasium = env.bare_metric().is_some()
-            || !env.task.info.is_empty()
-            || !env.task.variations.is_empty()
-            || !env.args_for(Role::Test).is_empty();
-        if has_native_port && !env.no_native && !needs_gymnasium {
+        if env.name.is_empty() {
+            return Err(Error::Input(format!(
+                "{} names no simulator, and only `rlsmith fit` and `rlsmith check` work from logs alone; add `env` to it",
+                env.label()
+            )));
+        }
+        let needs_helper = matches!(env.baseline, Some(Baseline::Named(_) | Baseline::Object(_)))
+            || env.logs.as_ref().is_some_and(|logs| logs.file.is_dir());
+        if runs_on_port(env) && !(needs_helper && python.is_some()) {
             let id = env.name.clone();
             return Ok(Self::native(move |instances| classic::open(&id, instances)));
         }
         python.ok_or_else(|| {
-            let problem = if has_native_port {
+            let problem = if has_port(env) {
                 "with arguments, info, variations or --no-native is run by Gymnasium".to_owned()
             } else {
                 format!("is not a native task{}", did_you_mean(&env.name, classic::IDS))

@@ -1,39 +1,80 @@
-//! Gives every batch of an environment its task's names and variations, and works out an aggregate metric.
+//! Gives every batch of an environment its task's names and variations, and works out its metric and limits.
 
 use rlsmith_base::Role;
-use rlsmith_env::formula::{Aggregate, Meter};
-use rlsmith_env::{BatchEnv, EnvError, Frame, InfoTally, Names, Spaces};
+use rlsmith_env::formula::{Limit, Meter};
+use rlsmith_env::{BatchEnv, Controller, EnvError, Frame, InfoTally, Names, Reading, Spaces};
+use serde_json::{Map, Value};
 
+use super::controller::Policies;
 use super::{Facts, Handling, Source};
-use crate::spec::EnvSpec;
-use crate::task::{Level, Task};
+use crate::spec::{Baseline, EnvSpec};
+use crate::task::{ArgumentRange, Level, Task};
 
 pub(crate) fn with_task(source: Box<dyn Source>, env: &EnvSpec) -> Box<dyn Source> {
-    let metric = env.aggregate();
-    if env.task == Task::default() && metric.is_none() {
-        return source;
-    }
-    Box::new(TaskSource { source, task: env.task.clone(), metric })
+    Box::new(TaskSource { source, env: env.clone(), pinned: Map::new() })
 }
 
 struct TaskSource {
     source: Box<dyn Source>,
-    task: Task,
-    metric: Option<Aggregate>,
+    env: EnvSpec,
+    /// Arguments that win over the variations'.
+    pinned: Map<String, Value>,
+}
+
+/// What differs from one episode to the next.
+struct Variety {
+    levels: Vec<Level>,
+    samples: Vec<Map<String, Value>>,
+    pinned: Map<String, Value>,
+}
+
+impl Variety {
+    /// Arguments and options as JSON, unless nothing differs.
+    fn draw(&self, level: usize, seed: u64) -> Option<[String; 2]> {
+        if self.levels.is_empty() && self.samples.is_empty() {
+            return None;
+        }
+        let [mut args, options] = self.levels.get(level).map(|level| level.draw(seed)).unwrap_or_default();
+        args.extend(self.samples.get(seed as usize % self.samples.len().max(1)).cloned().unwrap_or_default());
+        args.extend(self.pinned.clone());
+        Some([args, options].map(|values| Value::from(values).to_string()))
+    }
 }
 
 impl Source for TaskSource {
     fn open(&mut self, role: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
-        let levels = self.task.levels(role);
-        if let Some(level) = levels.first() {
-            self.source.build_with(&level.draw(0)[0]);
+        let task = &self.env.task;
+        let samples = ArgumentRange::samples(&task.vary, role);
+        let variety = Variety { levels: task.levels(role), samples, pinned: self.pinned.clone() };
+        if let Some([args, _]) = variety.draw(0, 0) {
+            self.source.build_with(&args);
         }
         let batch = self.source.open(role, instances)?;
-        self.task.check_against(batch.spaces()).map_err(EnvError::new)?;
-        let names = self.task.names();
-        let meter = self.metric.as_ref().map(|metric| metric.meter(&names, batch.spaces(), batch.instances()));
-        let meter = meter.transpose().map_err(|problem| EnvError::new(format!("in the metric, {problem}")))?;
-        Ok(Box::new(TaskBatch { chosen: vec![None; batch.instances()], batch, names, levels, meter }))
+        let (metric, limits) = (self.env.aggregate(), self.env.parsed_limits());
+        if *task == Task::default() && metric.is_none() && limits.is_empty() {
+            return Ok(batch);
+        }
+        task.check_against(batch.spaces()).map_err(EnvError::new)?;
+        let names = task.names();
+        let of_limits = limits.iter().map(|limit| (&limit.aggregate, format!("the limit `{}`", limit.text)));
+        let meters = of_limits.chain(metric.iter().map(|metric| (metric, "the metric".into()))).map(|(own, name)| {
+            let meter = own.meter(&names, batch.spaces(), batch.instances());
+            meter.map_err(|problem| EnvError::new(format!("in {name}, {problem}")))
+        });
+        let meters = meters.collect::<Result<_, _>>()?;
+        Ok(Box::new(TaskBatch { chosen: vec![None; batch.instances()], batch, names, variety, limits, meters }))
+    }
+
+    fn build_with(&mut self, args: &str) {
+        self.pinned = serde_json::from_str(args).unwrap_or_default();
+        self.source.build_with(args);
+    }
+
+    fn controller(&mut self, spaces: &Spaces, instances: usize) -> Result<Box<dyn Controller>, EnvError> {
+        match &self.env.baseline {
+            Some(Baseline::Policy(file)) => Ok(Box::new(Policies::load(file, spaces, instances)?)),
+            _ => self.source.controller(spaces, instances),
+        }
     }
 
     fn handle(&mut self, handling: Handling) {
@@ -52,19 +93,45 @@ impl Source for TaskSource {
 struct TaskBatch {
     batch: Box<dyn BatchEnv>,
     names: Names,
-    levels: Vec<Level>,
+    variety: Variety,
     /// For each instance, the level that a curriculum has picked for its next episode.
     chosen: Vec<Option<usize>>,
-    meter: Option<Meter>,
+    limits: Vec<Limit>,
+    /// One for each limit, and then the metric's if it has one.
+    meters: Vec<Meter>,
 }
 
 impl TaskBatch {
     fn prepare(&mut self, instance: usize, seed: u64) -> Result<(), EnvError> {
-        let level = self.chosen[instance].take().unwrap_or_else(|| Level::for_seed(&self.levels, seed));
-        self.levels
-            .get(level)
-            .map(|level| level.draw(seed))
-            .map_or(Ok(()), |[args, options]| self.batch.vary(instance, &args, &options))
+        let level = self.chosen[instance].take().unwrap_or_else(|| Level::for_seed(&self.variety.levels, seed));
+        self.variety.draw(level, seed).map_or(Ok(()), |[args, options]| self.batch.vary(instance, &args, &options))
+    }
+
+    fn read_meters(&mut self, frame: &mut Frame, actions: &[f64]) {
+        let (instances, count) = (self.chosen.len(), self.limits.len());
+        frame.readings.resize(instances * count, Reading::default());
+        for (index, meter) in self.meters.iter_mut().enumerate() {
+            let Some(limit) = self.limits.get(index) else {
+                meter.after_step(frame, actions);
+                (0..instances).for_each(|instance| frame.metrics[instance] = Some(meter.figure(instance)));
+                continue;
+            };
+            (0..instances)
+                .for_each(|instance| frame.readings[instance * count + index].figure = meter.figure(instance));
+            meter.after_step(frame, actions);
+            for instance in 0..instances {
+                let reading = &mut frame.readings[instance * count + index];
+                let figure = meter.figure(instance);
+                let cost = limit.cost(meter.value(instance), reading.figure, figure);
+                if figure.abs() < 1e30 && cost.abs() < 1e30 {
+                    *reading = Reading { figure, cost };
+                } else {
+                    reading.cost = 0.0;
+                    let problem = format!("the limit `{}` came to {figure}; keep its formula finite", limit.text);
+                    frame.faults.push((instance, EnvError::new(problem)));
+                }
+            }
+        }
     }
 }
 
@@ -79,7 +146,7 @@ impl BatchEnv for TaskBatch {
 
     fn reset_all(&mut self, seeds: &[u64], frame: &mut Frame) -> Result<(), EnvError> {
         seeds.iter().enumerate().try_for_each(|(instance, &seed)| self.prepare(instance, seed))?;
-        if let Some(meter) = &mut self.meter {
+        for meter in &mut self.meters {
             (0..seeds.len()).for_each(|instance| meter.begin(instance, true));
         }
         self.batch.reset_all(seeds, frame)
@@ -88,17 +155,16 @@ impl BatchEnv for TaskBatch {
     fn reset(&mut self, instance: usize, seed: u64, frame: &mut Frame) -> Result<bool, EnvError> {
         self.prepare(instance, seed)?;
         let is_ready = self.batch.reset(instance, seed, frame)?;
-        if let Some(meter) = &mut self.meter {
+        for meter in &mut self.meters {
             meter.begin(instance, is_ready);
         }
         Ok(is_ready)
     }
 
     fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
-        let Some(meter) = &mut self.meter else { return self.batch.step(actions, frame) };
-        meter.before_step(frame);
+        self.meters.iter_mut().for_each(|meter| meter.before_step(frame));
         self.batch.step(actions, frame)?;
-        meter.after_step(frame, actions);
+        self.read_meters(frame, actions);
         Ok(())
     }
 
@@ -122,8 +188,12 @@ impl BatchEnv for TaskBatch {
         self.names.clone()
     }
 
+    fn limits(&self) -> &[Limit] {
+        &self.limits
+    }
+
     fn level_shares(&self) -> Vec<f64> {
-        self.levels.iter().map(|level| level.share).collect()
+        self.variety.levels.iter().map(|level| level.share).collect()
     }
 
     fn choose_level(&mut self, instance: usize, level: usize) {

@@ -5,11 +5,12 @@ use std::path::Path;
 use rlsmith_base::Error;
 use rlsmith_base::config::{Document, Entry};
 use rlsmith_base::text::parse_count;
-use rlsmith_env::formula::RESERVED;
+use rlsmith_env::formula::{Limit, RESERVED};
+use rlsmith_logs::LogsSpec;
 use serde_json::{Map, Value};
 
-use super::EnvSpec;
-use crate::task::{Quantity, Task, Variation};
+use super::{Baseline, EnvSpec};
+use crate::task::{ArgumentRange, Quantity, Task, Variation};
 
 const MAX_NAMED_NUMBERS: u64 = 100_000;
 const MAX_INFO: usize = 256;
@@ -30,12 +31,36 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             "observation",
             "info",
             "variation",
+            "vary",
+            "baseline",
+            "limits",
+            "logs",
         ];
-        let [env, goal, score, max_steps, args, validation_args, test_args, observation, info, variations] =
-            top.fields(keys)?;
-        let env = env.ok_or_else(|| {
-            top.mistake("the environment is not named; start the file with env = \"FILE.py:CLASS\", or an id")
-        })?;
+        let [
+            env,
+            goal,
+            score,
+            max_steps,
+            args,
+            validation_args,
+            test_args,
+            observation,
+            info,
+            variations,
+            vary,
+            baseline,
+            limits,
+            logs,
+        ] = top.fields(keys)?;
+        let mut logs = logs.map(LogsSpec::read).transpose()?;
+        if let Some(own) = &given.logs {
+            logs = Some(LogsSpec::at(&own.file, logs));
+        }
+        if env.is_none() && logs.is_none() {
+            return Err(
+                top.mistake("the environment is not named; start the file with env = \"FILE.py:CLASS\", or an id")
+            );
+        }
         let under = |own: Option<Entry>, given: &Map<String, Value>| {
             Ok::<_, Error>(
                 own.map(|entry| entry.table())
@@ -52,12 +77,31 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             observation: observation.map(observation_names).transpose()?.unwrap_or_default(),
             info: info.map(info_names).transpose()?.unwrap_or_default(),
             variations: variations.map(Variation::read_all).transpose()?.unwrap_or_default(),
+            vary: Vec::new(),
         };
+        for entry in vary.map(|table| table.entries()).transpose()?.unwrap_or_default() {
+            task.add_range(ArgumentRange::read(entry)?);
+        }
         for argument in given.args.keys() {
             task.pin(argument);
         }
+        for range in &given.task.vary {
+            task.add_range(range.clone());
+        }
+        let baseline = match baseline.filter(|_| given.baseline.is_none() && given.who.is_none()) {
+            Some(entry) => {
+                Baseline::find(entry.text()?, &entry.beside(".")).map_err(|problem| entry.mistake(problem))?
+            }
+            None => given.baseline.clone(),
+        };
         Ok(EnvSpec {
-            name: env_name(env)?,
+            name: env.map(env_name).transpose()?.unwrap_or_default(),
+            baseline,
+            limits: match limits {
+                Some(entry) if given.limits.is_empty() => limit_texts(entry)?,
+                _ => given.limits.clone(),
+            },
+            logs,
             args: under(args, &given.args)?,
             validation_args: under(validation_args, &given.validation_args)?,
             test_args: under(test_args, &given.test_args)?,
@@ -96,6 +140,11 @@ fn metric(entry: Entry) -> Result<Option<String>, Error> {
             Err(problem) => Err(entry.mistake(format!("`score` must be \"return\" or a metric, and {problem}"))),
         },
     }
+}
+
+fn limit_texts(entry: Entry) -> Result<Vec<String>, Error> {
+    let text = |item: Entry| Ok(Limit::parse(item.text()?).map_err(|problem| item.mistake(problem))?.text);
+    entry.items().unwrap_or(vec![entry]).into_iter().map(text).collect()
 }
 
 fn is_word(name: &str) -> bool {

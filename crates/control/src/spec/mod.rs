@@ -1,22 +1,27 @@
 //! How to build an environment, as flags and a task file say.
 
+mod baseline;
 mod file;
 
 use std::path::PathBuf;
 
 use rlsmith_base::{Error, Role};
-use rlsmith_env::formula::Aggregate;
+use rlsmith_env::formula::{Aggregate, Limit};
+use rlsmith_logs::LogsSpec;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::task::Task;
+pub use self::baseline::Baseline;
+use crate::task::{MAX_RANGES, Task};
 
 const DEFAULT_STEP_TIMEOUT_SECS: f64 = 60.0;
+const MAX_LIMITS: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EnvSpec {
     /// A Gymnasium id, `FILE_OR_MODULE:NAME`, or a label for an environment that was passed as an object.
+    /// Empty if there are only logs.
     pub name: String,
     /// Whether it was passed as an object, and so cannot be found again by its name.
     pub is_object: bool,
@@ -34,6 +39,15 @@ pub struct EnvSpec {
     pub max_envs: Option<usize>,
     pub step_timeout_secs: Option<f64>,
     pub task: Task,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Baseline>,
+    /// As the user wrote it. It replaces `baseline` once the task file has been read.
+    #[serde(skip_serializing)]
+    pub who: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub limits: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs: Option<LogsSpec>,
     /// Only ever set for an evaluation, and never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub showing: Option<Showing>,
@@ -93,6 +107,21 @@ impl EnvSpec {
         of_aggregate.unwrap_or_else(|| Vec::from_iter(self.bare_metric().map(String::from)))
     }
 
+    pub(crate) fn parsed_limits(&self) -> Vec<Limit> {
+        self.limits.iter().filter_map(|text| Limit::parse(text).ok()).collect()
+    }
+
+    /// The keys of info that the limits need.
+    pub(crate) fn limited_keys(&self) -> Vec<String> {
+        let keys = |limit: Limit| limit.aggregate.formula.info_keys().map(String::from).collect::<Vec<_>>();
+        self.parsed_limits().into_iter().flat_map(keys).collect()
+    }
+
+    /// Whether it has anything that a run of format 1 cannot hold.
+    pub fn needs_format_2(&self) -> bool {
+        self.baseline.is_some() || self.logs.is_some() || !self.limits.is_empty() || !self.task.vary.is_empty()
+    }
+
     /// How many instances each of this many workers may keep alive.
     pub(crate) fn instances_for_each(&self, workers: usize) -> Option<usize> {
         Some(self.max_envs? / workers.max(1))
@@ -106,6 +135,12 @@ impl EnvSpec {
         if self.max_envs == Some(0) {
             return Err(Error::Input("--max-envs is 0; allow at least 1".into()));
         }
+        if self.limits.len() > MAX_LIMITS || self.task.vary.len() > MAX_RANGES {
+            return Err(Error::Input(format!(
+                "give at most {MAX_LIMITS} limits, and vary at most {MAX_RANGES} arguments"
+            )));
+        }
+        self.limits.iter().try_for_each(|text| Limit::parse(text).map(drop)).map_err(Error::Input)?;
         self.metric.as_deref().map_or(Ok(()), check_metric).map_err(Error::Input)
     }
 
@@ -113,6 +148,15 @@ impl EnvSpec {
     pub fn resolved(mut self, settings: &Map<String, Value>) -> Result<Self, Error> {
         if !self.is_object && self.name.to_lowercase().ends_with(".toml") {
             self = file::read(self)?;
+        }
+        if let Some(who) = self.who.take() {
+            self.baseline = Baseline::find(&who, &std::env::current_dir().unwrap_or_default()).map_err(Error::Input)?;
+        }
+        if self.logs.as_ref().is_some_and(|logs| logs.file.as_os_str().is_empty()) {
+            return Err(Error::Input("the logs' file is not named; add `file` under [logs], or give --logs".into()));
+        }
+        for limit in self.parsed_limits() {
+            self.task.report_keys_of(&limit.aggregate.formula);
         }
         if let Some(formula) = settings.get("reward") {
             self.task.report_for(formula);

@@ -1,6 +1,7 @@
 //! What a task file says of an environment beside how to build it: the goal, names for what it shows, and
 //! its variations.
 
+mod range;
 mod variations;
 
 use rlsmith_base::Role;
@@ -9,6 +10,8 @@ use rlsmith_env::{Names, Spaces};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use self::range::ArgumentRange;
+pub(crate) use self::range::MAX_RANGES;
 pub(crate) use self::variations::{Level, Variation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +30,8 @@ pub struct Task {
     pub observation: Vec<Quantity>,
     pub info: Vec<Quantity>,
     pub variations: Vec<Variation>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub vary: Vec<ArgumentRange>,
 }
 
 impl Task {
@@ -52,16 +57,26 @@ impl Task {
 
     /// An argument that a flag gives is no longer varied.
     pub fn pin(&mut self, argument: &str) {
+        self.vary.retain(|range| range.name != argument);
         for variation in self.variations.iter_mut() {
             variation.parameters.retain(|own| !own.is_argument || own.name != argument);
         }
     }
 
+    /// It takes the place of whatever varied that argument before.
+    pub fn add_range(&mut self, range: ArgumentRange) {
+        self.pin(&range.name);
+        self.vary.push(range);
+    }
+
     pub(crate) fn varies(&self, argument: &str) -> bool {
-        self.variations
-            .iter()
-            .flat_map(|variation| &variation.parameters)
-            .any(|own| own.is_argument && own.name == argument)
+        let mut parameters = self.variations.iter().flat_map(|variation| &variation.parameters);
+        parameters.any(|own| own.is_argument && own.name == argument)
+            || self.vary.iter().any(|own| own.name == argument)
+    }
+
+    pub(crate) fn has_variations(&self) -> bool {
+        !self.variations.is_empty() || !self.vary.is_empty()
     }
 
     pub(crate) fn levels(&self, role: Role) -> Vec<Level> {

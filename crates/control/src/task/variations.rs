@@ -200,15 +200,15 @@ impl Level {
         weighted_index(levels.iter().map(|level| level.share), place)
     }
 
-    /// Arguments and options, as JSON. An argument takes the middle of its part, so that instances can be used again.
-    pub fn draw(&self, seed: u64) -> [String; 2] {
+    /// Arguments and options. An argument takes the middle of its part, so that instances can be used again.
+    pub fn draw(&self, seed: u64) -> [Map<String, Value>; 2] {
         let rng = &mut Rng::seed_from_u64(mix(seed, 2));
         let mut drawn = [Map::new(), Map::new()];
         for Parameter { name, is_argument, values } in &self.parameters {
             drawn[usize::from(!is_argument)]
                 .insert(name.clone(), values.at(if *is_argument { 0.5 } else { rng.random() }));
         }
-        drawn.map(|values| Value::from(values).to_string())
+        drawn
     }
 }
 
@@ -247,8 +247,9 @@ mod tests {
             levels.iter().map(|level| &level.name).collect::<Vec<_>>(),
             ["a", "b, n 1", "b, n 2", "b, n 3 to 4"]
         );
-        let drawn: Vec<String> =
-            (0..8000).map(|seed| levels[Level::for_seed(&levels, seed)].draw(seed)[1].clone()).collect();
+        let drawn: Vec<String> = (0..8000)
+            .map(|seed| Value::from(levels[Level::for_seed(&levels, seed)].draw(seed)[1].clone()).to_string())
+            .collect();
         let counts = ["{}", r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":3}"#, r#"{"n":4}"#]
             .map(|own| drawn.iter().filter(|each| *each == own).count());
         assert!(

@@ -10,7 +10,7 @@ use crate::problem::Problem;
 use crate::report::tensorboard;
 use crate::store::{ArtifactKey, Usage};
 use crate::supervisor::Supervisor;
-use crate::trial::{Best, Progress, SegmentResult, TrialStatus};
+use crate::trial::{Best, Merit, Progress, SegmentResult, TrialStatus};
 
 /// These bound a run's size on disk, however many trials it has.
 const KEPT_ARTIFACTS: usize = 8;
@@ -81,9 +81,9 @@ impl<P: Problem> Driver<'_, P> {
         let trial = self.run.history.edit(id);
         let Some(segment) = trial.running_mut().map(std::mem::take) else { return };
         let artifact = self.run.store.artifacts.take(ArtifactKey::under_way(id));
-        let merit_before = direction.merit(trial.score());
+        let merit_before = Merit::of(direction, trial.best);
         if trial.absorb(&segment.progress, direction) {
-            if direction.merit(trial.score()) > merit_before {
+            if Merit::of(direction, trial.best) > merit_before {
                 trial.scored_secs = Some(supervisor.clock.total_secs());
             }
             self.run.store.artifacts.set(ArtifactKey::best(id), artifact);
@@ -149,7 +149,7 @@ impl<P: Problem> Driver<'_, P> {
             let best = if key.under_way { trial.running()?.progress.best } else { trial.best };
             Some((key, best?))
         };
-        let merit = |best: Best| run.direction.merit(best.mean());
+        let merit = |best: Best| Merit::of(run.direction, Some(best));
         let leading =
             run.store.artifacts.keys().rev().filter_map(best_of).max_by(|a, b| merit(a.1).total_cmp(&merit(b.1)));
         if let Some((key, best)) = leading

@@ -7,9 +7,10 @@ use super::winner_in_test;
 use crate::driver::Driver;
 use crate::plan::{CHOOSING_SHARE, EpisodeCosts};
 use crate::problem::{Problem, Subject};
-use crate::scores::ScoreRequest;
+use crate::scores::{Merge, ScoreRequest, Scores};
 use crate::store::ArtifactKey;
 use crate::supervisor::Supervisor;
+use crate::trial::Merit;
 
 /// These episodes start this far along the validation seeds, clear of all that trials were scored on.
 const CHOOSING_FROM: u64 = 2_000_000;
@@ -18,10 +19,10 @@ const MOST_EPISODES: f64 = 20_000.0;
 const FEWEST_EPISODES: f64 = 6.0;
 const MOST_VARIANTS: usize = 2;
 
-struct Finalist {
+struct Finalist<M> {
     trial: usize,
     artifact: Vec<u8>,
-    scores: Vec<f64>,
+    scores: Scores<M>,
 }
 
 /// The trial whose settings the strategy recommends.
@@ -35,9 +36,15 @@ pub(super) fn settings<P: Problem>(driver: &mut Driver<P>) -> Result<usize, Erro
     })
 }
 
+/// The trial with the best artifact by its own validation.
+pub(super) fn leader<P: Problem>(driver: &Driver<P>) -> Result<usize, Error> {
+    let leader = driver.run.leader().map(|trial| trial.id);
+    leader.ok_or_else(|| Error::Input("the budget ran out before any trial had a policy; give a larger one".into()))
+}
+
 /// The best artifacts, with variants of the first that have any. The best two come first and then the variants, so
 /// that a small allowance is spent on those.
-fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist> {
+fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist<P::Measures>> {
     let mut finalists = Vec::new();
     let mut variants = Vec::new();
     for trial in driver.run.ranking() {
@@ -45,9 +52,9 @@ fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist> {
         if variants.len() < MOST_VARIANTS
             && let Some(variant) = driver.problem.variant(artifact)
         {
-            variants.push(Finalist { trial: trial.id, artifact: variant, scores: Vec::new() });
+            variants.push(Finalist { trial: trial.id, artifact: variant, scores: Scores::default() });
         }
-        finalists.push(Finalist { trial: trial.id, artifact: artifact.to_vec(), scores: Vec::new() });
+        finalists.push(Finalist { trial: trial.id, artifact: artifact.to_vec(), scores: Scores::default() });
     }
     let place = finalists.len().min(2);
     finalists.splice(place..place, variants);
@@ -63,9 +70,7 @@ pub(super) fn artifact<P: Problem>(
 ) -> Result<(usize, Vec<u8>, Option<f64>), Error> {
     let run = &driver.run;
     let mut finalists = finalists(driver);
-    let Some(leader) = run.leader().map(|trial| trial.best) else {
-        return Err(Error::Input("the budget ran out before any trial had a policy; give a larger one".into()));
-    };
+    let leader = run.trials()[leader(driver)?].best;
     let nominal_steps = costs.nominal_steps.max(run.env_steps(supervisor) as f64);
     let affordable = run.budget.count_in(CHOOSING_SHARE, costs.of(leader), nominal_steps);
     let fewest = FEWEST_EPISODES.max(costs.batch as f64);
@@ -77,12 +82,12 @@ pub(super) fn artifact<P: Problem>(
     }
     let winner = finalists.swap_remove(0);
     let earlier = run.trials()[winner.trial].best.and_then(|best| best.worst);
-    Ok((winner.trial, winner.artifact, winner.scores.into_iter().chain(earlier).reduce(f64::min)))
+    Ok((winner.trial, winner.artifact, winner.scores.values.into_iter().chain(earlier).reduce(f64::min)))
 }
 
 /// Spends `affordable` episodes on bringing the best finalist to the front.
 fn halve<P: Problem>(
-    finalists: &mut Vec<Finalist>,
+    finalists: &mut Vec<Finalist<P::Measures>>,
     mut affordable: f64,
     driver: &Driver<P>,
     costs: &EpisodeCosts,
@@ -113,11 +118,13 @@ fn halve<P: Problem>(
         }
         for (mut finalist, scores) in std::mem::take(finalists).into_iter().zip(results) {
             if scores.values.len() == episodes {
-                finalist.scores.extend(scores.values);
+                finalist.scores.append(scores);
                 finalists.push(finalist);
             }
         }
-        let merit = |finalist: &Finalist| run.direction.sign() * mean(&finalist.scores);
+        let merit = |Finalist { scores, .. }: &Finalist<P::Measures>| {
+            Merit::new(run.direction, Some(mean(&scores.values)), scores.measures.excess())
+        };
         finalists.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
         finalists.truncate(survivors);
         affordable -= spent;

@@ -16,7 +16,7 @@ const ENOUGH_EPISODES: usize = 100;
 /// Starting the workers takes about this long.
 const FEWEST_SECS: f64 = 1.0;
 
-/// The artifact's scores and the baseline's.
+/// The artifact's scores, the baseline's, and the incumbent's if there is one.
 pub(super) fn test<P: Problem>(
     driver: &Driver<P>,
     winner: usize,
@@ -24,19 +24,20 @@ pub(super) fn test<P: Problem>(
     seeds: Seeds,
     costs: &EpisodeCosts,
     supervisor: &mut Supervisor,
-) -> Result<[Scores<P::Measures>; 2], Error> {
+) -> Result<Vec<Scores<P::Measures>>, Error> {
     supervisor.status.phase = "testing on unseen seeds";
     let run = &driver.run;
     let best = run.trials()[winner].best;
     let requests = requests(run, best, seeds, costs, supervisor);
     let deadline = run.budget.limits.secs.map(|limit| {
         // A run that is resumed with no time left still needs its test.
-        let needed = 3.0 * FEWEST_TEST_EPISODES as f64 * costs.of(best).secs - supervisor.secs_left().unwrap_or(0.0);
+        let needed = 3.0 * FEWEST_TEST_EPISODES as f64 * costs.with_incumbent(costs.of(best)).secs
+            - supervisor.secs_left().unwrap_or(0.0);
         limit.max(supervisor.now() + 1.0) + overtime_secs(limit).max(needed)
     });
-    let subjects = [Subject::Artifact(artifact), Subject::Baseline];
+    let subjects = [Subject::Artifact(artifact), Subject::Baseline, Subject::Incumbent];
     let job_for = |index: usize, part| driver.problem.score(subjects[index], part);
-    let mut results = supervisor.score(&requests, costs.batch, deadline, &job_for)?;
+    let results = supervisor.score(&requests, costs.batch, deadline, &job_for)?;
 
     let test = &results[0];
     let planned = requests[0].episodes;
@@ -46,7 +47,7 @@ pub(super) fn test<P: Problem>(
             "the limit was reached after {played} of {planned} test episodes; `rlsmith eval` can play more"
         ));
     }
-    Ok([results.remove(0), results.remove(0)])
+    Ok(results)
 }
 
 /// A new round's result replaces the last one, so its budget must afford a test that is not far thinner.
@@ -57,7 +58,8 @@ pub(crate) fn refuse_thin_extension(
     earlier_episodes: usize,
 ) -> Result<(), Error> {
     let episodes = (earlier_episodes / 2).clamp(1, ENOUGH_EPISODES);
-    let minimum = (episodes as f64 * costs.of(winner).secs / budget.workers as f64 / TEST_SHARE).max(FEWEST_SECS);
+    let minimum = (episodes as f64 * costs.with_incumbent(costs.of(winner)).secs / budget.workers as f64 / TEST_SHARE)
+        .max(FEWEST_SECS);
     if budget.limits.secs.is_none_or(|secs| secs >= minimum) {
         return Ok(());
     }
@@ -68,14 +70,14 @@ pub(crate) fn refuse_thin_extension(
     )))
 }
 
-/// For the artifact and for the baseline. The counts are fixed before the first episode.
+/// For the artifact, the baseline and any incumbent. The counts are fixed before the first episode.
 fn requests<D: Detail>(
     run: &Run<D>,
     best: Option<Best>,
     seeds: Seeds,
     costs: &EpisodeCosts,
     supervisor: &Supervisor,
-) -> [ScoreRequest; 2] {
+) -> Vec<ScoreRequest> {
     let budget = &run.budget;
     let spent = run.env_steps(supervisor);
     let steps_left = budget.limits.env_steps.map(|limit| limit.saturating_sub(spent));
@@ -94,13 +96,16 @@ fn requests<D: Detail>(
     let own_share = share - baseline_count as f64 * budget.share(baseline.steps, baseline.secs);
     // Test episodes may run longer than those seen, and the count must hold all the same.
     let margin = (best.map_or(0, |best| best.longest_episode) as f64 / own.steps).clamp(1.0, 1.5);
-    let own_count = count_in(own_share, Cost { steps: margin * own.steps, secs: 1.1 * margin * own.secs });
+    let paired = costs.with_incumbent(own);
+    let own_count = count_in(own_share, Cost { steps: margin * paired.steps, secs: 1.1 * margin * paired.secs });
     let baseline_count = baseline_count.min(own_count);
 
-    let own_steps = own_count as f64 * own.steps * margin;
-    let baseline_steps = baseline_count as f64 * baseline.steps;
-    [(own_count, own_steps), (baseline_count, baseline_steps)].map(|(episodes, steps)| {
-        let most_steps = steps_left.map(|left| (left as f64 * steps / (own_steps + baseline_steps)) as u64);
+    let mut sizes = vec![(own_count, own.steps * margin), (baseline_count, baseline.steps)];
+    sizes.extend(costs.incumbent.map(|incumbent| (own_count, incumbent.steps * margin)));
+    let all_steps: f64 = sizes.iter().map(|&(episodes, steps)| episodes as f64 * steps).sum();
+    let request = |(episodes, steps): (usize, f64)| {
+        let most_steps = steps_left.map(|left| (left as f64 * (episodes as f64 * steps) / all_steps) as u64);
         ScoreRequest { seeds, first: 0, episodes, most_steps }
-    })
+    };
+    sizes.into_iter().map(request).collect()
 }

@@ -7,13 +7,13 @@ mod rows;
 mod seeds;
 
 use rlsmith_base::{Error, Role, Seeds, mix};
-use rlsmith_search::statistics::Estimate;
 use rlsmith_search::{Origin, seeds_of, was_still_rising};
 
 pub(crate) use self::episodes::refuse_thin_extension;
 use crate::driver::Driver;
 use crate::plan::Product;
-use crate::problem::{Finding, Problem};
+use crate::problem::{Finding, Problem, Subject};
+use crate::scores::{Merge, ScoreRequest, Scores};
 use crate::supervisor::Supervisor;
 use crate::verdict::{Evidence, Verdict, failures_warning};
 
@@ -39,43 +39,58 @@ pub(crate) fn finish<P: Problem>(
             (winner, artifact)
         }
         Product::Change(costs) => rows::choose(driver, &costs, &mut supervisor)?,
+        Product::Estimated { .. } => {
+            let winner = choose::leader(driver)?;
+            (winner, driver.run.artifact(winner).to_vec())
+        }
         Product::Settings { .. } => (choose::settings(driver)?, Vec::new()),
     };
     driver.run.store.publish(P::ARTIFACT_FILE, &artifact)?;
 
     let seeds = Seeds::new(Role::Test, mix(driver.run.options.seed, driver.run.round));
     let mut tests = None;
-    let mut gain = None;
-    let (test, baseline) = match product {
+    let mut incumbent_test = None;
+    let mut evidence = match product {
         Product::Artifact(costs) => {
-            let [test, baseline] =
-                tests.insert(episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?);
-            (test.estimate_knowing(worst_validated)?, Some(baseline.estimate().unwrap_or(costs.baseline)))
+            let mut results = episodes::test(driver, winner, &artifact, seeds, &costs, &mut supervisor)?;
+            let [test, random] = tests.insert([results.remove(0), results.remove(0)]);
+            let mut evidence = Evidence::new(winner, test.estimate_knowing(worst_validated)?);
+            evidence.random = Some(random.estimate().unwrap_or(costs.baseline));
+            if let Some(incumbent) = results.pop() {
+                evidence.baseline = Some(incumbent.estimate()?);
+                evidence.gain = Some(Merge::gain(test, incumbent_test.insert(incumbent)));
+            }
+            evidence
         }
         Product::Change(costs) => {
             let [test, baseline] = tests.insert(rows::test(driver, &artifact, seeds, &costs, &mut supervisor)?);
-            gain = Some(Estimate::of_gain(&test.values, &baseline.values));
-            (test.estimate()?, Some(baseline.estimate()?))
+            let gain = Some(Merge::gain(test, baseline));
+            Evidence { baseline: Some(baseline.estimate()?), gain, ..Evidence::new(winner, test.estimate()?) }
         }
-        Product::Settings { test_seeds } => (retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?, None),
+        Product::Estimated { .. } => {
+            let [own, _] = tests.insert(estimate(driver, &artifact, seeds, &mut supervisor)?);
+            Evidence { untested: true, ..Evidence::new(winner, own.estimate()?) }
+        }
+        Product::Settings { test_seeds } => {
+            Evidence::new(winner, retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?)
+        }
     };
 
     let run = &mut driver.run;
     let floor = match product {
         Product::Artifact(costs) => run.direction.merit(Some(costs.baseline.mean)),
         Product::Change(costs) => run.direction.merit(Some(costs.baseline)),
-        Product::Settings { .. } => f64::MIN,
+        Product::Estimated { .. } | Product::Settings { .. } => f64::MIN,
     };
     let (repeats, still_rising) = run.consult(
         |trial| driver.problem.point(trial),
         |_, trials| (seeds_of(trials, winner), was_still_rising(trials, winner, floor)),
     );
     let repeats: Vec<_> = repeats.into_iter().map(|id| &run.trials()[id]).collect();
-    let seed_scores = match product {
+    evidence.seed_scores = match product {
         Product::Artifact(_) => seeds::at_equal_length(&run.trials()[winner], &repeats, run.direction.sign()),
         _ => repeats.iter().filter_map(|trial| trial.score()).collect(),
     };
-    let evidence = Evidence { best_trial: winner, test, baseline, gain, seed_scores };
     let verdict = Verdict::of(&evidence, run.trials(), run.direction, run.round);
 
     let env_steps = run.env_steps(&supervisor);
@@ -87,7 +102,33 @@ pub(crate) fn finish<P: Problem>(
     run.store.sweep(run.trials());
     let wall_secs = clock.total_secs();
     run.store.commit_usage(crate::store::Usage { wall_secs, env_steps: steps_outside_trials })?;
-    Ok(Finding { evidence, tests, worst_validated, verdict, artifact, still_rising, env_steps, wall_secs, warnings })
+    Ok(Finding {
+        evidence,
+        tests,
+        incumbent_test,
+        worst_validated,
+        verdict,
+        artifact,
+        still_rising,
+        env_steps,
+        wall_secs,
+        warnings,
+    })
+}
+
+/// For the artifact and the baseline. Half an estimate is worth nothing, so these jobs have no deadline.
+fn estimate<P: Problem>(
+    driver: &Driver<P>,
+    artifact: &[u8],
+    seeds: Seeds,
+    supervisor: &mut Supervisor,
+) -> Result<[Scores<P::Measures>; 2], Error> {
+    supervisor.status.phase = "estimating";
+    let subjects = [Subject::Artifact(artifact), Subject::Baseline];
+    let requests = [ScoreRequest { seeds, first: 0, episodes: 1, most_steps: None }; 2];
+    let mut results =
+        supervisor.score(&requests, 1, None, &|index, part| driver.problem.score(subjects[index], part))?;
+    Ok([results.remove(0), results.remove(0)])
 }
 
 /// How far past a budget of `limit` seconds a test may run.

@@ -49,7 +49,8 @@ pub(super) fn choose<P: Problem>(
 
     let sign = run.direction.sign();
     // A trial's own score is a little lucky, but still tells close finalists apart.
-    let merit = |&place: &usize| 2.0 * sign * mean(&results[place].values) + run.merit(&run.trials()[finalists[place]]);
+    let merit =
+        |&place: &usize| 2.0 * sign * mean(&results[place].values) + run.merit(&run.trials()[finalists[place]]).flat();
     let best = (0..finalists.len()).rev().max_by(|a, b| merit(a).total_cmp(&merit(b))).unwrap_or(0);
     let gain = Estimate::of_gain(&results[best].values, &results[finalists.len()].values);
     let is_ahead = sign * gain.mean > (gain.ci_high - gain.ci_low) / 4.0;

@@ -23,7 +23,7 @@ pub(super) struct Mattered {
 }
 
 /// Plotly reads tags in its labels.
-fn label(text: &str) -> String {
+pub fn label(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
@@ -111,6 +111,8 @@ fn progress<D: Detail>(run: &StoredRun<D>, baseline: Option<Baseline>) -> Value 
         traces.push(trace);
     }
     let mut records: Vec<(f64, f64)> = Vec::new();
+    // A trial that breaks a limit sets no record.
+    ended.retain(|point| point.2.best.is_some_and(|best| best.excess == 0.0));
     for (index, &(secs, score, _)) in ended.iter().enumerate() {
         let best = records.last().map(|record| record.1);
         let holds = best.filter(|best| run.direction.sign() * best >= run.direction.sign() * score);

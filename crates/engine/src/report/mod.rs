@@ -13,7 +13,7 @@ use rlsmith_base::files::{refuse_to_replace, stream_atomically};
 use rlsmith_base::text::plain;
 use serde_json::{Map, Value, json};
 
-pub use self::charts::{chart, line};
+pub use self::charts::{chart, label, line};
 use self::summary::Top;
 use crate::description::{Description, Section, StoredRun};
 use crate::problem::Problem;
@@ -72,8 +72,7 @@ pub fn write<P: Problem>(
     }
     refuse_to_replace(&page, MARK, "report")?;
     refuse_to_replace(&csv, table::CSV_START, "report")?;
-    let (before, after) = render(&run, description, &top)?;
-    write_file(&page, |file| [&before, PLOTLY, &after].iter().try_for_each(|part| file.write_all(part.as_bytes())))?;
+    write_page(&page, render(&run, description, &top)?)?;
     write_file(&csv, |file| table::write_csv(&run.trials, file))?;
     Ok(Reported {
         report: page,
@@ -105,8 +104,6 @@ fn render<D: Detail>(run: &StoredRun<D>, description: Description, top: &Top) ->
     let settings: Vec<_> = description.settings.iter().map(|(name, value)| (name, plain(value))).collect();
     let own = |section: Option<Section>| section.map_or(Ok(String::new()), fill);
     let context = json!({
-        "name": description.title,
-        "version": env!("CARGO_PKG_VERSION"),
         "verdict": top,
         "after_verdict": own(description.after_verdict)?,
         "curves_note": description.curves_note,
@@ -118,13 +115,45 @@ fn render<D: Detail>(run: &StoredRun<D>, description: Description, top: &Top) ->
         "settings": settings,
         "at_end": own(description.at_end)?,
     });
-    let page = fill(Section { template: include_str!("page.html"), context })?;
+    let body = fill(Section { template: include_str!("page.html"), context })?;
+    around_library(&description.title, "report", &body, json!({"charts": charts, "table": table::sortable(run)}))
+}
+
+fn around_library(name: &str, kind: &str, body: &str, data: Value) -> Result<(String, String), Error> {
+    let context = json!({"name": name, "kind": kind, "body": body, "version": env!("CARGO_PKG_VERSION")});
+    let page = fill(Section { template: include_str!("frame.html"), context })?;
     // Within a script element, only `<` can start anything else than JSON.
-    let data = json!({"charts": charts, "table": table::sortable(run)}).to_string().replace('<', "\\u003c");
+    let data = data.to_string().replace('<', "\\u003c");
     let before = format!(
         "<!doctype html>\n{MARK}\n{page}\n<style>\n{}</style>\n\
          <script type=\"application/json\" id=\"data\">{data}</script>\n<script>",
         include_str!("page.css")
     );
     Ok((before, format!("</script>\n<script>\n{}</script>\n", include_str!("page.js"))))
+}
+
+/// A page that is no run's report. It is made before the work that it shows, so that a bad path is refused at once.
+pub struct Page(PathBuf);
+
+impl Page {
+    pub fn at(path: PathBuf) -> Result<Self, Error> {
+        if !std::path::absolute(&path).is_ok_and(|path| path.parent().is_some_and(Path::is_dir)) {
+            return Err(Error::Input(format!(
+                "cannot write {}; choose a file in a folder that exists",
+                path.display()
+            )));
+        }
+        refuse_to_replace(&path, MARK, "page")?;
+        Ok(Self(path))
+    }
+
+    /// `charts` has each by the id of the element that it is drawn in.
+    pub fn write(self, name: &str, kind: &str, body: Section, charts: Map<String, Value>) -> Result<PathBuf, Error> {
+        write_page(&self.0, around_library(name, kind, &fill(body)?, json!({"charts": charts}))?)?;
+        Ok(self.0)
+    }
+}
+
+fn write_page(path: &Path, (before, after): (String, String)) -> Result<(), Error> {
+    write_file(path, |file| [&before, PLOTLY, &after].iter().try_for_each(|part| file.write_all(part.as_bytes())))
 }

@@ -74,4 +74,4 @@ function showTrials({ columns, rows, winner, sign: better }) {
 
 for (const section of document.querySelectorAll("[data-chart]")) section.hidden = !(section.dataset.chart in data.charts);
 for (const [id, chart] of Object.entries(data.charts)) draw(id, chart);
-showTrials(data.table);
+if (data.table) showTrials(data.table);

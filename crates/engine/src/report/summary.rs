@@ -25,8 +25,11 @@ impl Top {
         let mut top = match (&run.result, run.verdict(), description.summary.take()) {
             (Some(result), Some(verdict), Some(mut summary)) => {
                 summary.figures.push(spent(run, result));
-                let tone =
-                    if description.is_doubtful && verdict.tone() == "good" { "doubtful" } else { verdict.tone() };
+                let tone = match verdict.tone() {
+                    _ if description.is_bad => "bad",
+                    "good" if description.is_doubtful => "doubtful",
+                    tone => tone,
+                };
                 Self { tone, summary, cautions: verdict.doubts }
             }
             _ => Self::unfinished(run, failed, description.baseline),
@@ -34,7 +37,8 @@ impl Top {
         top.cautions.append(&mut description.cautions);
         top.cautions.extend(failures_warning(&run.trials).filter(|_| run.leader().is_some()));
         let warnings = run.result.iter().flat_map(|result| &result.warnings);
-        let others: Vec<_> = warnings.filter(|warning| !top.cautions.contains(warning)).take(MOST_WARNINGS).collect();
+        let is_new = |warning: &&String| !top.cautions.contains(warning) && !top.summary.text.contains(*warning);
+        let others: Vec<_> = warnings.filter(is_new).take(MOST_WARNINGS).collect();
         for warning in others {
             top.cautions.push(format!("Warning: {}", warning.lines().next().unwrap_or_default()));
         }

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 
 use crate::budget::{Budget, Limits};
 use crate::history::History;
-use crate::plan::Plan;
+use crate::plan::{Plan, Product};
 use crate::store::{ArtifactKey, Store};
-use crate::trial::{Detail, Direction, Trial, TrialStatus};
+use crate::trial::{Detail, Direction, Merit, Trial, TrialStatus};
 
 /// What every kind of problem is run with.
 #[derive(Clone, Default)]
@@ -94,8 +94,8 @@ impl<D: Detail> Run<'_, D> {
         finished.rev().max_by(|a, b| self.merit(a).total_cmp(&self.merit(b)))
     }
 
-    pub(crate) fn merit(&self, trial: &Trial<D>) -> f64 {
-        self.direction.merit(trial.score())
+    pub(crate) fn merit(&self, trial: &Trial<D>) -> Merit {
+        Merit::of(self.direction, trial.best)
     }
 
     /// Asks the strategy something about the trials as they stand.
@@ -141,7 +141,7 @@ fn view<D: Detail>(
         TrialStatus::Failed if is_settings_fault => State::Failed,
         TrialStatus::Failed => State::Lost,
     };
-    view.score = trial.score().filter(|_| !trial.is_pruned()).map(|score| direction.sign() * score);
+    view.score = trial.score().filter(|_| !trial.is_pruned()).map(|_| Merit::of(direction, trial.best).flat());
     if !plan.has_artifacts() {
         // Such a trial need not count its steps at all, so only how far it was let run is known.
         view.cost = if trial.is_pruned() { Pruning::USUAL.at } else { 1.0 };
@@ -152,9 +152,12 @@ fn view<D: Detail>(
         Lengths::Adaptive { .. } => budget.share(env_steps as f64, secs),
     };
     view.cost = cost(trial.train_steps, trial.env_steps, trial.secs);
+    let floor = if let Product::Artifact(costs) = plan.product { direction.sign() * costs.baseline.mean } else { 0.0 };
     for point in &trial.curve {
-        if let Some(score) = point.validation {
-            view.curve.push((cost(point.train_steps, point.env_steps, point.secs), direction.sign() * score));
+        if let Some(score) = point.validation.map(|score| direction.sign() * score) {
+            // A curve is read for its rise, so nearing the limits must show as one.
+            let lost = (score - floor).abs() * point.excess / (1.0 + point.excess);
+            view.curve.push((cost(point.train_steps, point.env_steps, point.secs), score - lost));
         }
     }
     view

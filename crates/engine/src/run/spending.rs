@@ -6,7 +6,7 @@ use rlsmith_search::{self as search, Lengths, Origin};
 use super::Run;
 use crate::plan::{MOST_RESERVED, Product};
 use crate::supervisor::Supervisor;
-use crate::trial::{Detail, Trial};
+use crate::trial::{Detail, Merit, Trial};
 
 impl<D: Detail> Run<'_, D> {
     pub(crate) fn env_steps(&self, supervisor: &Supervisor) -> u64 {
@@ -22,6 +22,9 @@ impl<D: Detail> Run<'_, D> {
             Product::Change(rows) => {
                 let secs = rows.secs(self.leader().and_then(|trial| trial.best));
                 1.0 - self.budget.share(0.0, secs).min(MOST_RESERVED)
+            }
+            Product::Estimated { reserved_secs } => {
+                1.0 - self.budget.share(0.0, reserved_secs * self.budget.workers as f64).min(MOST_RESERVED)
             }
             Product::Settings { .. } => 1.0,
         }
@@ -41,7 +44,9 @@ impl<D: Detail> Run<'_, D> {
         // For closing environments and files.
         let margin = (0.02 * limit).min(1.0);
         Some(match self.plan.product {
-            Product::Artifact(_) | Product::Change(_) => limit * self.search_share() - margin,
+            Product::Artifact(_) | Product::Change(_) | Product::Estimated { .. } => {
+                limit * self.search_share() - margin
+            }
             Product::Settings { test_seeds } => {
                 let rounds = test_seeds.div_ceil(supervisor.width() as u64) as f64;
                 limit - (rounds * self.training_secs() + margin).min(MOST_RESERVED * limit)
@@ -63,7 +68,7 @@ impl<D: Detail> Run<'_, D> {
 
     pub(crate) fn has_reached_target(&self) -> bool {
         let Some(target) = self.budget.limits.target else { return false };
-        self.leader().is_some_and(|leader| self.merit(leader) >= self.direction.sign() * target)
+        self.leader().is_some_and(|leader| self.merit(leader) >= Merit::new(self.direction, Some(target), 0.0))
     }
 
     /// The budget as a strategy sees it.

@@ -43,7 +43,7 @@ pub struct Supervisor<'a> {
     /// When the budget ends, if it does at a time.
     pub budget_secs: Option<f64>,
     /// Steps taken outside trials.
-    pub(crate) env_steps: u64,
+    pub env_steps: u64,
     /// Those that the result will hold.
     pub warnings: Vec<String>,
     interrupted_at: Option<f64>,
@@ -74,7 +74,7 @@ impl<'a> Supervisor<'a> {
         self.executor.width()
     }
 
-    pub(crate) fn now(&self) -> f64 {
+    pub fn now(&self) -> f64 {
         self.clock.secs()
     }
 

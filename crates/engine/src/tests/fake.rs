@@ -113,8 +113,14 @@ impl Problem for Fake {
             seed: setup.seed,
         };
         let baseline = Estimate::of(&[-1.0, 1.0]);
-        let costs =
-            EpisodeCosts { baseline, episode_steps: 1.0, step_secs: EPISODE_SECS, batch: 1, nominal_steps: 1e4 };
+        let costs = EpisodeCosts {
+            baseline,
+            episode_steps: 1.0,
+            step_secs: EPISODE_SECS,
+            batch: 1,
+            nominal_steps: 1e4,
+            incumbent: None,
+        };
         let product = match request.kind {
             Kind::Artifact => Product::Artifact(costs),
             Kind::Settings => Product::Settings { test_seeds: 5 },
@@ -177,7 +183,7 @@ impl Problem for Fake {
     fn score(&self, subject: Subject, request: ScoreRequest) -> Result<Message, Error> {
         let x = match subject {
             Subject::Artifact(artifact) => serde_json::from_slice(artifact).unwrap(),
-            Subject::Baseline => None,
+            Subject::Baseline | Subject::Incumbent => None,
         };
         Ok(Message::new(&FakeJob::Score { x, request }))
     }

@@ -4,7 +4,7 @@ use super::{Formula, Program};
 use crate::{Frame, Names, Spaces};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+pub(super) enum Kind {
     Sum,
     Mean,
     Max,
@@ -14,8 +14,8 @@ enum Kind {
 
 #[derive(Clone, Debug)]
 pub struct Aggregate {
-    sign: f64,
-    kind: Kind,
+    pub(super) sign: f64,
+    pub(super) kind: Kind,
     pub formula: Formula,
 }
 
@@ -62,16 +62,13 @@ impl Meter {
         self.program.remember(frame);
     }
 
-    /// Writes each instance's figure so far as its metric.
-    pub fn after_step(&mut self, frame: &mut Frame, actions: &[f64]) {
+    pub fn after_step(&mut self, frame: &Frame, actions: &[f64]) {
         self.program.truncated.copy_from_slice(&frame.truncated);
         for (is_first, (steps, _)) in self.program.is_first.iter_mut().zip(&self.so_far) {
             *is_first = *steps == 0.0;
         }
         self.program.run(frame, actions);
-        for (((steps, figure), &value), metric) in
-            self.so_far.iter_mut().zip(&self.program.rewards).zip(&mut frame.metrics)
-        {
+        for ((steps, figure), &value) in self.so_far.iter_mut().zip(&self.program.rewards) {
             *steps += 1.0;
             *figure = match self.kind {
                 // A maximum would hide a NaN.
@@ -82,9 +79,19 @@ impl Meter {
                 Kind::Min => figure.min(value),
                 Kind::Last => value,
             };
-            // Adding zero keeps a negated zero from being printed with its sign.
-            *metric = Some(self.sign * *figure + 0.0);
         }
+    }
+
+    /// Of the instance's episode so far; 0 before its first step.
+    pub fn figure(&self, instance: usize) -> f64 {
+        let (steps, figure) = self.so_far[instance];
+        // Adding zero keeps a negated zero from being printed with its sign.
+        if steps > 0.0 { self.sign * figure + 0.0 } else { 0.0 }
+    }
+
+    /// Of its latest step, with the sign.
+    pub fn value(&self, instance: usize) -> f64 {
+        self.sign * self.program.rewards[instance]
     }
 }
 
@@ -103,9 +110,9 @@ mod tests {
             meter.begin(0, false);
             for reward in [100.0, -1.0, 4.0, 3.0] {
                 frame.rewards[0] = reward;
-                meter.after_step(&mut frame, &[0.0]);
+                meter.after_step(&frame, &[0.0]);
             }
-            assert_eq!(frame.metrics, [Some(expected)], "{text}");
+            assert_eq!(meter.figure(0), expected, "{text}");
         }
         for text in ["", "sum", "total(reward)", "sum(reward", "sum()", "sum(reward) + max(reward)"] {
             assert!(Aggregate::parse(text).is_err(), "{text}");

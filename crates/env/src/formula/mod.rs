@@ -3,6 +3,7 @@
 //! It has no loops and no I/O, and its size is limited, so any text is safe to parse and to run.
 
 mod aggregate;
+mod limit;
 mod operators;
 mod parser;
 mod program;
@@ -13,6 +14,7 @@ mod tokens;
 use std::ops::Range;
 
 pub use aggregate::{Aggregate, Meter};
+pub use limit::Limit;
 pub use operators::FUNCTIONS;
 pub use program::{NotFinite, Program};
 use rlsmith_base::text::line_and_column;

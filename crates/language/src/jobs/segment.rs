@@ -176,8 +176,14 @@ impl Running<'_, '_> {
             ..CurvePoint::default()
         });
         let step_secs = scores.measures.secs / rows.len().max(1) as f64;
-        progress.best =
-            Some(Best { train_steps, score: estimate, episode_steps: 1.0, longest_episode: 1, step_secs, worst: None });
+        progress.best = Some(Best {
+            train_steps,
+            score: estimate,
+            episode_steps: 1.0,
+            longest_episode: 1,
+            step_secs,
+            ..Best::default()
+        });
         progress.finished = true;
         Ok(())
     }

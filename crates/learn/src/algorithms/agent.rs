@@ -21,6 +21,22 @@ pub(crate) trait Agent: Send {
 
     fn actor(&self) -> (&Network, Head);
 
+    /// The network of [`actor`](Self::actor), if it can be taught by imitation.
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        None
+    }
+
+    /// Takes in a transition that somebody else decided on, if it can learn from such.
+    fn remember(&mut self, _transition: Transition) {}
+
+    /// Readies it to improve on what it was shown, which it has imitated if `is_clone`.
+    fn end_head_start(&mut self, _is_clone: bool, _context: &mut Context) {}
+
+    /// About how many decisions it takes to respond to a change in the rewards.
+    fn response_decisions(&self, _context: &Context) -> u64 {
+        500
+    }
+
     /// What it takes a state to be worth, in training rewards.
     fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32;
 

@@ -5,7 +5,7 @@ use rand::RngExt;
 use rlsmith_nn::{Init, Network, Scratch, slice};
 use rlsmith_policy::internal::{ActionMap, Head, greedy_choice};
 
-use super::off_policy::{self, OffPolicyAlgorithm, Sample, keeps_exploring};
+use super::off_policy::{self, Anchor, OffPolicyAlgorithm, Sample, keeps_exploring};
 use super::{Adjustments, Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
@@ -61,6 +61,12 @@ settings! {
 
     population = Integer(1, 256), "1", Fixed;
     frozen = EVOLVING, "[]", Fixed;
+
+    head_start = HEAD_STARTS, "\"auto\"", Unordered(r#"["auto", "clone", "replay", "none"]"#);
+    anchor_updates = Integer(0, 1000 * MILLION), "3000", Ordered("[0, 1000, 3000, 10000, 30000]");
+
+    lagrange_rate = Number(0.0, 1.0), "0.05", Log(0.01, 0.3);
+    limit_margin = Number(0.0, 10.0), "0.25", Ordered("[0.0, 0.25, 0.5, 1.0]");
 
     /// Picks the next action with the trained network and values it with the target (double Q-learning).
     double_q: live bool = Flag, "true", Fixed;
@@ -174,7 +180,7 @@ impl OffPolicyAlgorithm for Dqn {
         }
     }
 
-    fn update(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError> {
+    fn update(&mut self, sample: &Sample, anchor: &mut Anchor, context: &mut Context) -> Result<(), LearnError> {
         self.compute_targets(sample, context);
         self.online.forward(&sample.inputs);
         let (values, gradient) = self.online.pass.output_and_gradient();
@@ -184,6 +190,7 @@ impl OffPolicyAlgorithm for Dqn {
             let at = (action as usize, column);
             gradient[at] = (values[at] - target).clamp(-1.0, 1.0) * share;
         }
+        anchor.pull_values(&sample.inputs, values, gradient, context);
         self.online.backward(&sample.inputs, None);
         let scale = clipping_scale(&[&self.online.optimiser.gradient], context.settings.max_grad_norm)?;
         self.online.step(context.learning_rate(), scale);
@@ -197,6 +204,20 @@ impl OffPolicyAlgorithm for Dqn {
 
     fn actor(&self) -> (&Network, Head) {
         (&self.online.network, Head::Greedy)
+    }
+
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        Some(&mut self.online.network)
+    }
+
+    /// Logits are far larger than the differences between values, which it would take long to unlearn.
+    fn take_up_clone(&mut self) {
+        let shape = self.online.network.shape();
+        let last_layer = shape.parameter_count() - (shape.latent() + 1) * shape.outputs;
+        for parameter in &mut self.online.network.parameters_mut()[last_layer..] {
+            *parameter *= 0.05;
+        }
+        self.target = self.online.network.clone();
     }
 
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {

@@ -5,7 +5,7 @@ use rand_distr::StandardNormal;
 use rlsmith_nn::{Init, Matrix, Network, Scratch, slice};
 use rlsmith_policy::internal::Head;
 
-use super::off_policy::{self, Critics, OffPolicyAlgorithm, Sample};
+use super::off_policy::{self, Anchor, Critics, OffPolicyAlgorithm, Sample};
 use super::{Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
@@ -61,6 +61,12 @@ settings! {
     population = Integer(1, 256), "1", Fixed;
     frozen = EVOLVING, "[]", Fixed;
 
+    head_start = HEAD_STARTS, "\"auto\"", Unordered(r#"["auto", "clone", "replay", "none"]"#);
+    anchor_updates = Integer(0, 1000 * MILLION), "3000", Ordered("[0, 1000, 3000, 10000, 30000]");
+
+    lagrange_rate = Number(0.0, 1.0), "0.05", Log(0.01, 0.3);
+    limit_margin = Number(0.0, 10.0), "0.25", Ordered("[0.0, 0.25, 0.5, 1.0]");
+
     /// The deviation of the noise added to actions, which run from -1 to 1.
     noise_std: live f32 = Number(0.0, 10.0), "0.2", Log(0.05, 0.6);
     /// Critic updates for each update of the actor and the targets.
@@ -115,9 +121,10 @@ impl Td3 {
         self.critics.fit(sample, &self.next_values, context.learning_rate())
     }
 
-    fn update_actor(&mut self, sample: &Sample, context: &Context) {
+    fn update_actor(&mut self, sample: &Sample, anchor: &mut Anchor, context: &Context) {
         squash(self.actor.forward(&sample.inputs), &mut self.actions);
         let on_actions = self.critics.action_gradient(&sample.inputs, &self.actions, false);
+        anchor.pull_actions(&sample.inputs, &self.actions, on_actions, context);
         let (_, gradient) = self.actor.pass.output_and_gradient();
         for row in 0..gradient.rows() {
             let terms = on_actions.row(row).iter().zip(self.actions.row(row));
@@ -170,11 +177,11 @@ impl OffPolicyAlgorithm for Td3 {
         }
     }
 
-    fn update(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError> {
+    fn update(&mut self, sample: &Sample, anchor: &mut Anchor, context: &mut Context) -> Result<(), LearnError> {
         self.update_critics(sample, context)?;
         self.updates += 1;
         if self.updates.is_multiple_of(self.own.policy_delay) {
-            self.update_actor(sample, context);
+            self.update_actor(sample, anchor, context);
             self.critics.update_targets(context.settings.tau);
             slice::blend(self.target.parameters_mut(), self.actor.network.parameters(), context.settings.tau);
         }
@@ -187,6 +194,14 @@ impl OffPolicyAlgorithm for Td3 {
 
     fn actor(&self) -> (&Network, Head) {
         (&self.actor.network, Head::SquashedGreedy)
+    }
+
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        Some(&mut self.actor.network)
+    }
+
+    fn take_up_clone(&mut self) {
+        self.target = self.actor.network.clone();
     }
 
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {

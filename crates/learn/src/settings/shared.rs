@@ -8,6 +8,7 @@ use crate::curriculum::Method;
 
 pub(crate) const ACTIVATIONS: Kind = Kind::Word(&["tanh", "relu", "elu"]);
 pub(crate) const CURRICULA: Kind = Kind::Word(&["none", "learnability", "replay"]);
+pub(crate) const HEAD_STARTS: Kind = Kind::Word(&["auto", "clone", "replay", "none"]);
 pub(crate) const UNITS: Kind = Kind::Word(&["step", "episode"]);
 pub(crate) const EVOLVING: Kind = Kind::Words(&["learning_rate", "net_arch", "noise_std", "tau"]);
 
@@ -104,4 +105,15 @@ shared! {
     population: built usize;
     /// Which of learning_rate, net_arch, noise_std and tau a population must leave as they are.
     frozen: built Vec<String>;
+
+    /// How a baseline or logs start the training. `replay` puts their play in the replay buffer, `clone` also imitates
+    /// it, and `auto` also has a baseline correct the clone (DAgger).
+    head_start: built String;
+    /// The updates over which a clone is let go of what it imitated.
+    anchor_updates: built u64;
+
+    /// With limits, how quickly the price of their costs moves (the PID-Lagrangian's integral gain).
+    lagrange_rate: live f32;
+    /// How far inside each limit training aims, in deviations of the episodes' figures.
+    limit_margin: live f32;
 }

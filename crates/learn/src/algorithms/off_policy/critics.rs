@@ -85,7 +85,7 @@ impl Critics {
 
     /// The gradient of minus the mean value with respect to the actions: of the lower critic's value if `both`, and
     /// otherwise of the first's.
-    pub fn action_gradient(&mut self, observations: &Matrix, actions: &Matrix, both: bool) -> &Matrix {
+    pub fn action_gradient(&mut self, observations: &Matrix, actions: &Matrix, both: bool) -> &mut Matrix {
         self.set_inputs(observations, actions);
         let on_value = -1.0 / actions.columns() as f32;
         let [first, second] = &mut self.online;

@@ -1,5 +1,6 @@
 //! What off-policy algorithms share: a replay buffer, a random warm-up, and rounds of updates.
 
+mod anchor;
 mod critics;
 mod population;
 mod replay;
@@ -8,6 +9,7 @@ use rand::RngExt;
 use rlsmith_nn::Network;
 use rlsmith_policy::internal::{ActionMap, Head};
 
+pub(super) use self::anchor::Anchor;
 pub(super) use self::critics::Critics;
 use self::population::{Population, UPDATES_PER_TRANSITION};
 pub(super) use self::replay::{Replay, Sample};
@@ -38,9 +40,15 @@ pub(super) trait OffPolicyAlgorithm: Clone + Send + 'static {
     /// Called for each new transition, with their count so far.
     fn count_transition(&mut self, _transitions: u64, _context: &Context) {}
 
-    fn update(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError>;
+    fn update(&mut self, sample: &Sample, anchor: &mut Anchor, context: &mut Context) -> Result<(), LearnError>;
 
     fn actor(&self) -> (&Network, Head);
+
+    /// `None` if it cannot be taught by imitation.
+    fn actor_mut(&mut self) -> Option<&mut Network>;
+
+    /// The actor has just been taught.
+    fn take_up_clone(&mut self) {}
 
     /// What a state is worth if the likeliest action is taken in it.
     fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32;
@@ -124,6 +132,9 @@ struct Experience {
     sample: Sample,
     curiosity: Option<Curiosity>,
     warm_up_noise: ColouredNoise,
+    anchor: Anchor,
+    /// Whether it has had a head start, which takes the warm-up's place.
+    is_primed: bool,
 }
 
 impl Experience {
@@ -134,6 +145,8 @@ impl Experience {
             sample: Sample::new(context),
             curiosity,
             warm_up_noise: ColouredNoise::new(context),
+            anchor: Anchor::default(),
+            is_primed: false,
         }
     }
 
@@ -141,7 +154,7 @@ impl Experience {
     #[inline]
     fn warms_up(&mut self, situation: &Situation, context: &mut Context, decision: &mut [f32]) -> bool {
         let correlation = context.settings.noise_correlation;
-        if self.replay.added() >= context.settings.learning_starts {
+        if self.is_primed || self.replay.added() >= context.settings.learning_starts {
             return false;
         } else if correlation > 0.0 && context.actions.choices.is_empty() {
             let draws = self.warm_up_noise.draw(situation, correlation, &mut context.rng);
@@ -165,7 +178,7 @@ impl Experience {
                 *reward += context.settings.rnd_coef * bonus;
             }
         }
-        algorithm.update(&self.sample, context)
+        algorithm.update(&self.sample, &mut self.anchor, context)
     }
 
     fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
@@ -205,7 +218,8 @@ impl<A: OffPolicyAlgorithm> Agent for Single<A> {
             return Ok(());
         }
         let [fresh, _] = std::mem::take(&mut self.fresh);
-        if self.experience.replay.added() <= settings.learning_starts {
+        let starts = if self.experience.is_primed { 0 } else { settings.learning_starts };
+        if self.experience.replay.added() <= starts {
             return Ok(());
         }
         for _ in 0..u64::try_from(settings.gradient_steps).unwrap_or(fresh) {
@@ -222,6 +236,22 @@ impl<A: OffPolicyAlgorithm> Agent for Single<A> {
         self.algorithm.actor()
     }
 
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        self.algorithm.actor_mut()
+    }
+
+    fn remember(&mut self, transition: Transition) {
+        self.experience.replay.add(&transition);
+    }
+
+    fn end_head_start(&mut self, is_clone: bool, context: &mut Context) {
+        self.experience.is_primed = is_clone || self.experience.replay.added() > 0;
+        if is_clone {
+            self.algorithm.take_up_clone();
+            self.experience.anchor = Anchor::at(self.algorithm.actor().0, context);
+        }
+    }
+
     fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {
         self.algorithm.value(features, mask, context)
     }
@@ -230,8 +260,10 @@ impl<A: OffPolicyAlgorithm> Agent for Single<A> {
         self.algorithm.distilled(&self.experience.replay, context)
     }
 
-    fn persist(&mut self, archive: &mut Archive, _: &mut Context) -> Result<(), LearnError> {
+    fn persist(&mut self, archive: &mut Archive, context: &mut Context) -> Result<(), LearnError> {
         archive.value("fresh", &mut self.fresh)?;
+        archive.value_if_any("is_primed", &mut self.experience.is_primed)?;
+        self.experience.anchor.persist(self.algorithm.actor().0, context, archive)?;
         self.experience.persist(archive)?;
         self.algorithm.persist(archive)
     }

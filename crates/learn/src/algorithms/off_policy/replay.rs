@@ -30,6 +30,7 @@ pub(crate) struct Replay {
     stacks: Vec<f64>,
     decisions: Vec<f32>,
     next_masks: Vec<bool>,
+    costs: Vec<f32>,
     /// For each instance, the number of the transition that awaits its successor.
     unfinished: Vec<Option<u64>>,
 }
@@ -81,7 +82,16 @@ impl Replay {
     pub fn new(context: &Context) -> Self {
         let capacity = context.settings.buffer_size;
         let unfinished = vec![None; context.settings.n_envs];
-        Self { capacity, added: 0, entries: vec![], stacks: vec![], decisions: vec![], next_masks: vec![], unfinished }
+        Self {
+            capacity,
+            added: 0,
+            entries: vec![],
+            stacks: vec![],
+            decisions: vec![],
+            next_masks: vec![],
+            costs: vec![],
+            unfinished,
+        }
     }
 
     pub fn added(&self) -> u64 {
@@ -102,6 +112,7 @@ impl Replay {
         put(&mut self.stacks, 2 * row + 1, transition.next_stack);
         put(&mut self.decisions, row, transition.decision);
         put(&mut self.next_masks, row, transition.next_mask);
+        put(&mut self.costs, row, transition.costs);
         self.added += 1;
     }
 
@@ -116,6 +127,8 @@ impl Replay {
         let raw_len = encoder.raw_len();
         let decision_len = sample.decisions.rows();
         let mask_len = context.mask_len;
+        let limits = context.lagrangian.len();
+        let (scale, _) = context.normaliser.reward_scale_and_clip();
         sample.starts.fill_with(|| context.rng.random_range(0..self.entries.len() as u32) as usize);
         for column in 0..sample.rewards.len() {
             let first = sample.starts[column];
@@ -124,7 +137,11 @@ impl Replay {
             let mut discount = 1.0;
             for remaining in (0..context.settings.n_steps).rev() {
                 let entry = self.entries[last];
-                reward += discount * training_reward(entry.reward);
+                let mut own = training_reward(entry.reward);
+                if limits > 0 {
+                    own = context.lagrangian.charge(own, scale, &self.costs[last * limits..][..limits]);
+                }
+                reward += discount * own;
                 discount *= if entry.successor == TERMINATED { 0.0 } else { context.settings.gamma };
                 if remaining == 0 || entry.successor >= TERMINATED {
                     break;
@@ -162,6 +179,7 @@ impl Replay {
         archive.list("replay.entries", &mut self.entries)?;
         archive.list("replay.stacks", &mut self.stacks)?;
         archive.list("replay.decisions", &mut self.decisions)?;
+        archive.list_if_any("replay.costs", &mut self.costs)?;
         archive.flags("replay.next_masks", &mut self.next_masks)
     }
 }
@@ -195,7 +213,17 @@ mod tests {
             let decision = &[0.0];
             let reward = state as f32;
             let next_mask = &[];
-            replay.add(&Transition { instance, stack, decision, reward, next_stack, next_mask, terminated, truncated });
+            replay.add(&Transition {
+                instance,
+                stack,
+                decision,
+                reward,
+                costs: &[],
+                next_stack,
+                next_mask,
+                terminated,
+                truncated,
+            });
         }
         replay.draw(&mut context, &mut sample);
         let target = |at| {

@@ -25,6 +25,10 @@ use crate::trainable::{Optimiser, Trainable, clipping_scale};
 use crate::transition::{InstanceState, Situation, Transition};
 
 const ADAM_EPSILON: f32 = 1e-5;
+/// After cloning, the critic has this many updates to itself, so that its first guesses do not undo the clone.
+const CRITIC_WARM_UP: u32 = 3;
+/// A clone explores more gently than a blank policy does.
+const CLONE_LOG_STD_SHIFT: f32 = -1.0;
 
 pub(super) static DEFINITION: Definition =
     Definition { name: "ppo", settings: SETTINGS, has_replay: false, unmet_need: |_| None, cost, fit_to_length, build };
@@ -79,6 +83,11 @@ settings! {
     /// Ends an update early once the policy has moved 1.5 times this far.
     target_kl: live Option<f32> = Optional(&Number(0.0, 100.0)), "null", Fixed;
     max_grad_norm = Number(1e-6, 1e9), "0.5", Fixed;
+
+    head_start = HEAD_STARTS, "\"auto\"", Unordered(r#"["auto", "clone", "none"]"#);
+
+    lagrange_rate = Number(0.0, 1.0), "0.05", Log(0.01, 0.3);
+    limit_margin = Number(0.0, 10.0), "0.25", Ordered("[0.0, 0.25, 0.5, 1.0]");
 }
 
 fn has_wide_actions(spaces: &Spaces) -> bool {
@@ -136,6 +145,8 @@ struct Ppo {
     actor_scratch: Scratch,
     critic_scratch: Scratch,
     features: Vec<f32>,
+    /// Updates in which the actor is still left as it is.
+    warm_up: u32,
 }
 
 impl Ppo {
@@ -170,6 +181,7 @@ impl Ppo {
             actor_scratch: Scratch::new(actor.network.shape()),
             critic_scratch: Scratch::new(critic.network.shape()),
             features: vec![0.0; inputs],
+            warm_up: 0,
             actor,
             critic,
             rollout,
@@ -201,6 +213,7 @@ impl Ppo {
                 entry.reward = training_reward(entry.reward) + context.settings.rnd_coef * bonus;
             }
         }
+        self.rollout.charge_costs(context);
         self.rollout.estimate_advantages(context.settings.gamma, self.own.gae_lambda);
     }
 
@@ -272,8 +285,11 @@ impl Ppo {
             [&self.actor.optimiser, &self.critic.optimiser, deviations].map(|optimiser| &optimiser.gradient[..]);
         let scale = clipping_scale(&gradients, context.settings.max_grad_norm)?;
         let rate = context.learning_rate();
-        self.actor.step(rate, scale);
         self.critic.step(rate, scale);
+        if self.warm_up > 0 {
+            return Ok(());
+        }
+        self.actor.step(rate, scale);
         match &mut self.state_dependent {
             Some(noise) => noise.step(rate, scale),
             None => self.log_std_optimiser.step(&mut self.log_std, rate, scale),
@@ -326,6 +342,7 @@ impl Agent for Ppo {
         self.compute_advantages(context);
         self.update(context)?;
         self.rollout.clear();
+        self.warm_up = self.warm_up.saturating_sub(1);
         Ok(())
     }
 
@@ -336,6 +353,23 @@ impl Agent for Ppo {
                 self.rollout.bootstrap(instance, value);
             }
         }
+    }
+
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        Some(&mut self.actor.network)
+    }
+
+    fn end_head_start(&mut self, is_clone: bool, _: &mut Context) {
+        if is_clone {
+            self.warm_up = CRITIC_WARM_UP;
+            for log_std in &mut self.log_std {
+                *log_std += CLONE_LOG_STD_SHIFT;
+            }
+        }
+    }
+
+    fn response_decisions(&self, context: &Context) -> u64 {
+        (context.settings.n_steps * context.settings.n_envs) as u64
     }
 
     fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
@@ -362,6 +396,7 @@ impl Agent for Ppo {
         if let Some(curiosity) = &mut self.curiosity {
             curiosity.persist(archive)?;
         }
+        archive.value_if_any("warm_up", &mut self.warm_up)?;
         self.rollout.persist(archive)
     }
 }

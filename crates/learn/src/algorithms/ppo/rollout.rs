@@ -37,6 +37,7 @@ pub(super) struct Rollout {
     features: Vec<f32>,
     decisions: Vec<f32>,
     masks: Vec<bool>,
+    costs: Vec<f32>,
     /// For each instance: the decision whose outcome is not yet known, and the entry that awaits a successor.
     open_features: Vec<f32>,
     open_masks: Vec<bool>,
@@ -60,6 +61,7 @@ impl Rollout {
             features: Vec::with_capacity(capacity * feature_len),
             decisions: Vec::with_capacity(capacity * decision_len),
             masks: Vec::with_capacity(capacity * mask_len),
+            costs: Vec::new(),
             open_features: vec![0.0; instances * feature_len],
             open_masks: vec![true; instances * mask_len],
             open_log_probabilities: vec![0.0; instances],
@@ -88,6 +90,7 @@ impl Rollout {
         self.features.extend_from_slice(&self.open_features[instance * self.feature_len..][..self.feature_len]);
         self.masks.extend_from_slice(&self.open_masks[instance * self.mask_len..][..self.mask_len]);
         self.decisions.extend_from_slice(transition.decision);
+        self.costs.extend_from_slice(transition.costs);
         let log_probability = self.open_log_probabilities[instance];
         self.entries.push(Entry { reward: transition.reward, log_probability, successor: NONE, ..Entry::zeroed() });
         self.unfinished[instance] = index;
@@ -103,6 +106,14 @@ impl Rollout {
     /// Ends an instance's chain of entries in a state worth `value`.
     pub fn bootstrap(&mut self, instance: usize, value: f32) {
         self.entries[std::mem::replace(&mut self.unfinished[instance], NONE) as usize].final_value = value;
+    }
+
+    /// Takes the price of the limits' costs off the entries' training rewards.
+    pub fn charge_costs(&mut self, context: &Context) {
+        let (scale, _) = context.normaliser.reward_scale_and_clip();
+        for (entry, costs) in self.entries.iter_mut().zip(self.costs.chunks(context.lagrangian.len().max(1))) {
+            entry.reward = context.lagrangian.charge(entry.reward, scale, costs);
+        }
     }
 
     pub fn estimate_advantages(&mut self, gamma: f32, lambda: f32) {
@@ -136,12 +147,14 @@ impl Rollout {
         self.features.clear();
         self.decisions.clear();
         self.masks.clear();
+        self.costs.clear();
     }
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.list("rollout.entries", &mut self.entries)?;
         archive.list("rollout.features", &mut self.features)?;
         archive.list("rollout.decisions", &mut self.decisions)?;
+        archive.list_if_any("rollout.costs", &mut self.costs)?;
         archive.flags("rollout.masks", &mut self.masks)?;
         archive.array("rollout.open_features", &mut self.open_features)?;
         archive.flags("rollout.open_masks", &mut self.open_masks)?;

@@ -13,7 +13,7 @@ use rlsmith_policy::internal::{Head, LOG_STD_RANGE, MAX_TREE_DEPTH};
 use self::distil::{Student, UPDATES_BETWEEN_DISTILLATIONS, distil};
 use self::draws::Draws;
 use self::experts::Mixture;
-use super::off_policy::{self, Critics, OffPolicyAlgorithm, Replay, Sample};
+use super::off_policy::{self, Anchor, Critics, OffPolicyAlgorithm, Replay, Sample};
 use super::{Built, Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
@@ -86,6 +86,12 @@ settings! {
 
     population = Integer(1, 256), "1", Fixed;
     frozen = EVOLVING, "[]", Fixed;
+
+    head_start = HEAD_STARTS, "\"auto\"", Unordered(r#"["auto", "clone", "replay", "none"]"#);
+    anchor_updates = Integer(0, 1000 * MILLION), "3000", Ordered("[0, 1000, 3000, 10000, 30000]");
+
+    lagrange_rate = Number(0.0, 1.0), "0.05", Log(0.01, 0.3);
+    limit_margin = Number(0.0, 10.0), "0.25", Ordered("[0.0, 0.25, 0.5, 1.0]");
 }
 
 impl SacSettings {
@@ -159,9 +165,10 @@ impl Sac {
     }
 
     /// Descends mean(alpha * log_probability - value).
-    fn update_actor(&mut self, sample: &Sample, alpha: f32, context: &mut Context) {
+    fn update_actor(&mut self, sample: &Sample, alpha: f32, anchor: &mut Anchor, context: &mut Context) {
         self.draw_actions(&sample.inputs, true, &mut context.rng);
         let on_actions = self.critics.action_gradient(&sample.inputs, &self.draws.actions, true);
+        anchor.pull_actions(&sample.inputs, &self.draws.actions, on_actions, context);
         let (outputs, gradient) = match &mut self.mixture {
             Some(mixture) => (&mixture.mixed, &mut mixture.mixed_gradient),
             None => self.actor.pass.output_and_gradient(),
@@ -255,11 +262,11 @@ impl OffPolicyAlgorithm for Sac {
         }
     }
 
-    fn update(&mut self, sample: &Sample, context: &mut Context) -> Result<(), LearnError> {
+    fn update(&mut self, sample: &Sample, anchor: &mut Anchor, context: &mut Context) -> Result<(), LearnError> {
         let entropy = context.settings.ent_coef;
         let alpha = if entropy.tuned { self.log_alpha[0].exp() } else { entropy.start };
         self.update_critics(sample, alpha, context)?;
-        self.update_actor(sample, alpha, context);
+        self.update_actor(sample, alpha, anchor, context);
         if entropy.tuned {
             self.update_alpha(context);
         }
@@ -280,6 +287,10 @@ impl OffPolicyAlgorithm for Sac {
             &self.actor.network,
             if self.state_dependent.is_some() { Head::SquashedGreedy } else { Head::SquashedGaussian },
         )
+    }
+
+    fn actor_mut(&mut self) -> Option<&mut Network> {
+        self.mixture.is_none().then_some(&mut self.actor.network)
     }
 
     fn before_update(&mut self, replay: &Replay, context: &Context) {
