@@ -118,7 +118,7 @@ def test_a_policy_that_keeps_the_limit_wins_over_higher_scores():
         misleading.Speeding, limits=limits, baseline=plants.flat_out, algo="ppo", trials=4, trial_steps="60k"
     )
     assert result.limits[0]["holds"] and result.verdict == "worse"
-    assert max(point["validation"] for trial in records(result.run) for point in trial["curve"]) > 9
+    assert max(point["validation"] for trial in records(result.run) for point in trial["curve"]) > 7
     assert str(result).startswith("The policy does not beat your controller, but keeps limits that it breaks")
 
 

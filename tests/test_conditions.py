@@ -1,5 +1,7 @@
 """`stress` and `calibrate`."""
 
+import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +34,13 @@ def test_stress_names_what_the_policy_reacts_to():
     result = rlsmith.stress(run, "3s", vary={"damping": (-0.3, 1)}, baseline=damp)
     assert result.worst["arguments"]["damping"] < -0.25 and result.worst["score"].mean < result.nominal.mean
     assert list(result.sensitive_directions[0]["weights"]) == ["observation[1]"] and "observation[1]" in str(result)
+
+
+def test_a_controller_alone_is_what_the_map_shows():
+    result = rlsmith.stress(env=plants.Cart, baseline=plants.perfect, vary={"strength": (0.5, 1)}, budget="2s")
+    charts = json.loads(re.search(r'id="data">(.*?)</script>', result.report.read_text())[1])["charts"]
+    [line] = charts["along-0"]["traces"]
+    assert result.worst["arguments"] == {"strength": 0.5} and line["y"][0] < -0.01 and line["y"][-1] > -1e-6
 
 
 def test_stress_refuses_what_it_cannot_do(command):

@@ -1,6 +1,6 @@
 //! The report's section on limits: score against cost.
 
-use rlsmith_engine::report::{chart, label};
+use rlsmith_engine::report::chart;
 use rlsmith_search::statistics::Estimate;
 use serde_json::{Value, json};
 
@@ -36,7 +36,7 @@ pub(super) fn charts(env: &EnvSpec, run: &StoredRun, outcome: Option<&Outcome>) 
         let mut own = chart(traces, &limit.text, "Score");
         own["layout"]["shapes"] = json!([{
             "type": "line", "x0": limit.bound, "x1": limit.bound, "yref": "paper", "y0": 0, "y1": 1,
-            "line": {"dash": "dot", "color": "#b3352c"}, "label": {"text": label("limit"), "textposition": "end"},
+            "line": {"dash": "dot", "color": "#b3352c"},
         }]);
         charts.push((id, own));
     }

@@ -11,7 +11,7 @@ use crate::task::ArgumentRange;
 pub(super) struct Bench<'a> {
     pub supervisor: Supervisor<'a>,
     pub ranges: &'a [ArgumentRange],
-    /// Its request is set for each case.
+    /// Its request is set for each case. Without a policy, the baseline plays every round.
     pub evaluation: Evaluation,
     pub seed: u64,
     /// Counts and times of all that has been played.
@@ -51,9 +51,9 @@ impl Bench<'_> {
         let arguments = |index: usize| ArgumentRange::arguments(self.ranges, &points[index]);
         let (batch, keeping) =
             if points.len() == 1 { (1, Keeping::Behaviour) } else { (round.episodes, Keeping::Nothing) };
+        let plays_baseline = round.is_baseline || self.evaluation.policy.is_empty();
         let job_for = |index: usize, request| {
-            let evaluation =
-                Evaluation { request, keeping, plays_baseline: round.is_baseline, ..self.evaluation.clone() };
+            let evaluation = Evaluation { request, keeping, plays_baseline, ..self.evaluation.clone() };
             Ok(Job::Attempt(evaluation).with(arguments(index)).message())
         };
         let started = self.supervisor.now();

@@ -67,12 +67,12 @@ impl Worst {
 }
 
 /// The ends of the descents, and the number of points that were played.
-fn descend(bench: &mut Bench, is_baseline: bool, deadline: f64) -> Result<(Vec<Case>, usize), Error> {
+fn descend(bench: &mut Bench, deadline: f64) -> Result<(Vec<Case>, usize), Error> {
     let mut search = Search::new(bench.ranges.len(), bench.seed);
     let (mut ends, mut count) = (Vec::new(), 0);
     for stream in 0..MOST_DESCENTS {
         // Within a descent all points have the same seeds, so that luck does not steer it.
-        let round = Round { stream, episodes: 1 << (stream / 4), is_baseline, deadline: Some(deadline) };
+        let round = Round { stream, episodes: 1 << (stream / 4), is_baseline: false, deadline: Some(deadline) };
         ends.extend(search.descend(|points| {
             let scores = bench.means(&points, round)?;
             count += scores.iter().flatten().count();
@@ -87,7 +87,7 @@ fn descend(bench: &mut Bench, is_baseline: bool, deadline: f64) -> Result<(Vec<C
 }
 
 /// The lowest of the ends on seeds that they share, since each descent had its own.
-fn lowest(bench: &mut Bench, mut ends: Vec<Case>, is_baseline: bool, secs: f64) -> Result<Vec<f64>, Error> {
+fn lowest(bench: &mut Bench, mut ends: Vec<Case>, secs: f64) -> Result<Vec<f64>, Error> {
     let affordable = bench.episodes_in(secs);
     ends.sort_by(|a, b| a.score.total_cmp(&b.score));
     let mut points: Vec<_> = ends.into_iter().take((affordable / 4).max(1)).map(|case| case.point).collect();
@@ -96,7 +96,7 @@ fn lowest(bench: &mut Bench, mut ends: Vec<Case>, is_baseline: bool, secs: f64) 
     }
     let episodes = (affordable / points.len()).min(100);
     let deadline = Some(bench.supervisor.now() + 2.0 * secs);
-    let scores = bench.means(&points, Round { stream: MOST_DESCENTS, episodes, is_baseline, deadline })?;
+    let scores = bench.means(&points, Round { stream: MOST_DESCENTS, episodes, is_baseline: false, deadline })?;
     let score = |place: &usize| scores[*place].unwrap_or(f64::MAX);
     Ok(points.swap_remove((0..points.len()).min_by(|a, b| score(a).total_cmp(&score(b))).unwrap_or(0)))
 }
@@ -122,11 +122,10 @@ pub fn stress(
     };
     let mut bench =
         Bench { supervisor, ranges, evaluation, seed: survey.seed, episodes: 0, secs: 0.0, failed: (0, None) };
-    let is_baseline = policy.is_none();
-    let sides = 1 + usize::from(!is_baseline && env.baseline.is_some());
+    let sides = 1 + usize::from(policy.is_some() && env.baseline.is_some());
 
     bench.supervisor.status.phase = "searching for the worst case";
-    let (ends, cases) = descend(&mut bench, is_baseline, SEARCH_ENDS * budget)?;
+    let (ends, cases) = descend(&mut bench, SEARCH_ENDS * budget)?;
     let episodes = bench.episodes;
     if ends.is_empty() {
         return Err(match bench.failed.1 {
@@ -134,7 +133,7 @@ pub fn stress(
             None => Error::Input("the budget ran out before any case had been played; raise --budget".into()),
         });
     }
-    let point = lowest(&mut bench, ends, is_baseline, FINALISTS_SHARE * budget)?;
+    let point = lowest(&mut bench, ends, FINALISTS_SHARE * budget)?;
 
     bench.supervisor.status.phase = "confirming it on fresh seeds";
     let count = bench.episodes_in(CONFIRMING_SHARE * budget) / (sides + 1);
@@ -150,7 +149,7 @@ pub fn stress(
             None => Ok::<Played, Error>(played),
         }
     };
-    let (played, nominal) = (confirm(&point, is_baseline)?, confirm(&[], is_baseline)?);
+    let (played, nominal) = (confirm(&point, false)?, confirm(&[], false)?);
     let baseline = (sides == 2).then(|| confirm(&point, true)).transpose()?;
     let standing = Standing::of(&played, baseline.as_ref())?;
     let worst = Worst { arguments: ArgumentRange::arguments(ranges, &point), score: played.estimate()?, standing };
@@ -185,7 +184,7 @@ pub fn stress(
         wall_secs: bench.supervisor.now(),
         warnings,
     };
-    stressed.report = page.write(env.label(), "stress test", stressed.section(is_baseline), charts)?;
+    stressed.report = page.write(env.label(), "stress test", stressed.section(policy.is_none()), charts)?;
     Ok(stressed)
 }
 
