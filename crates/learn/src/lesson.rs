@@ -209,7 +209,9 @@ impl Lesson {
         let mut label = vec![0.0; action.len()];
         let slots = context.spaces.observation.slots();
         for number in (0..REPEATED_LABELS + count).take_while(|_| goes_on()) {
-            let [pick, one, other] = [(); 3].map(|()| context.rng.random_range(seen.clone()));
+            let [one, other] = [(); 2].map(|()| context.rng.random_range(seen.clone()));
+            // Going on from earlier labels too reaches states that a few episodes did not.
+            let pick = context.rng.random_range(seen.start..if number % 2 == 0 { seen.end } else { self.len });
             let mut stack = self.stacks[pick * raw_len..][..raw_len].to_vec();
             let is_new = number >= REPEATED_LABELS;
             // Moving along the difference of two observations keeps the linear relations among their entries.

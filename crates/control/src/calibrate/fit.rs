@@ -89,7 +89,7 @@ impl Simulator<'_> {
             Ok::<_, Error>((slopes, has_settled))
         };
         round(1e-2)?;
-        let (slopes, has_settled) = round(1e-4)?;
+        let (slopes, has_settled) = round(1e-5)?;
         Ok(Fit { point: guess.shared, uncertainties: slopes.uncertainties(), has_settled })
     }
 

@@ -4,7 +4,7 @@
 use rlsmith_search::linear::{Cholesky, dot};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-const NUDGE: f64 = 2e-3;
+const NUDGE: f64 = 3e-4;
 /// The precision of a uniform draw from the unit interval, which is all that is known without logs.
 const PRIOR: f64 = 12.0;
 const COVERAGE: f64 = 0.997;

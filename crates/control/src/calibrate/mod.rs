@@ -26,7 +26,9 @@ use crate::task::{ArgumentRange, Task};
 
 /// An argument is not identified if its range leaves this much of the given one.
 const WIDEST: f64 = 0.8;
-const NARROWEST: f64 = 2e-4;
+/// Fitting each window's start leaves a bias that more logs do not shrink, so no range is narrower than this share of
+/// its value to either side.
+const NARROWEST: f64 = 0.005;
 /// In deviations.
 const POOR_ERROR: f64 = 0.5;
 const FEWEST_WINDOWS: usize = 12;
@@ -154,8 +156,10 @@ impl Calibration {
     fn add_arguments(&mut self, ranges: &[ArgumentRange], fit: &Fit) {
         for ((range, &share), uncertainty) in ranges.iter().zip(&fit.point).zip(&fit.uncertainties) {
             let name = &range.name;
-            let half_width = uncertainty.half_width.max(NARROWEST / 2.0);
-            let identified = uncertainty.partner.is_none() && 2.0 * half_width < WIDEST;
+            let half_width = uncertainty
+                .half_width
+                .max(NARROWEST * (range.at(share).abs() / (range.high - range.low)).clamp(0.02, 10.0));
+            let identified = uncertainty.partner.is_none() && 2.0 * uncertainty.half_width < WIDEST;
             let ends = if identified { [share - half_width, share + half_width] } else { [0.0, 1.0] };
             let [low, high] = ends.map(|end| range.at(end));
             self.warnings.extend(match uncertainty.partner {

@@ -10,8 +10,11 @@ use rlsmith_logs::Logs;
 
 /// In each of DAgger's rounds, the share of the decisions that the controller makes.
 const CONTROLLER_SHARES: [f32; 4] = [1.0, 0.5, 0.2, 0.0];
+/// Learning from rewards achieves nothing in so few steps, so a short training may spend all of these.
+pub(super) const FEWEST_STEPS: f64 = 800.0;
 const UPDATES_OF_A_ROUND: usize = 300;
-const LAST_UPDATES: usize = 3000;
+const LAST_UPDATES: usize = 6000;
+const NEARBY_LABELS: usize = 20_000;
 
 pub(super) struct HeadStart<'a> {
     pub controller: Option<Box<dyn Controller>>,
@@ -40,7 +43,7 @@ impl HeadStart<'_> {
             lesson.read(learner, logs);
         }
         if let Some(controller) = self.controller.as_deref_mut() {
-            let steps = (planned_steps as f64 / 8.0).clamp(800.0, 20_000.0).min(self.steps);
+            let steps = (planned_steps as f64 / 8.0).clamp(FEWEST_STEPS, 20_000.0).min(self.steps);
             for (round, share) in (1..).zip(CONTROLLER_SHARES) {
                 let done = f64::from(round) / CONTROLLER_SHARES.len() as f64;
                 while (learner.steps() as f64) < done * steps && until(0.5 * done - 0.05)() {
@@ -53,7 +56,7 @@ impl HeadStart<'_> {
                 }
             }
             if method == "auto" {
-                lesson.label_nearby(learner, controller, (8.0 * steps).min(20_000.0) as usize, &until(0.6));
+                lesson.label_nearby(learner, controller, NEARBY_LABELS, &until(0.6));
             }
         }
         if method != "replay" {

@@ -17,7 +17,7 @@ use rlsmith_policy::internal::Model;
 use rlsmith_search::statistics::Estimate;
 use serde::{Deserialize, Serialize};
 
-use super::head_start::HeadStart;
+use super::head_start::{FEWEST_STEPS, HeadStart};
 use super::play::poor_ending;
 use super::{Actor, Evaluation, Keeping, Played, play};
 use crate::detail::TrialDetail;
@@ -166,7 +166,12 @@ impl SegmentRun<'_> {
         let steps = steps.min(job.plan.allowance.train_steps.map_or(f64::MAX, |steps| steps as f64));
         let mut episodes = self.open_training()?;
         let controller = job.has_baseline.then(|| self.source.controller(episodes.spaces(), episodes.instances()));
-        let head_start = HeadStart { controller: controller.transpose()?, logs, steps: steps / 2.0, secs: secs / 2.0 };
+        let head_start = HeadStart {
+            controller: controller.transpose()?,
+            logs,
+            steps: (steps / 2.0).max(steps.min(FEWEST_STEPS)),
+            secs: secs / 2.0,
+        };
         let before = self.secs();
         head_start.give(&mut self.learner, &mut episodes, job.planned_steps, self.monitor)?;
         self.result.progress.train_secs += self.secs() - before;
