@@ -10,6 +10,7 @@ import csv
 import gzip
 import json
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -21,11 +22,7 @@ from common import bootstrap, print_table
 from rlsmith import _native
 
 TRAININGS = 48
-PRUNING = {
-    "race": None,
-    "race, keeping 1/2 at 30%": {"at": 0.3, "keep": 0.5},
-    "race, keeping 1/2 at 50%": {"at": 0.5, "keep": 0.5},
-}
+METHODS = ["random", "Optuna's TPE", "Optuna's TPE, pruning", "Optuna's GP", "race"]
 
 
 class Landscape:
@@ -49,60 +46,83 @@ class Landscape:
 
 
 class Replay:
-    """Snaps a proposal to the nearest recorded configuration, and gives it a seed that it has not had."""
+    """A new setting is snapped to the nearest recorded configuration that has not been tried, as it would be new in a
+    continuous space too. Each training of a configuration gets a seed that it has not had, while there are any.
+    """
 
     def __init__(self, landscape: Landscape, seed: int) -> None:
         self.landscape, self.rng, self.visits = landscape, np.random.default_rng(seed), Counter[int]()
         self.first_seed = self.rng.integers(5, size=len(landscape.units))
+        self.names = [str(at) for at in range(landscape.units.shape[1])]
+        self.spent = 0.0
 
-    def train(self, units: Any) -> tuple[int, Any]:
-        config = int(np.square(self.landscape.units - units).sum(axis=1).argmin())
+    def has_room(self) -> bool:
+        return self.spent + 1 < TRAININGS + 1e-9
+
+    def nearest(self, settings: dict[str, float]) -> int:
+        distances = np.square(self.landscape.units - [settings[name] for name in self.names]).sum(axis=1)
+        distances[list(self.visits)] = np.inf
+        return int(distances.argmin())
+
+    def settings(self, config: int) -> dict[str, float]:
+        return dict(zip(self.names, self.landscape.units[config].tolist(), strict=True))
+
+    def train(self, config: int) -> Iterator[tuple[float, float]]:
+        """Each evaluation with its share of the training. Only those that are taken cost anything."""
         self.visits[config] += 1
-        return config, self.landscape.curves[config, (self.first_seed[config] + self.visits[config]) % 5]
+        curve = self.landscape.curves[config, (self.first_seed[config] + self.visits[config]) % 5]
+        for number, score in enumerate(curve.tolist(), 1):
+            self.spent += 1 / len(curve)
+            yield number / len(curve), score
 
 
-def with_optuna(replay: Replay, sampler: Any) -> int:
-    def objective(trial: Any) -> float:
-        config, curve = replay.train(
-            [trial.suggest_float(str(at), 0, 1) for at in range(replay.landscape.units.shape[1])]
-        )
-        trial.set_user_attr("config", config)
-        return float(curve[-1])
+def final_score(curve: list[tuple[float, float]]) -> float:
+    """The peers get the mean of the last three evaluations, as rlsmith takes for itself."""
+    return float(np.mean([score for _, score in curve[-3:]]))
 
+
+def with_optuna(replay: Replay, sampler: Any, pruner: Any = None) -> int:
+    """It is asked in a copy of its study, so that the study itself learns the settings that were really trained."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    study = optuna.create_study(direction="maximize", sampler=sampler)
-    study.optimize(objective, n_trials=TRAININGS)
-    return int(study.best_trial.user_attrs["config"])
+    study = optuna.create_study(direction="maximize", pruner=pruner or optuna.pruners.NopPruner())
+    asked = optuna.create_study(direction="maximize", sampler=sampler)
+    space: dict[str, Any] = dict.fromkeys(replay.names, optuna.distributions.FloatDistribution(0, 1))
+    configs = []
+    while replay.has_room():
+        proposal = asked.ask(space)
+        asked.tell(proposal, state=optuna.trial.TrialState.FAIL)
+        configs.append(replay.nearest(proposal.params))
+        study.enqueue_trial(replay.settings(configs[-1]))
+        trial, curve = study.ask(space), []
+        for share, score in replay.train(configs[-1]):
+            curve.append((share, score))
+            trial.report(score, len(curve))
+            if share < 1 and trial.should_prune():
+                asked.add_trial(study.tell(trial, state=optuna.trial.TrialState.PRUNED))
+                break
+        else:
+            asked.add_trial(study.tell(trial, final_score(curve)))
+    return configs[study.best_trial.number]
 
 
-def with_race(replay: Replay, pruning: Any, seed: int) -> int:
-    units = replay.landscape.units
-    domain = {"Range": {"low": 0, "high": 1, "log": False, "integer": False}}
-
-    def point(row: Any) -> dict[str, Any]:
-        return {"family": 0, "values": {str(at): float(unit) for at, unit in enumerate(row)}}
-
-    # It gets no good defaults here, only the middle of the space.
-    families = [{"dimensions": [{"name": str(at), "domain": domain} for at in range(units.shape[1])]}]
-    race = {"families": families, "portfolio": [point([0.5] * units.shape[1])], "sampler": "Tpe", "seed": seed}
-    race_json = json.dumps(race | {"lengths": {"Fixed": pruning}, "baseline": -1e300})
-    trials: list[dict[str, Any]] = []
-    runs: list[tuple[int, Any]] = []
-    while True:
-        spent = sum(trial["cost"] for trial in trials)
-        budget = {"used": spent / TRAININGS, "reach": TRAININGS - spent, "may_start": True}
-        proposal, pick = json.loads(_native.propose(race_json, json.dumps(trials), json.dumps(budget)))
-        if proposal == "Nothing":
-            return int(runs[pick][0])
-        if step := proposal.get("Start"):
-            runs.append(replay.train(list(step["point"]["values"].values())))
-            fresh = {"state": "Idle", "cost": 0, "extendable": True, "segments": 0}
-            trials.append({"point": point(units[runs[-1][0]]), "origin": step["origin"], **fresh})
-        step = step or proposal["Extend"]
-        trial, curve = trials[step.get("trial", -1)], runs[step.get("trial", -1)][1]
-        trial["cost"] += step["cost"]
-        score = float(curve[round(10 * trial["cost"]) - 1])
-        trial.update(score=score, curve=[*trial.get("curve", []), [trial["cost"], score]])
+def with_race(replay: Replay, seed: int) -> int:
+    """As `tune` runs it on one worker: a pruned trial cannot be taken up again, and the first has no good defaults."""
+    tuner = _native.Tuner(json.dumps({name: {"low": 0.0, "high": 1.0} for name in replay.names}), seed)
+    configs: list[int] = []
+    while replay.has_room():
+        start = json.loads(tuner.ask(replay.spent / TRAININGS))["Start"]
+        origin = start["origin"]
+        configs.append(configs[origin["of"]] if "of" in origin else replay.nearest(start["point"]["values"]))
+        cutoff = tuner.cutoff() if origin["kind"] == "sampled" else None
+        curve = []
+        for share, score in replay.train(configs[-1]):
+            curve.append((share, score))
+            if cutoff and share >= cutoff[0] and max(score for _, score in curve) < cutoff[1]:
+                break
+        trial = {"point": {"family": 0, "values": replay.settings(configs[-1])}, "origin": origin, "curve": curve}
+        ending = {"state": "Idle", "cost": share, "score": score if share == 1 else None}
+        tuner.tell(json.dumps(trial | ending | {"extendable": False, "segments": 1}))
+    return configs[tuner.recommend() or 0]
 
 
 load = cache(Landscape)
@@ -110,13 +130,16 @@ load = cache(Landscape)
 
 def held_out_score(path: Path, method: str, seed: int) -> float:
     replay = Replay(load(path), seed)
-    if method in PRUNING:
-        pick = with_race(replay, PRUNING[method], seed)
+    if method == "race":
+        pick = with_race(replay, seed)
     elif method == "random":
         picks = replay.rng.choice(len(replay.landscape.units), TRAININGS, replace=False)
-        pick = max(picks, key=lambda config: replay.train(replay.landscape.units[config])[1][-1])
+        pick = max(picks, key=lambda config: final_score(list(replay.train(config))))
+    elif method == "Optuna's GP":
+        pick = with_optuna(replay, optuna.samplers.GPSampler(seed=seed))
     else:
-        pick = with_optuna(replay, optuna.samplers.TPESampler(seed=seed))
+        pruner = optuna.pruners.PercentilePruner(25, n_warmup_steps=3) if method.endswith("pruning") else None
+        pick = with_optuna(replay, optuna.samplers.TPESampler(seed=seed, multivariate=True), pruner)
     return float(replay.landscape.held_out[pick])
 
 
@@ -124,7 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--methods", nargs="*", default=["random", "Optuna's TPE", *PRUNING])
+    parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS, help="Optuna's GP needs PyTorch")
     args = parser.parse_args()
     paths = sorted(args.folder.glob("*.csv.gz"))
 

@@ -77,7 +77,7 @@ def tune(
         length: How long each trial should train, in the function's own unit. It is `trial.length`.
         trial_timeout: Fails a trial that takes longer. By default a quarter of the budget, or an hour without one.
         minimize: Whether lower scores are better.
-        prune: Whether to stop a trial that is in the worse half at 30% of `length`.
+        prune: Whether to stop a trial that is behind at 30% of `length`.
         test_seeds: How often the winner is trained again.
         jobs: Trials at once; by default one on each core.
         cluster: A Dask client, or its scheduler's address, to run trials on.

@@ -8,7 +8,7 @@ use rlsmith_engine::{
     Assignment, Candidate, Description, Direction, Draft, Finding, Message, NewTrial, Plan, Problem, Product, Run,
     Setup, Start, StoredRun, Supervisor, Trial,
 };
-use rlsmith_search::{ConditionalSpace, Lengths, Origin, Point, Pruning, Race, Sampler};
+use rlsmith_search::{ConditionalSpace, Lengths, Origin, Point, Pruning, Tuner};
 
 use crate::command::{Placeholders, SETTINGS_FILE, expand};
 use crate::describe;
@@ -34,7 +34,9 @@ impl External {
             scores.map(|score| direction.sign() * score).reduce(f64::max)
         };
         let rivals = run.searched().filter(|rival| !rival.is_repeat()).filter_map(best_by_then).collect();
-        Some(Cutoff { step, merit: Pruning::USUAL.cutoff(rivals)?, direction })
+        // Where trials are counted, a pruned one makes room for no other.
+        let pruning = if study.limits.trials.is_some() { Pruning::USUAL } else { Tuner::PRUNING };
+        Some(Cutoff { step, merit: pruning.cutoff(rivals)?, direction })
     }
 }
 
@@ -54,17 +56,10 @@ impl Problem for External {
 
     fn prepare(request: &Request, setup: &mut Setup, _: &mut Supervisor) -> Result<(Self, Plan), Error> {
         let space = request.study.read_space().map_err(|(_, problem)| Error::Input(problem))?;
-        let lengths = Lengths::Fixed(None);
-        let race = Race {
-            families: vec![space.family()],
-            portfolio: vec![space.point(&Default::default())],
-            sampler: Sampler::Tpe,
-            lengths,
-            baseline: f64::MIN,
-            seed: mix(setup.seed, u64::MAX),
-        };
+        let strategy =
+            Box::new(Tuner::new(space.family(), space.point(&Default::default()), mix(setup.seed, u64::MAX)));
         let product = Product::Settings { test_seeds: request.study.test_seeds };
-        let plan = Plan { strategy: Box::new(race), lengths, product, single_training: None };
+        let plan = Plan { strategy, lengths: Lengths::Fixed(None), product, single_training: None };
         Ok((Self { request: request.clone(), seed: setup.seed, space }, plan))
     }
 

@@ -11,13 +11,13 @@ mod host;
 mod language;
 mod policy;
 mod trainer;
+mod tuner;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use rlsmith::internal::base::{config, text};
-use rlsmith::internal::search::{Race, Strategy};
 use rlsmith::internal::{Request, Resumption, control, engine, learn};
 use rlsmith::{Error, internal as core};
 
@@ -87,13 +87,6 @@ fn best_configs(run: PathBuf) -> PyResult<String> {
 #[pyfunction]
 fn read_table(path: PathBuf) -> PyResult<String> {
     to_json(&config::read_table(&path).map_err(raise)?)
-}
-
-/// The default strategy's next proposal and its pick so far, so that benchmarks can replay it on recorded curves.
-#[pyfunction]
-fn propose(race: &str, trials: &str, budget: &str) -> PyResult<String> {
-    let (race, trials): (Race, Vec<_>) = (from_json(race)?, from_json(trials)?);
-    to_json(&(race.next(&trials, from_json(budget)?), race.recommend(&trials)))
 }
 
 /// The summary, and the headline if a baseline or limits give one.
@@ -175,8 +168,9 @@ mod _native {
         language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
         main, native_step, observed_mask, offline_method, parse_algorithm, parse_count, parse_secs,
         policy::Policy,
-        propose, read_table, read_trials, records, resume, serve, start,
+        read_table, read_trials, records, resume, serve, start,
         trainer::Trainer,
+        tuner::Tuner,
     };
 
     #[pymodule_export]

@@ -26,6 +26,10 @@ impl Halton {
         Self { digits: digits.collect(), next: 0 }
     }
 
+    pub fn skip(&mut self, count: usize) {
+        self.next += count;
+    }
+
     pub fn take(&mut self, count: usize) -> Vec<Vec<f64>> {
         let coordinate = |mut index: usize, places: &Vec<Vec<usize>>| {
             let (mut value, mut unit) = (0.0, 1.0);

@@ -4,6 +4,7 @@
 //! from its record goes on exactly as it would have.
 
 mod composer;
+mod evidence;
 mod halton;
 pub mod importance;
 mod lengthening;
@@ -15,8 +16,10 @@ mod repeats;
 mod space;
 pub mod statistics;
 mod strategy;
+mod surrogate;
 mod tpe;
 mod trial;
+mod tuner;
 
 pub use composer::{Composer, Term};
 pub use halton::Halton;
@@ -28,5 +31,6 @@ pub use repeats::seeds_of;
 pub use space::{ConditionalSpace, Dimension, Domain, Family, Point, SettingRules};
 pub use strategy::Strategy;
 pub use trial::{Budget, INFEASIBLE, Origin, Proposal, State, Trial};
+pub use tuner::Tuner;
 
 type Rng = rand::rngs::Xoshiro256PlusPlus;

@@ -15,7 +15,7 @@ pub struct Pruning {
 }
 
 impl Pruning {
-    /// Chosen on recorded learning curves; see docs/search.md.
+    /// Chosen on recorded learning curves.
     pub const USUAL: Self = Self { at: 0.3, keep: 0.5 };
 
     /// The lowest of `scores` that is kept in a field of this size. Ties pass, since equal scores say nothing.

@@ -143,8 +143,17 @@ fn view<D: Detail>(
     };
     view.score = trial.score().filter(|_| !trial.is_pruned()).map(|_| Merit::of(direction, trial.best).flat());
     if !plan.has_artifacts() {
-        // Such a trial need not count its steps at all, so only how far it was let run is known.
+        // Such a trial need not count its steps at all, and is then taken to have reported at even intervals.
         view.cost = if trial.is_pruned() { Pruning::USUAL.at } else { 1.0 };
+        let last_step = trial.curve.last().map_or(0, |point| point.train_steps);
+        let length = if trial.is_pruned() { trial.planned_steps } else { last_step };
+        for (number, point) in (1..).zip(&trial.curve) {
+            let share = match length {
+                0 => f64::from(number) / trial.curve.len() as f64,
+                _ => point.train_steps as f64 / length as f64,
+            };
+            view.curve.extend(point.validation.map(|score| (share, direction.sign() * score)));
+        }
         return view;
     }
     let cost = |train_steps: u64, env_steps: u64, secs: f64| match plan.lengths {
