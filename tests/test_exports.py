@@ -91,6 +91,8 @@ def pendulum():
         (lamps.MaskInInfo, "dqn", {"action_repeat": 3}),
         (lamps.MaskMethod, "ppo", MEMORY),
         (Counts, "ppo", {}),
+        (lambda: gym.make("Taxi-v4", max_episode_steps=15), "tabular", {}),
+        (pendulum, "ars", {"n_delta": 2}),
         (pendulum, "sac", MEMORY),
         (pendulum, "td3", {"norm_obs": False}),
         (pendulum, "sac", {"policy": "experts", "frame_stack": 2}),

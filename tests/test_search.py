@@ -102,3 +102,16 @@ def test_a_trainer_goes_on_from_its_checkpoint_with_changed_settings():
         trainer.set(net_arch=[8])
     with pytest.raises(rlsmith.InputError, match="environment now differs"):
         rlsmith.Trainer.load("checkpoint", "Acrobot-v1")
+
+
+def test_a_small_discrete_problem_is_solved_by_a_table_that_survives_a_checkpoint():
+    # The shortest way round the cliff takes 13 steps.
+    result = rlsmith.fit("CliffWalking-v1", max_episode_steps=100, trials=1, trial_steps=3000)
+    assert (result.algorithm, result.test.mean) == ("tabular", -13)
+    with rlsmith.Trainer("FrozenLake-v1", "tabular") as trainer:
+        trainer.train("30k")
+        trainer.save("table.safetensors")
+    with rlsmith.Trainer.load("table.safetensors", "FrozenLake-v1") as trainer:
+        trainer.train(100)
+        # The best that is possible within its time limit is 0.744.
+        assert trainer.evaluate(500).mean > 0.65

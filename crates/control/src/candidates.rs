@@ -105,7 +105,11 @@ impl Candidates {
     fn add_bases(&mut self, search: &Search, sizing: &Sizing) -> Result<(), String> {
         let mut suitable = Vec::new();
         let mut reasons = Vec::new();
-        for algorithm in search.allowed() {
+        // Random search of the weights has only been seen to pay on continuous actions.
+        let action = &sizing.check.spaces.action;
+        let pays = !sizing.steps_are_scarce() && action.choice_counts().len() < action.flat_len();
+        let is_wasteful = |own: &Algorithm| own.needs_many_steps() && !pays && search.algorithms.is_empty();
+        for algorithm in search.allowed().into_iter().filter(|own| !is_wasteful(own)) {
             match algorithm.suits(&sizing.check.spaces) {
                 Ok(()) => suitable.push(algorithm),
                 Err(reason) => reasons.push(reason),
@@ -231,6 +235,11 @@ impl Candidates {
             clocked.settings.insert("clock".into(), clock_span(sizing).into());
             starts.insert(if sizing.check.timing_matters { 1 } else { starts.len() }, clocked);
         }
+        // These win by the clock where they win at all, and show that within a first trial.
+        let quick = json!({"algorithm": "ars", "settings": {"n_delta": 1, "norm_obs": false, "delta_std": 0.01}});
+        let place = starts.len().min(5);
+        starts.splice(place..place, serde_json::from_value(quick).ok());
+        starts.splice(0..0, serde_json::from_value(json!({"algorithm": "tabular", "settings": {}})).ok());
         let mut earlier: Vec<Start> = search
             .starts
             .iter()
@@ -263,6 +272,7 @@ impl Candidates {
             // A poor teacher may lead into a dead end, and one that breaks the limits often does.
             let is_distrusted = sizing.check.baseline.is_some_and(|baseline| baseline.breaks_limits);
             if place >= earlier_count
+                && values.contains_key("head_start")
                 && !self.is_fixed("head_start")
                 && (self.portfolio.len() % 3 == 2) != is_distrusted
             {

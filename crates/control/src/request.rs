@@ -176,7 +176,7 @@ impl Search {
         } else if self.wants_experts() && (self.allowed().is_empty() || self.strategy == Strategy::Searl) {
             Err("policy=experts is a form of sac with one learner; leave out --algo and --strategy searl".into())
         } else if self.allowed().is_empty() {
-            Err("searl shares a replay buffer, which ppo does not have; choose dqn, sac or td3".into())
+            Err("searl shares a replay buffer, which only some algorithms have; choose dqn, sac or td3".into())
         } else if self.population.is_some() && !has_population {
             Err("--population is for --strategy pbt or searl; add one, or leave it out".into())
         } else if !(2..=256).contains(&self.population()) {

@@ -66,6 +66,11 @@ impl LimitResult {
         Limit::parse(&self.limit).is_ok_and(|limit| limit.overshoot(self.estimate.mean) > 0.0)
     }
 
+    fn is_clearly_broken(&self) -> bool {
+        let ends = [self.estimate.ci_low, self.estimate.ci_high];
+        Limit::parse(&self.limit).is_ok_and(|limit| ends.iter().all(|&end| limit.overshoot(end) > 0.0))
+    }
+
     pub fn in_words(&self) -> String {
         let [mean, low, high] = self.estimate.in_digits();
         let state = match (self.holds, self.is_broken()) {
@@ -106,7 +111,7 @@ impl Standing {
 
     /// Whether it keeps limits that the baseline breaks, which may be worth a lower score.
     fn is_safer(&self) -> bool {
-        self.keeps_limits() && self.baseline_limits.iter().any(LimitResult::is_broken)
+        self.keeps_limits() && self.baseline_limits.iter().any(LimitResult::is_clearly_broken)
     }
 
     fn gain_in_words(&self) -> Option<String> {

@@ -119,6 +119,12 @@ impl Lagrangian {
         self.shrinkage = 1.0 / (1.0 + charged / reward);
     }
 
+    /// For an algorithm that takes rewards as the environment gives them.
+    #[inline]
+    pub fn charge_if_any(&self, reward: f32, costs: &[f32]) -> f32 {
+        if costs.is_empty() { reward } else { self.charge(reward, 1.0, costs) }
+    }
+
     /// `reward` is a training reward, in which one of the environment's is worth `scale`.
     #[inline]
     pub fn charge(&self, reward: f32, scale: f32, costs: &[f32]) -> f32 {

@@ -51,7 +51,11 @@ fn train<E: Environment + 'static>(algorithm: &str, steps: u64, make: impl Fn() 
         "dqn" => json!({"train_freq": 1, "target_update_interval": 50, "learning_starts": 100}),
         _ => json!({"batch_size": 64, "tau": 0.05, "learning_starts": 300}),
     };
-    let config = config(algorithm, &quick).with(json!({"net_arch": [32], "gamma": 0.9}).as_object().unwrap()).unwrap();
+    let config = match algorithm {
+        "ars" => config(algorithm, &json!({"n_envs": 3})),
+        "tabular" => config(algorithm, &json!({"gamma": 0.9})),
+        _ => config(algorithm, &quick).with(json!({"net_arch": [32], "gamma": 0.9}).as_object().unwrap()).unwrap(),
+    };
     let mut episodes = Episodes::new(Box::new(Batch::new(config.settings().n_envs, make).unwrap()), 1000);
     let mut learner = Learner::new(config, episodes.spaces().clone(), 1, steps).unwrap();
     learner.attach(&mut episodes).unwrap();
@@ -61,7 +65,9 @@ fn train<E: Environment + 'static>(algorithm: &str, steps: u64, make: impl Fn() 
 
 /// The way that each kind of learner takes from each starting state.
 fn assert_ways(dynamics: fn(usize, bool) -> (usize, f64, bool, bool), expected: &[bool]) {
-    for (algorithm, continuous) in [("ppo", false), ("ppo", true), ("dqn", false), ("sac", true), ("td3", true)] {
+    for (algorithm, continuous) in
+        [("ppo", false), ("ppo", true), ("dqn", false), ("sac", true), ("td3", true), ("tabular", false)]
+    {
         let mut policy =
             train(algorithm, 6000, || Probe { continuous, dynamics, starts: expected.len() as u64, state: 0 });
         let ways: Vec<_> =
@@ -83,6 +89,19 @@ fn a_later_larger_reward_beats_a_prompt_one() {
         _ => (state + 1, 0.0, false, false),
     };
     assert_ways(dynamics, &[true]);
+}
+
+#[test]
+fn random_search_follows_whole_returns() {
+    let dynamics = |state, way| match (state, way) {
+        (0, false) => (3, 0.3, true, false),
+        (0, true) => (1, 0.0, false, false),
+        (_, way) => (3, f64::from(!way), true, false),
+    };
+    for continuous in [false, true] {
+        let mut policy = train("ars", 3000, || Probe { continuous, dynamics, starts: 1, state: 0 });
+        assert_eq!([0.0, 1.0].map(|state| policy.act(&[state], None).unwrap()[0] > 0.0), [true, false]);
+    }
 }
 
 #[test]
@@ -135,7 +154,7 @@ impl Environment for Masked {
 
 #[test]
 fn masks_hold_in_exploration_and_in_targets() {
-    for algorithm in ["ppo", "dqn"] {
+    for algorithm in ["ppo", "dqn", "ars", "tabular"] {
         assert_eq!(
             train(algorithm, 4000, || Masked([true; 2])).act(&[0.0], Some(&[true; 2])).unwrap(),
             [0.0],
@@ -177,7 +196,9 @@ fn weights(learner: &Learner) -> Vec<u8> {
 
 #[test]
 fn a_checkpoint_continues_exactly_and_only_the_seed_changes_the_result() {
-    for (id, config) in variety() {
+    for (id, config) in
+        variety().into_iter().chain([("Pendulum-v1", config("ars", &json!({"n_delta": 1, "n_envs": 2})))])
+    {
         let unbroken = weights(&started(id, &config, 7, 1600).0);
         assert_ne!(unbroken, weights(&started(id, &config, 8, 1600).0));
 

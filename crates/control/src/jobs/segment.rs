@@ -157,7 +157,7 @@ impl SegmentRun<'_> {
     fn give_head_start(&mut self, logs: Option<&Logs>) -> Result<(), Failure> {
         let job = self.job;
         if self.learner.steps() > 0
-            || job.config.settings().head_start == "none"
+            || matches!(job.config.settings().head_start.as_str(), "" | "none")
             || !(job.has_baseline || logs.is_some())
         {
             return Ok(());

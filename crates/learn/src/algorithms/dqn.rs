@@ -2,6 +2,7 @@
 //! returns. Masks limit both exploration and the action that a target is taken from.
 
 use rand::RngExt;
+use rlsmith_env::Spaces;
 use rlsmith_nn::{Init, Network, Scratch, slice};
 use rlsmith_policy::internal::{ActionMap, Head, greedy_choice};
 
@@ -18,6 +19,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "dqn",
     settings: SETTINGS,
     has_replay: true,
+    needs_many_steps: false,
     unmet_need: needs_one_choice,
     cost,
     fit_to_length,
@@ -78,7 +80,8 @@ settings! {
     exploration_fraction: live f32 = Number(0.0, 1.0), "0.2", Linear(0.05, 0.5);
 }
 
-fn needs_one_choice(actions: &ActionMap) -> Option<&'static str> {
+fn needs_one_choice(spaces: &Spaces) -> Option<&'static str> {
+    let actions = ActionMap::new(&spaces.action, true);
     (!actions.reals.is_empty() || actions.choices.len() != 1).then_some("a single discrete action")
 }
 

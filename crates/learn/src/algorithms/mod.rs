@@ -3,12 +3,14 @@
 //! To add one, write a module that fills in a [`Definition`], and list it in [`REGISTRY`]. Nothing else names it.
 
 mod agent;
+mod ars;
 mod config;
 mod cost;
 mod dqn;
 mod off_policy;
 mod ppo;
 mod sac;
+mod tabular;
 mod td3;
 #[cfg(test)]
 mod tests;
@@ -17,7 +19,6 @@ use std::sync::LazyLock;
 
 use rlsmith_base::did_you_mean;
 use rlsmith_env::Spaces;
-use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 pub(crate) use self::agent::Agent;
@@ -29,15 +30,17 @@ use crate::error::LearnError;
 use crate::settings::{Setting, Settings};
 
 /// The first is the default, and must suit every space.
-static REGISTRY: &[&Definition] = &[&ppo::DEFINITION, &dqn::DEFINITION, &sac::DEFINITION, &td3::DEFINITION];
+static REGISTRY: &[&Definition] =
+    &[&ppo::DEFINITION, &dqn::DEFINITION, &sac::DEFINITION, &td3::DEFINITION, &ars::DEFINITION, &tabular::DEFINITION];
 
 /// All that the rest of rlsmith knows of an algorithm.
 struct Definition {
     name: &'static str,
     settings: &'static [Setting],
     has_replay: bool,
-    /// What it needs of the actions, if they fall short.
-    unmet_need: fn(&ActionMap) -> Option<&'static str>,
+    needs_many_steps: bool,
+    /// What it needs of the spaces, if they fall short.
+    unmet_need: fn(&Spaces) -> Option<&'static str>,
     cost: fn(&Config, &Sizes) -> Cost,
     /// The values that make it update often enough in a training of this many decisions, on this many instances.
     fit_to_length: fn(&Settings, u64, usize) -> Adjustments,
@@ -78,6 +81,11 @@ impl Algorithm {
         self.definition().has_replay
     }
 
+    /// Whether it only pays where steps are cheap.
+    pub fn needs_many_steps(self) -> bool {
+        self.definition().needs_many_steps
+    }
+
     pub fn settings(self) -> impl Iterator<Item = &'static Setting> + Clone {
         self.definition().settings.iter()
     }
@@ -88,8 +96,13 @@ impl Algorithm {
 
     /// Says why, if the algorithm cannot act in these spaces.
     pub fn suits(self, spaces: &Spaces) -> Result<(), String> {
-        let Some(need) = (self.definition().unmet_need)(&ActionMap::new(&spaces.action, true)) else { return Ok(()) };
-        Err(format!("{self} needs {need}, and the action space is {}; {} takes any", spaces.action, Self::default()))
+        let Some(need) = (self.definition().unmet_need)(spaces) else { return Ok(()) };
+        Err(format!(
+            "{self} needs {need}, and the action space is {}, for observations {}; {} takes any",
+            spaces.action,
+            spaces.observation,
+            Self::default()
+        ))
     }
 }
 

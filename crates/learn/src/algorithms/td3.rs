@@ -19,6 +19,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "td3",
     settings: SETTINGS,
     has_replay: true,
+    needs_many_steps: false,
     unmet_need: off_policy::needs_bounded_reals,
     cost,
     fit_to_length: off_policy::fit_to_length,

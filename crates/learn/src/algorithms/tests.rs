@@ -22,7 +22,8 @@ fn spaces() -> [Spaces; 5] {
 #[test]
 fn every_default_and_search_range_is_valid() {
     for algorithm in Algorithm::all() {
-        let spaces = spaces().into_iter().find(|spaces| algorithm.suits(spaces).is_ok()).unwrap();
+        let table = Spaces { observation: Space::discrete(4), action: Space::discrete(2), masked: false };
+        let spaces = spaces().into_iter().chain([table]).find(|spaces| algorithm.suits(spaces).is_ok()).unwrap();
         for setting in algorithm.settings() {
             let default: Value = serde_json::from_str(setting.default).unwrap();
             assert_eq!(setting.kind.check(&default), Some(default.clone()), "{}", setting.name);

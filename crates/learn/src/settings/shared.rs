@@ -32,7 +32,7 @@ macro_rules! shared {
 }
 
 shared! {
-    /// Adam's step size.
+    /// The step size of the weights' updates.
     learning_rate: live Schedule;
     /// The discount per decision: rewards about 1/(1-gamma) decisions away still count.
     gamma: live f32;

@@ -6,6 +6,7 @@ mod population;
 mod replay;
 
 use rand::RngExt;
+use rlsmith_env::Spaces;
 use rlsmith_nn::Network;
 use rlsmith_policy::internal::{ActionMap, Head};
 
@@ -78,7 +79,8 @@ pub(super) fn build<A: OffPolicyAlgorithm>(config: &Config, context: &mut Contex
 }
 
 /// For actors whose outputs go through tanh.
-pub(super) fn needs_bounded_reals(actions: &ActionMap) -> Option<&'static str> {
+pub(super) fn needs_bounded_reals(spaces: &Spaces) -> Option<&'static str> {
+    let actions = ActionMap::new(&spaces.action, true);
     if !actions.choices.is_empty() {
         Some("continuous actions")
     } else if actions.reals.iter().any(|real| !real.spans_bounds) {

@@ -30,8 +30,16 @@ const CRITIC_WARM_UP: u32 = 3;
 /// A clone explores more gently than a blank policy does.
 const CLONE_LOG_STD_SHIFT: f32 = -1.0;
 
-pub(super) static DEFINITION: Definition =
-    Definition { name: "ppo", settings: SETTINGS, has_replay: false, unmet_need: |_| None, cost, fit_to_length, build };
+pub(super) static DEFINITION: Definition = Definition {
+    name: "ppo",
+    settings: SETTINGS,
+    has_replay: false,
+    needs_many_steps: false,
+    unmet_need: |_| None,
+    cost,
+    fit_to_length,
+    build,
+};
 
 settings! {
     struct PpoSettings;
