@@ -118,7 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--budget", default="20s", help="for logs alone")
+    parser.add_argument("--budget", default="12s", help="for logs alone")
     parser.add_argument("--peer", help="a Python that has d3rlpy")
     args = parser.parse_args()
 
