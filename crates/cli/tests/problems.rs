@@ -111,8 +111,11 @@ fn ends_with_a_report_that_can_be_made_again(kind: &Kind) {
     let result = json(folder, &kind.line("--trials 4", "run"));
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
     let page = read("run/report.html");
-    let score = rlsmith::internal::base::text::score(result[kind.score[0]]["mean"].as_f64().unwrap());
-    assert!(page.contains(&format!("<span>{}</span><strong>{score}</strong>", kind.score[1])));
+    let (_, rest) = page.split_once(&format!("<span>{}</span><strong>", kind.score[1])).unwrap();
+    let shown: f64 = rest.split_once('<').unwrap().0.parse().unwrap();
+    let score = result[kind.score[0]]["mean"].as_f64().unwrap();
+    // It has four digits, or more where the interval is narrow.
+    assert!((shown - score).abs() <= 5e-4 * score.abs(), "{shown} for {score}");
     assert_eq!(read("run/trials.csv").lines().count(), 1 + trials(&folder.join("run")).len());
 
     let again = json(folder, "report run --out again.html");
