@@ -102,7 +102,7 @@ def with_optuna(replay: Replay, sampler: Any, pruner: Any = None) -> int:
                 break
         else:
             asked.add_trial(study.tell(trial, final_score(curve)))
-    return configs[study.best_trial.number]
+    return configs[int(study.best_trial.number)]
 
 
 def with_race(replay: Replay, seed: int) -> int:
