@@ -5,7 +5,7 @@ use rlsmith_control::{self as control, Strategy};
 use rlsmith_offline as offline;
 
 pub(crate) fn request(control::Request { env, goal, .. }: control::Request) -> Result<offline::Request, Error> {
-    let Some(logs) = env.logs.clone() else {
+    let Some(mut logs) = env.logs.clone() else {
         return Err(Error::Input("nothing is named to learn from; give an environment, a task file or --logs".into()));
     };
     let control::Goal::Fit(search) = goal else {
@@ -16,7 +16,7 @@ pub(crate) fn request(control::Request { env, goal, .. }: control::Request) -> R
     let options = [
         ("a baseline", env.baseline.is_some()),
         ("a limit", !env.limits.is_empty()),
-        ("varying an argument", !env.task.vary.is_empty() || !env.task.variations.is_empty()),
+        ("varying an argument", env.task.has_variations()),
         ("an environment's argument", !env.args_for(Role::Test).is_empty()),
         ("a metric", env.metric.is_some()),
         ("--max-episode-steps", env.max_episode_steps.is_some()),
@@ -31,7 +31,6 @@ pub(crate) fn request(control::Request { env, goal, .. }: control::Request) -> R
         return Err(Error::Input(format!("{option} needs a simulator; name one, or leave that out")));
     }
     let mut settings = search.settings;
-    let mut logs = logs;
     if let Some(formula) = settings.shift_remove("reward") {
         logs.columns.reward = Some(rlsmith_base::text::plain(&formula));
     }

@@ -2,7 +2,7 @@
 
 use crate::trial::{Origin, State, Trial, ranked};
 
-fn root_of(trials: &[Trial], index: usize) -> usize {
+pub(crate) fn root_of(trials: &[Trial], index: usize) -> usize {
     if let Origin::Repeat { of } = trials[index].origin { of } else { index }
 }
 

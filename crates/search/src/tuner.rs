@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use statrs::distribution::{Continuous, ContinuousCDF, Normal};
 
 use crate::evidence::{modelled, observations};
-use crate::repeats::{best_by_mean, seeds_of};
+use crate::repeats::{best_by_mean, root_of, seeds_of};
 use crate::strategy::{Strategy, stream};
 use crate::surrogate::{Hyperparameters, Observation, Stage, Surrogate};
 use crate::trial::best_few;
@@ -42,19 +42,15 @@ pub struct Tuner {
 }
 
 fn repeat(trials: &[Trial], trial: usize) -> Proposal {
-    let of = root(trials, trial);
+    let of = root_of(trials, trial);
     Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost: 1.0 }
-}
-
-fn root(trials: &[Trial], trial: usize) -> usize {
-    if let Origin::Repeat { of } = trials[trial].origin { of } else { trial }
 }
 
 /// Whether enough settings have scored exactly the same again, and none has scored otherwise.
 fn is_noiseless(trials: &[Trial]) -> bool {
     let repeats = (0..trials.len()).filter(|&number| trials[number].is_repeat());
     let ended = repeats.filter(|&own| matches!(trials[own].state, State::Idle | State::Failed));
-    let pairs = ended.map(|own| [own, root(trials, own)]).filter(|pair| trials[pair[1]].cost > 0.99);
+    let pairs = ended.map(|own| [own, root_of(trials, own)]).filter(|pair| trials[pair[1]].cost > 0.99);
     let pairs: Vec<_> = pairs.map(|[own, first]| (trials[own].score, trials[first].score)).collect();
     pairs.len() >= 4 && pairs.iter().all(|pair| pair.0 == pair.1)
 }
@@ -105,7 +101,7 @@ impl Tuner {
         qualifies: fn(&Trial) -> bool,
     ) -> Vec<(usize, (f64, f64))> {
         let numbers = modelled(trials).into_iter().filter(|&own| qualifies(&trials[own]));
-        let roots: std::collections::BTreeSet<usize> = numbers.map(|own| root(trials, own)).collect();
+        let roots: std::collections::BTreeSet<usize> = numbers.map(|own| root_of(trials, own)).collect();
         let mut standings: Vec<_> =
             roots.into_iter().map(|own| (own, model.predict(&self.family.units(&trials[own].point)))).collect();
         standings.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
@@ -193,7 +189,7 @@ impl Strategy for Tuner {
 
     fn recommend(&self, trials: &[Trial]) -> Option<usize> {
         if is_noiseless(trials) {
-            return Some(root(trials, best_few(trials.iter().map(|trial| trial.score), 1).pop()?));
+            return Some(root_of(trials, best_few(trials.iter().map(|trial| trial.score), 1).pop()?));
         }
         let likeliest = |model: &Surrogate| {
             let standings = self.standings(trials, model, |trial| trial.score.is_some());

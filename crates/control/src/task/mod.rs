@@ -75,7 +75,7 @@ impl Task {
             || self.vary.iter().any(|own| own.name == argument)
     }
 
-    pub(crate) fn has_variations(&self) -> bool {
+    pub fn has_variations(&self) -> bool {
         !self.variations.is_empty() || !self.vary.is_empty()
     }
 
