@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rlsmith_nn::{Activation, Backward, Init, Matrix, Network, Pass, Rng, Scratch, Shape};
 
 fn gigaflops(flops: usize, mut work: impl FnMut()) -> f64 {
@@ -26,7 +26,9 @@ fn main() {
         let network = Network::new(shape.clone(), Init::Uniform, &mut Rng::seed_from_u64(0));
         let (mut input, mut pass) = (Matrix::zeros(4, samples), Pass::new(&shape, samples));
         let (mut gradient, mut scratch) = (vec![0.0; shape.parameter_count()], Scratch::new(&shape));
-        input.fill(0.5);
+        // Equal samples would leave half of the ReLUs at zero, and those are skipped.
+        let rng = &mut Rng::seed_from_u64(1);
+        (0..4).for_each(|row| input.row_mut(row).fill_with(|| rng.random_range(-2.0..2.0)));
         pass.output_and_gradient().1.fill(0.1);
         let flops = 2 * (6 + width) * width;
         let forward = gigaflops(flops * samples, || _ = network.forward(&input, &mut pass));

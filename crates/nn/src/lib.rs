@@ -10,6 +10,7 @@ mod init;
 mod layer_norm;
 mod matrix;
 mod network;
+pub mod quantiles;
 mod simd;
 pub mod slice;
 #[cfg(test)]

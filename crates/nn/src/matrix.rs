@@ -1,11 +1,84 @@
 use bytemuck::{Pod, Zeroable};
 
+use crate::simd::kernel;
+
 /// Floats in a cache line, which is also the widest vector.
 const LINE: usize = 16;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; LINE]);
+
+/// Floats that start at a cache line, so that no vector's load need straddle two.
+#[derive(Clone, Debug)]
+pub(crate) struct Aligned {
+    lines: Vec<Line>,
+    len: usize,
+}
+
+impl Aligned {
+    pub fn new(values: &[f32]) -> Self {
+        let mut aligned = Self { lines: vec![Line::zeroed(); values.len().div_ceil(LINE)], len: values.len() };
+        aligned.copy_from_slice(values);
+        aligned
+    }
+}
+
+impl std::ops::Deref for Aligned {
+    type Target = [f32];
+
+    #[inline]
+    fn deref(&self) -> &[f32] {
+        &bytemuck::cast_slice(&self.lines)[..self.len]
+    }
+}
+
+impl std::ops::DerefMut for Aligned {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [f32] {
+        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
+}
+
+/// Some of a matrix's rows, in rising order.
+#[derive(Clone, Debug)]
+pub(crate) struct Rows {
+    numbers: Vec<usize>,
+    len: usize,
+}
+
+impl Rows {
+    pub fn all(rows: usize) -> Self {
+        Self { numbers: (0..rows).collect(), len: rows }
+    }
+
+    /// Kernels rely on every number being below `rows`.
+    #[inline]
+    pub fn within(&self, rows: usize) -> &[usize] {
+        assert_eq!(self.numbers.len(), rows);
+        &self.numbers[..self.len]
+    }
+}
+
+kernel! {
+    /// Lists the rows that are not all zero. Most show that in their first samples.
+    pub(crate) fn find_live_rows<'a>(simd, matrix: &'a Matrix, live: &'a mut Rows) {
+        assert_eq!(live.numbers.len(), matrix.rows);
+        let mut len = 0;
+        for (row, values) in matrix.padded().chunks_exact(matrix.stride).enumerate() {
+            live.numbers[len] = row;
+            // A NaN counts as live, so that it is passed on and noticed.
+            for &vector in S::as_simd_f32s(values).0 {
+                let is_live = simd.not_m32s(simd.equal_f32s(vector, simd.splat_f32s(0.0)));
+                if simd.first_true_m32s(is_live) < S::F32_LANES {
+                    len += 1;
+                    break;
+                }
+            }
+        }
+        live.len = len;
+    }
+}
 
 /// A batch: one row per feature, one column per sample.
 ///

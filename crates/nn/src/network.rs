@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dense::Live;
+use crate::matrix::{Aligned, Rows, find_live_rows};
 use crate::simd::{Vector, kernel, lanewise};
 use crate::{Activation, Init, Matrix, Rng, dense, layer_norm};
 
@@ -74,7 +76,7 @@ pub struct Layer {
 pub struct Network {
     shape: Shape,
     layers: Vec<Layer>,
-    parameters: Vec<f32>,
+    parameters: Aligned,
 }
 
 /// The working memory for batches of one size. Networks of one shape can take turns with it.
@@ -84,6 +86,10 @@ pub struct Pass {
     /// Per layer, the loss's gradient with respect to its output before the activation.
     gradients: Vec<Matrix>,
     moments: Vec<Matrix>,
+    /// Every row of the input, and then of each layer's output.
+    all: Vec<Rows>,
+    /// Those of them that are not known to be zero.
+    live: Vec<Rows>,
 }
 
 impl Pass {
@@ -92,7 +98,9 @@ impl Pass {
         let outputs: Vec<_> = layers.iter().map(|layer| Matrix::zeros(layer.outputs, samples)).collect();
         let moment_rows = |layer: &Layer| if layer.kind == LayerKind::Norm { layer_norm::MOMENT_ROWS } else { 0 };
         let moments = layers.iter().map(|layer| Matrix::zeros(moment_rows(layer), samples)).collect();
-        Self { gradients: outputs.clone(), outputs, moments }
+        let widths = [shape.inputs].into_iter().chain(layers.iter().map(|layer| layer.outputs));
+        let all: Vec<_> = widths.map(Rows::all).collect();
+        Self { gradients: outputs.clone(), outputs, moments, live: all.clone(), all }
     }
 
     pub fn output(&self) -> &Matrix {
@@ -113,12 +121,12 @@ impl Pass {
 
 /// The working memory for single samples.
 #[derive(Clone, Debug)]
-pub struct Scratch([Vec<f32>; 2]);
+pub struct Scratch([Aligned; 2]);
 
 impl Scratch {
     pub fn new(shape: &Shape) -> Self {
         let widest = shape.hidden.iter().fold(shape.outputs, |widest, &width| widest.max(width));
-        Self([vec![0.0; widest], vec![0.0; widest]])
+        Self([(); 2].map(|()| Aligned::new(&vec![0.0; widest])))
     }
 }
 
@@ -144,12 +152,16 @@ impl Network {
                 LayerKind::Norm => own[..layer.outputs].fill(1.0),
             }
         }
-        Self { shape, layers, parameters }
+        Self { shape, layers, parameters: Aligned::new(&parameters) }
     }
 
     /// `None` if the number of parameters does not suit the shape.
     pub fn from_parameters(shape: Shape, parameters: Vec<f32>) -> Option<Self> {
-        (parameters.len() == shape.parameter_count()).then(|| Self { layers: shape.layers(), shape, parameters })
+        (parameters.len() == shape.parameter_count()).then(|| Self {
+            layers: shape.layers(),
+            shape,
+            parameters: Aligned::new(&parameters),
+        })
     }
 
     pub fn shape(&self) -> &Shape {
@@ -203,7 +215,13 @@ impl Network {
             let (source, target) = (earlier.last().unwrap_or(input), &mut rest[0]);
             let own = &self.parameters[layer.parameters.clone()];
             match layer.kind {
-                LayerKind::Dense => dense::forward(own, source, layer.activation, target),
+                LayerKind::Dense => {
+                    let live = Live { inputs: &pass.live[index], outputs: &pass.all[index + 1] };
+                    dense::forward(own, source, live, layer.activation, target);
+                    if layer.activation == Activation::Relu {
+                        find_live_rows(target, &mut pass.live[index + 1]);
+                    }
+                }
                 LayerKind::Norm => layer_norm::forward(own, source, layer.activation, &mut pass.moments[index], target),
             }
         }
@@ -242,11 +260,12 @@ impl Network {
             };
             match (layer.kind, below) {
                 (LayerKind::Dense, below) => {
+                    let live = Live { inputs: &pass.live[index], outputs: &pass.live[index + 1] };
                     if let Some(own_gradient) = own_gradient {
-                        dense::backward_parameters(gradient, source, own_gradient);
+                        dense::backward_parameters(gradient, source, live, own_gradient);
                     }
                     if let Some(below) = below {
-                        dense::backward_input(own, gradient, source, activation, below);
+                        dense::backward_input(own, gradient, source, live, activation, below);
                         if let (Some(extra), true) = (wanted.latent.take(), index > 0) {
                             add_through(below, extra, source, activation);
                         }
