@@ -1,8 +1,11 @@
 """Tuning a trainer that is not ours, as a function and as a command."""
 
+import itertools
 import json
+import os
 import random
 import signal
+import subprocess
 import time
 from pathlib import Path
 
@@ -159,6 +162,32 @@ def test_the_reported_score_is_not_the_luckiest_of_many():
         random.Random(int((folder / "model").read_text())).gauss(0, 1) for folder in study.test_folders
     ] == study.test_scores
     assert rlsmith.resume(study.run, progress=False).config == study.config and "seeds" in study._repr_html_()
+
+
+def test_a_reused_worker_outlives_pruning_and_is_replaced_after_a_fault():
+    def train(trial):
+        (trial.folder / "pid").write_text(str(os.getpid()))
+        print("this is", trial.folder.name)
+        assert "LEFT_OVER" not in os.environ
+        os.environ["LEFT_OVER"] = "1"
+        os.chdir(trial.folder)
+        if trial.folder.name == "2":
+            raise KeyError("once")
+        if trial.folder.name == "4":
+            (trial.folder / "child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+        for step in range(1, 11):
+            trial.report(-abs(trial.settings["x"] - 0.5), step)
+            time.sleep(0.02)
+
+    space = {"x": {"low": 0.0, "high": 1.0}}
+    rlsmith.tune(train, space, trials=14, length=10, reuse_workers=True, test_seeds=2, jobs=1, out="run")
+    statuses = [trial["status"] for trial in trials_of("run")]
+    pids = [Path(f"run/trials/{number}/pid").read_text() for number in range(len(statuses))]
+    assert [len(list(same)) for _, same in itertools.groupby(pids)] == [3, 2, len(pids) - 5]
+    assert [number for number, status in enumerate(statuses) if status == "failed"] == [2] and "pruned" in statuses
+    assert Path("run/trials/1/output.log").read_text().count("this is") == 1
+    for pid in [pids[-1], Path("run/trials/4/child").read_text()]:
+        wait_until_dead(pid)
 
 
 def test_a_function_that_always_fails_gives_its_traceback():

@@ -1,11 +1,15 @@
-"""One trial of a function that is being tuned, in a process of its own."""
+"""Trials of a function that is being tuned, in a worker's process."""
 
+import contextlib
+import gc
 import json
 import os
+import signal
 import sys
+import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,3 +44,55 @@ def run(payload: bytes) -> None:
     score = cloudpickle.loads(payload).factory(trial)
     if score is not None:
         trial.report(score)
+
+
+class _Pruned(BaseException):
+    """Not an Exception, so that it passes the function's own handlers."""
+
+
+def _read(orders: BinaryIO) -> bytes:
+    return orders.read(int(orders.readline() or 0))
+
+
+def _has_left_work() -> bool:
+    """Whether threads or processes are still there that the end of this process would have waited for or ended."""
+    if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
+        return True
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def serve() -> None:
+    """Runs one trial after another. Each gets the function, the folder and the variables as the first did."""
+    orders = os.fdopen(os.dup(0), "rb")
+    with open(os.devnull) as nothing:
+        os.dup2(nothing.fileno(), 0)
+    payload, folder, variables = _read(orders), os.getcwd(), dict(os.environ)
+    is_running = False
+
+    def prune(*_: object) -> None:
+        if is_running:
+            raise _Pruned
+
+    while True:
+        signal.signal(signal.SIGUSR2, prune)
+        with contextlib.suppress(_Pruned):
+            is_running = True
+            run(payload)
+            is_running = False
+        is_running = False
+        # Files that the function left open are written out now.
+        gc.collect()
+        if _has_left_work():
+            return
+        sys.stdout.flush()
+        os.write(1, b"\nrlsmith: the trial has ended\n")
+        if not (order := _read(orders)):
+            return
+        words = [os.fsdecode(word) for word in order.split(b"\0")]
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(variables | dict(zip(words[::2], words[1::2], strict=True)))

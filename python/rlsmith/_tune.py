@@ -59,6 +59,7 @@ def tune(
     trial_timeout: Duration | None = None,
     minimize: bool = False,
     prune: bool = True,
+    reuse_workers: bool = False,
     test_seeds: int = 5,
     jobs: int | None = None,
     cluster: Any = None,
@@ -78,6 +79,8 @@ def tune(
         trial_timeout: Fails a trial that takes longer. By default a quarter of the budget, or an hour without one.
         minimize: Whether lower scores are better.
         prune: Whether to stop a trial that is behind at 30% of `length`.
+        reuse_workers: Runs one trial after another in the same process, so that libraries are imported only once.
+            What a trial changes in an imported module is then seen by the next.
         test_seeds: How often the winner is trained again.
         jobs: Trials at once; by default one on each core.
         cluster: A Dask client, or its scheduler's address, to run trials on.
@@ -102,6 +105,7 @@ def tune(
         "trial_timeout_secs": secs("trial_timeout", trial_timeout),
         "minimize": bool(minimize),
         "prune": bool(prune),
+        "reuse_workers": bool(reuse_workers),
         "test_seeds": natural("test_seeds", test_seeds),
     }
     name = getattr(getattr(function, "func", function), "__name__", "function").strip("<>")

@@ -50,6 +50,9 @@ def main() -> None:
     if sys.argv[1:] == ["trial"]:
         del sys.argv[1]
         return _trial.run(sys.stdin.buffer.read())
+    if sys.argv[1:] == ["trials"]:
+        del sys.argv[1]
+        return _trial.serve()
     orders, replies = _platform.take_standard_streams()
     if sys.argv[1:] == ["checker"]:
         from rlsmith import _checker

@@ -55,6 +55,16 @@ impl ProcessGroup {
         self.leader.inner_mut().try_wait().ok()?
     }
 
+    /// Asks a leader that handles SIGUSR2 to drop what it is doing. Says whether it could be asked.
+    pub fn interrupt(&mut self) -> bool {
+        #[cfg(unix)]
+        if self.exit_status().is_none() {
+            let leader = nix::unistd::Pid::from_raw(self.leader.id() as i32);
+            return nix::sys::signal::kill(leader, nix::sys::signal::SIGUSR2).is_ok();
+        }
+        false
+    }
+
     /// Kills what is left of it, and returns the leader's status.
     pub fn kill(&mut self) -> Option<ExitStatus> {
         // Only once, since the group's number may be another's afterwards.

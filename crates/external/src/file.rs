@@ -45,6 +45,7 @@ pub fn read_study(path: &Path) -> Result<Request, Error> {
             usual_timeout_secs: 0.0,
             minimize: minimize.map_or(Ok(usual.minimize), |flag| flag.flag())?,
             prune: prune.map_or(Ok(usual.prune), |flag| flag.flag())?,
+            reuse_workers: false,
             test_seeds: count(test_seeds)?.unwrap_or(usual.test_seeds),
         };
         if let Err((name, problem)) = study.read_space() {

@@ -86,6 +86,7 @@ impl Problem for External {
             length: study.length,
             timeout_secs: study.trial_timeout_secs.unwrap_or(study.usual_timeout_secs),
             cutoff: self.cutoff(trial, run),
+            reuses: study.reuse_workers,
         }))
     }
 

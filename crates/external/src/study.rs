@@ -44,6 +44,9 @@ pub struct Study {
     pub usual_timeout_secs: f64,
     pub minimize: bool,
     pub prune: bool,
+    /// Whether a function's process runs one trial after another.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reuse_workers: bool,
     pub test_seeds: u64,
 }
 
@@ -59,6 +62,7 @@ impl Default for Study {
             usual_timeout_secs: 0.0,
             minimize: false,
             prune: true,
+            reuse_workers: false,
             test_seeds: 5,
         }
     }

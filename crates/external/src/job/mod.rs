@@ -1,22 +1,22 @@
-//! One trial of an outside trainer: a process of its own, which is given its settings and prints its scores.
+//! One trial of an outside trainer: a process, which is given its settings and prints its scores.
 
+mod process;
 mod scores;
 
-use std::io::Write;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rlsmith_base::{Cause, Failure, text};
-use rlsmith_engine::platform::{ProcessGroup, THREAD_VARIABLES};
 use rlsmith_engine::{
     Direction, Job, Launcher, Message, Monitor, OutputLog, Progress, Runner, SegmentResult, Snapshots, Workers,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use self::scores::{Line, MARK, ScoreReader, record};
+use self::process::Process;
+use self::scores::{Line, MARK, record};
 use crate::command::{Placeholders, SETTINGS_FILE, expand};
 
 const POLL: Duration = Duration::from_millis(5);
@@ -43,15 +43,25 @@ pub(crate) struct CommandJob {
     pub length: Option<u64>,
     pub timeout_secs: f64,
     pub cutoff: Option<Cutoff>,
+    /// Whether the function's process may go on to another trial.
+    pub reuses: bool,
 }
 
 /// Each trial is a process anyway, so a worker is only a thread that watches it. `interpreter` runs a Python
 /// caller's function.
 pub fn workers(interpreter: Option<Launcher>, jobs: Option<usize>) -> Workers {
-    Workers { jobs, make_runner: Arc::new(move |_| Box::new(CommandRunner(interpreter.clone()))), process: None }
+    Workers {
+        jobs,
+        make_runner: Arc::new(move |_| Box::new(CommandRunner { interpreter: interpreter.clone(), idle: None })),
+        process: None,
+    }
 }
 
-struct CommandRunner(Option<Launcher>);
+struct CommandRunner {
+    interpreter: Option<Launcher>,
+    /// A function's process that waits for another trial.
+    idle: Option<Process>,
+}
 
 impl Runner for CommandRunner {
     fn run(&mut self, job: Job, monitor: &Monitor, snapshots: Snapshots) -> Result<Message, Failure> {
@@ -59,7 +69,7 @@ impl Runner for CommandRunner {
         if let Some(mirror) = &job.files.mirror {
             command_job.relocate(mirror);
         }
-        Ok(Message::new(&command_job.run(&job.files.folder, self.0.as_ref(), monitor, snapshots)?))
+        Ok(Message::new(&command_job.run(&job.files.folder, self, monitor, snapshots)?))
     }
 }
 
@@ -104,58 +114,51 @@ impl CommandJob {
         }
         let interpreter = interpreter.ok_or_else(|| Failure::new(Cause::Settings, "there is no function to run"))?;
         let mut command = interpreter.command();
-        command.arg("trial");
+        command.arg(if self.reuses { "trials" } else { "trial" });
         Ok((command, interpreter.payload.clone()))
     }
 
-    fn spawn(
+    fn start(
         &self,
         folder: &Path,
-        interpreter: Option<&Launcher>,
+        runner: &mut CommandRunner,
         lines: mpsc::Sender<Line>,
-    ) -> Result<(ProcessGroup, OutputLog), Failure> {
+    ) -> Result<(Process, OutputLog), Failure> {
         let unwritable = |error| Failure::new(Cause::Storage, format!("cannot write in {}: {error}", folder.display()));
         let settings_file = &folder.join(SETTINGS_FILE);
         std::fs::create_dir_all(folder).map_err(unwritable)?;
         std::fs::write(settings_file, format!("{:#}\n", Value::from(self.settings.clone()))).map_err(unwritable)?;
         let given =
             Placeholders { settings: &self.settings, seed: self.seed, length: self.length, folder, settings_file };
-        let (mut command, input) = self.command(&given, interpreter)?;
-        let (output, writer) = std::io::pipe().map_err(unwritable)?;
-        command
-            .current_dir(&self.working_folder)
-            .envs(THREAD_VARIABLES.map(|name| (name, std::env::var_os(name).unwrap_or("1".into()))))
-            .env("PYTHONUNBUFFERED", "1")
-            .env("RLSMITH_SEED", self.seed.to_string())
-            .env("RLSMITH_FOLDER", folder)
-            .env("RLSMITH_SETTINGS", settings_file)
-            .env("RLSMITH_LENGTH", self.length.map_or(String::new(), |length| length.to_string()))
-            .stdin(Stdio::piped())
-            .stdout(writer.try_clone().map_err(unwritable)?)
-            .stderr(writer);
-        let program = command.get_program().display().to_string();
-        let mut group = ProcessGroup::spawn(command).map_err(|error| {
-            Failure::new(Cause::Settings, format!("cannot start `{program}`: {error}; check the study's command"))
-        })?;
-        group.end_with_this_process();
-        if let Some(mut stdin) = group.take_stdin() {
-            std::thread::spawn(move || stdin.write_all(&input));
-        }
-        let reader = ScoreReader { output, line: Vec::new(), lines };
-        Ok((group, OutputLog::follow(reader, Some(folder.join("output.log")))))
+        let variables = [
+            ("RLSMITH_SEED", self.seed.to_string().into()),
+            ("RLSMITH_FOLDER", folder.into()),
+            ("RLSMITH_SETTINGS", settings_file.into()),
+            ("RLSMITH_LENGTH", self.length.map_or(String::new(), |length| length.to_string()).into()),
+        ];
+        let process = match runner.idle.take().and_then(|idle| idle.again(&variables)) {
+            Some(process) => process,
+            None => {
+                let (mut command, input) = self.command(&given, runner.interpreter.as_ref())?;
+                command.current_dir(&self.working_folder).envs(variables);
+                Process::spawn(command, input, self.reuses)?
+            }
+        };
+        let log = process.follow(lines, folder.join("output.log"));
+        Ok((process, log))
     }
 
     /// Its score is the last that it printed.
     fn run(
         mut self,
         folder: &Path,
-        interpreter: Option<&Launcher>,
+        runner: &mut CommandRunner,
         monitor: &Monitor,
         mut snapshots: Snapshots,
     ) -> Result<SegmentResult<()>, Failure> {
         let started = Instant::now();
         let (sender, lines) = mpsc::channel();
-        let (mut group, log) = self.spawn(folder, interpreter, sender)?;
+        let (mut process, log) = self.start(folder, runner, sender)?;
         let mut result = SegmentResult::default();
         let mut reports = 0;
         let mut last_snapshot = started;
@@ -174,6 +177,7 @@ impl CommandJob {
                         format!("the trainer printed `{line}`, which is no finite score"),
                     ));
                 }
+                Err(mpsc::RecvTimeoutError::Disconnected) if process.is_idle() => break None,
                 Err(mpsc::RecvTimeoutError::Disconnected) if ended.is_none() => std::thread::sleep(POLL / 5),
                 Err(mpsc::RecvTimeoutError::Timeout) if ended.is_none_or(|(_, at)| at.elapsed() < LINGERING) => {}
                 Err(_) => break None,
@@ -183,10 +187,11 @@ impl CommandJob {
                 && !is_last
                 && cutoff.is_missed_by(progress)
             {
+                runner.idle = process.stopped();
                 return Ok(SegmentResult { is_pruned: true, ..result });
             }
             if ended.is_none() {
-                ended = group.exit_status().map(|status| (status, Instant::now()));
+                ended = process.group.exit_status().map(|status| (status, Instant::now()));
             }
             if ended.is_none() {
                 monitor.go_on()?;
@@ -203,7 +208,7 @@ impl CommandJob {
                 send(Message::new(&result));
             }
         };
-        drop(group);
+        runner.idle = Some(process).filter(|process| fault.is_none() && process.is_idle());
         let (cause, problem) = match (fault, ended) {
             (Some(fault), _) => fault,
             (None, Some((status, _))) if !status.success() => {

@@ -1,12 +1,15 @@
 //! The scores that a trainer prints among its other output.
 
 use std::io::Read;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 
 use rlsmith_engine::{Best, CurvePoint, Progress};
 use rlsmith_search::statistics::Estimate;
 
 pub(super) const MARK: &str = "rlsmith score=";
+/// The line with which a process that is kept ends a trial.
+const END: &[u8] = b"rlsmith: the trial has ended";
 const MAX_LINE: usize = 4096;
 /// Beyond this, the curve keeps every second report, then every fourth, and so on.
 const MOST_POINTS: usize = 200;
@@ -45,14 +48,22 @@ pub(super) struct ScoreReader<R> {
     pub output: R,
     pub line: Vec<u8>,
     pub lines: mpsc::Sender<Line>,
+    /// For a process that is kept: set when its trial ends, which ends this reader.
+    pub is_idle: Option<Arc<AtomicBool>>,
 }
 
 impl<R: Read> Read for ScoreReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        if self.is_idle.as_ref().is_some_and(|is_idle| is_idle.load(Ordering::SeqCst)) {
+            return Ok(0);
+        }
         let len = self.output.read(buffer)?;
         for &byte in buffer[..len].iter().chain(b"\n".iter().filter(|_| len == 0)) {
             if byte == b'\n' || byte == b'\r' {
                 parse_line(&String::from_utf8_lossy(&self.line)).map(|line| self.lines.send(line));
+                if let Some(is_idle) = self.is_idle.as_ref().filter(|_| self.line == END) {
+                    is_idle.store(true, Ordering::SeqCst);
+                }
                 self.line.clear();
             } else {
                 self.line.drain(..if self.line.len() >= MAX_LINE { MAX_LINE / 2 } else { 0 });
@@ -98,7 +109,9 @@ mod tests {
             "#".repeat(9000)
         );
         let (lines, found) = mpsc::channel();
-        ScoreReader { output: output.as_bytes(), line: vec![], lines }.read_to_end(&mut Vec::new()).unwrap();
+        ScoreReader { output: output.as_bytes(), line: vec![], lines, is_idle: None }
+            .read_to_end(&mut Vec::new())
+            .unwrap();
         let expected = [Ok((-1.5, Some(1000))), Ok((2.0, None)), Err("rlsmith score=nan".into()), Ok((3.0, Some(9)))];
         assert_eq!(found.iter().collect::<Vec<_>>(), expected);
     }
