@@ -78,7 +78,8 @@ def test_check_names_each_problem(command, kind, words):
 
 def test_check_measures_a_sound_environment(command):
     report = command.json("check", "lamps.py:Lamps")
-    assert (report["problems"], report["repeatable"], report["algorithms"]) == ([], True, ["ppo", "dqn", "ars"])
+    assert (report["problems"], report["repeatable"]) == ([], True)
+    assert report["algorithms"] == ["ppo", "dqn", "ars", "cmaes", "pqn"]
     assert (report["episode_steps"], report["reward"]) == ({"min": 5, "mean": 5, "max": 5}, {"min": 0, "max": 1})
     assert report["random"]["ci_low"] < 5 / 3 < report["random"]["ci_high"]
 

@@ -26,7 +26,7 @@ class Trainer:
 
     Args:
         env: Anything that `fit` takes.
-        algo: `"ppo"`, `"dqn"`, `"sac"` or `"td3"`.
+        algo: `"ppo"`, `"dqn"`, `"pqn"`, `"sac"`, `"tqc"`, `"td3"`, `"ars"`, `"cmaes"` or `"tabular"`.
         settings: Values in place of the defaults; `rlsmith settings` lists them.
         seed: The seed of the weights, the exploration and the training episodes.
         planned_steps: The length over which schedules and DQN's exploration run. Training may go on beyond it.

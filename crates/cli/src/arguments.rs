@@ -83,7 +83,7 @@ pub struct Fit {
     /// Stop once a policy validates at this score
     #[arg(long, value_name = "SCORE")]
     pub target: Option<f64>,
-    /// The algorithms to choose from: ppo, dqn, sac, td3, ars, tabular; from logs alone bc, iql, td3bc; for a language task prompt, sft, grpo, rft [default: all that suit]
+    /// The algorithms to choose from: ppo, dqn, pqn, sac, tqc, td3, ars, cmaes, tabular; from logs alone bc, iql, td3bc; for a language task prompt, sft, grpo, rft [default: those that suit and are likely to pay]
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub algo: Vec<String>,
     /// How to search
@@ -149,7 +149,7 @@ impl From<StrategyName> for Strategy {
 pub struct Train {
     #[arg(help = ENV_HELP)]
     pub env: String,
-    /// ppo, dqn, sac, td3, ars or tabular [default: as --config says, or else ppo]; for a language task prompt, sft, rft or grpo, the default
+    /// ppo, dqn, pqn, sac, tqc, td3, ars, cmaes or tabular [default: as --config says, or else ppo]; for a language task prompt, sft, rft or grpo, the default
     #[arg(long, value_name = "NAME")]
     pub algo: Option<String>,
     /// Steps to train for [default: as --config says, or else 100k]; for a language task, updates [default: 100]

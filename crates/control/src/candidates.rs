@@ -5,37 +5,17 @@ use rlsmith_env::formula::Formula;
 use rlsmith_learn::settings::{Range, Setting};
 use rlsmith_learn::{Algorithm, Config, setting_names};
 use rlsmith_search::{Dimension, Domain, Family, Point};
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use crate::detail::Trial;
 use crate::memory;
+use crate::portfolio::{self, Start, clock_span};
 use crate::request::{Goal, Request, Search, Strategy};
 use crate::sizing::Sizing;
 use crate::spec::EnvSpec;
 
 /// The most of a time budget that a worker should spend building instances.
 const BUILDING_SHARE: f64 = 0.15;
-
-/// Starting configurations, best first.
-#[derive(Deserialize)]
-struct Portfolio {
-    /// For environments whose steps are cheap.
-    time_is_scarce: Vec<Start>,
-    steps_are_scarce: Vec<Start>,
-}
-
-#[derive(Deserialize)]
-struct Portfolios {
-    discrete: Portfolio,
-    continuous: Portfolio,
-}
-
-#[derive(Deserialize)]
-struct Start {
-    algorithm: Algorithm,
-    settings: Map<String, Value>,
-}
 
 pub(crate) struct Candidates {
     /// One for each family: an algorithm's defaults with the fixed settings.
@@ -53,10 +33,6 @@ pub(crate) struct Candidates {
 
 fn weight_name(index: usize) -> String {
     format!("weight {index}")
-}
-
-fn clock_span(sizing: &Sizing) -> u64 {
-    sizing.check.episode_steps.1.clamp(1, 1_000_000)
 }
 
 fn default_domain(range: Range) -> Option<Domain> {
@@ -105,11 +81,20 @@ impl Candidates {
     fn add_bases(&mut self, search: &Search, sizing: &Sizing) -> Result<(), String> {
         let mut suitable = Vec::new();
         let mut reasons = Vec::new();
-        // Random search of the weights has only been seen to pay on continuous actions.
-        let action = &sizing.check.spaces.action;
-        let pays = !sizing.steps_are_scarce() && action.choice_counts().len() < action.flat_len();
-        let is_wasteful = |own: &Algorithm| own.needs_many_steps() && !pays && search.algorithms.is_empty();
-        for algorithm in search.allowed().into_iter().filter(|own| !is_wasteful(own)) {
+        let listed = portfolio::listed(sizing);
+        let is_needed_for = |own: Algorithm, name: &String| {
+            name == own.name()
+                || own.setting(name).is_some()
+                    && Algorithm::all().all(|other| other.is_optional() || other.setting(name).is_none())
+        };
+        let is_wanted = |&own: &Algorithm| {
+            !own.is_optional()
+                || !search.algorithms.is_empty()
+                || listed.iter().any(|start| start.algorithm == own)
+                || search.starts.iter().any(|start| start.algorithm() == own)
+                || search.settings.keys().chain(search.space.keys()).any(|name| is_needed_for(own, name))
+        };
+        for algorithm in search.allowed().into_iter().filter(is_wanted) {
             match algorithm.suits(&sizing.check.spaces) {
                 Ok(()) => suitable.push(algorithm),
                 Err(reason) => reasons.push(reason),
@@ -206,40 +191,7 @@ impl Candidates {
     }
 
     fn add_portfolio(&mut self, sizing: &Sizing, search: &Search) {
-        let spaces = &sizing.check.spaces;
-        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).expect("a test reads the portfolio");
-        let is_discrete = spaces.action.choice_counts().len() == spaces.action.flat_len();
-        let own = if is_discrete { all.discrete } else { all.continuous };
-        let mut starts = if sizing.steps_are_scarce() { own.steps_are_scarce } else { own.time_is_scarce };
-        // The one start that suits every space, and that changes nothing of what the agent sees or when it acts.
-        starts.insert(
-            if sizing.steps_are_scarce() { starts.len() } else { 0 },
-            Start { algorithm: Algorithm::default(), settings: Map::new() },
-        );
-        if Algorithm::default().setting("scale_wide_actions").is_some_and(|setting| setting.matters(spaces)) {
-            let settings = Map::from_iter([("scale_wide_actions".into(), false.into())]);
-            starts.insert(1, Start { algorithm: Algorithm::default(), settings });
-        }
-        // Noisy training must stay further inside a limit than the policy needs to, so some starts explore quietly.
-        let reals = spaces.action.flat_len() - spaces.action.choice_counts().len();
-        if reals > 0 && !self.is_fixed("limit_margin") {
-            let quiet = json!([
-                {"algorithm": "ppo", "settings": {"learning_rate": 0.002, "log_std_init": -1.5}},
-                {"algorithm": "sac", "settings": {"n_steps": 3, "learning_rate": 0.002, "target_entropy": -3.0 * reals as f64}},
-            ]);
-            starts.splice(2..2, serde_json::from_value::<Vec<Start>>(quiet).unwrap_or_default());
-        }
-        // A reward that only comes at the end may need a clock too, which random play cannot show.
-        if sizing.check.timing_matters || sizing.check.fixed_length().is_some_and(|length| length > 1) {
-            let mut clocked = Start { algorithm: starts[0].algorithm, settings: starts[0].settings.clone() };
-            clocked.settings.insert("clock".into(), clock_span(sizing).into());
-            starts.insert(if sizing.check.timing_matters { 1 } else { starts.len() }, clocked);
-        }
-        // These win by the clock where they win at all, and show that within a first trial.
-        let quick = json!({"algorithm": "ars", "settings": {"n_delta": 1, "norm_obs": false, "delta_std": 0.01}});
-        let place = starts.len().min(5);
-        starts.splice(place..place, serde_json::from_value(quick).ok());
-        starts.splice(0..0, serde_json::from_value(json!({"algorithm": "tabular", "settings": {}})).ok());
+        let mut starts = portfolio::starts(sizing, !self.is_fixed("limit_margin"));
         let mut earlier: Vec<Start> = search
             .starts
             .iter()
@@ -368,23 +320,5 @@ impl Candidates {
             config.set(name, &json!(value))?;
         }
         Ok(config)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_entry_of_the_portfolio_is_a_valid_configuration() {
-        let all: Portfolios = serde_json::from_str(include_str!("portfolio.json")).unwrap();
-        for starts in
-            [all.discrete, all.continuous].into_iter().flat_map(|own| [own.time_is_scarce, own.steps_are_scarce])
-        {
-            assert!(starts.len() >= 4);
-            for start in starts.iter() {
-                _ = Config::new(start.algorithm).with(&start.settings).unwrap();
-            }
-        }
     }
 }

@@ -11,6 +11,7 @@ mod info;
 mod jobs;
 mod memory;
 mod outcome;
+mod portfolio;
 mod problem;
 mod recipe;
 mod request;

@@ -54,6 +54,12 @@ impl Context {
         self.settings.learning_rate.at(self.progress())
     }
 
+    /// The share of decisions that an ε-greedy learner should now make at random.
+    pub fn epsilon(&self) -> f32 {
+        let Settings { exploration_initial_eps: first, exploration_final_eps: last, .. } = self.settings;
+        first + (self.progress() / self.settings.exploration_fraction.max(1e-9)).min(1.0) * (last - first)
+    }
+
     pub fn input_len(&self) -> usize {
         self.normaliser.encoder.width()
     }

@@ -48,11 +48,12 @@ fn config(algorithm: &str, values: &Value) -> Config {
 fn train<E: Environment + 'static>(algorithm: &str, steps: u64, make: impl Fn() -> E) -> Policy {
     let quick = match algorithm {
         "ppo" => json!({"n_steps": 16, "batch_size": 64, "learning_rate": 0.003, "gae_lambda": 0.5}),
+        "pqn" => json!({"n_steps": 4, "batch_size": 32, "learning_rate": 0.003, "exploration_final_eps": 0.2}),
         "dqn" => json!({"train_freq": 1, "target_update_interval": 50, "learning_starts": 100}),
         _ => json!({"batch_size": 64, "tau": 0.05, "learning_starts": 300}),
     };
     let config = match algorithm {
-        "ars" => config(algorithm, &json!({"n_envs": 3})),
+        "ars" | "cmaes" => config(algorithm, &json!({"n_envs": 3})),
         "tabular" => config(algorithm, &json!({"gamma": 0.9})),
         _ => config(algorithm, &quick).with(json!({"net_arch": [32], "gamma": 0.9}).as_object().unwrap()).unwrap(),
     };
@@ -65,9 +66,16 @@ fn train<E: Environment + 'static>(algorithm: &str, steps: u64, make: impl Fn() 
 
 /// The way that each kind of learner takes from each starting state.
 fn assert_ways(dynamics: fn(usize, bool) -> (usize, f64, bool, bool), expected: &[bool]) {
-    for (algorithm, continuous) in
-        [("ppo", false), ("ppo", true), ("dqn", false), ("sac", true), ("td3", true), ("tabular", false)]
-    {
+    for (algorithm, continuous) in [
+        ("ppo", false),
+        ("ppo", true),
+        ("dqn", false),
+        ("sac", true),
+        ("td3", true),
+        ("tabular", false),
+        ("pqn", false),
+        ("tqc", true),
+    ] {
         let mut policy =
             train(algorithm, 6000, || Probe { continuous, dynamics, starts: expected.len() as u64, state: 0 });
         let ways: Vec<_> =
@@ -92,14 +100,14 @@ fn a_later_larger_reward_beats_a_prompt_one() {
 }
 
 #[test]
-fn random_search_follows_whole_returns() {
+fn evolution_strategies_follow_whole_returns() {
     let dynamics = |state, way| match (state, way) {
         (0, false) => (3, 0.3, true, false),
         (0, true) => (1, 0.0, false, false),
         (_, way) => (3, f64::from(!way), true, false),
     };
-    for continuous in [false, true] {
-        let mut policy = train("ars", 3000, || Probe { continuous, dynamics, starts: 1, state: 0 });
+    for (algorithm, continuous) in [("ars", false), ("ars", true), ("cmaes", false), ("cmaes", true)] {
+        let mut policy = train(algorithm, 3000, || Probe { continuous, dynamics, starts: 1, state: 0 });
         assert_eq!([0.0, 1.0].map(|state| policy.act(&[state], None).unwrap()[0] > 0.0), [true, false]);
     }
 }
@@ -154,7 +162,7 @@ impl Environment for Masked {
 
 #[test]
 fn masks_hold_in_exploration_and_in_targets() {
-    for algorithm in ["ppo", "dqn", "ars", "tabular"] {
+    for algorithm in ["ppo", "dqn", "ars", "tabular", "cmaes", "pqn"] {
         assert_eq!(
             train(algorithm, 4000, || Masked([true; 2])).act(&[0.0], Some(&[true; 2])).unwrap(),
             [0.0],
@@ -175,6 +183,8 @@ fn variety() -> Vec<(&'static str, Config)> {
         ("Pendulum-v1", both("sac")),
         ("Pendulum-v1", config("sac", &replaying).with(json!({"use_sde": true}).as_object().unwrap()).unwrap()),
         ("Pendulum-v1", both("td3")),
+        ("Pendulum-v1", both("tqc")),
+        ("CartPole-v1", config("pqn", &json!({"n_steps": 8, "n_envs": 4, "frame_stack": 2, "action_repeat": 2}))),
     ]
 }
 
@@ -196,9 +206,10 @@ fn weights(learner: &Learner) -> Vec<u8> {
 
 #[test]
 fn a_checkpoint_continues_exactly_and_only_the_seed_changes_the_result() {
-    for (id, config) in
-        variety().into_iter().chain([("Pendulum-v1", config("ars", &json!({"n_delta": 1, "n_envs": 2})))])
-    {
+    for (id, config) in variety().into_iter().chain([
+        ("Pendulum-v1", config("ars", &json!({"n_delta": 1, "n_envs": 2}))),
+        ("Pendulum-v1", config("cmaes", &json!({"pop_size": 3}))),
+    ]) {
         let unbroken = weights(&started(id, &config, 7, 1600).0);
         assert_ne!(unbroken, weights(&started(id, &config, 8, 1600).0));
 

@@ -116,7 +116,7 @@ mod tests {
         assert_eq!(error("gamma", json!(1.5)), "`gamma` is 1.5; use a number from 0 to 1");
         assert!(error("learnig_rate", json!(0.1)).contains("did you mean `learning_rate`?"));
         assert!(error("lr", json!(0.1)).contains("did you mean `learning_rate`?"));
-        assert!(error("n_epochs", json!(3)).contains("of ppo, not of dqn"));
+        assert!(error("n_epochs", json!(3)).contains("of ppo and pqn, not of dqn"));
         assert!(error("net_arch", json!([64, 0])).contains("widths"));
         assert!(error("n_steps", json!(2048)).contains("for dqn use"));
     }

@@ -19,7 +19,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "dqn",
     settings: SETTINGS,
     has_replay: true,
-    needs_many_steps: false,
+    is_optional: false,
     unmet_need: needs_one_choice,
     cost,
     fit_to_length,
@@ -72,15 +72,12 @@ settings! {
 
     /// Picks the next action with the trained network and values it with the target (double Q-learning).
     double_q: live bool = Flag, "true", Fixed;
-    /// The chance of a random action at the start.
-    exploration_initial_eps: live f32 = Number(0.0, 1.0), "1.0", Fixed;
-    /// The chance of a random action once it has finished falling.
-    exploration_final_eps: live f32 = Number(0.0, 1.0), "0.05", Log(0.01, 0.2);
-    /// The share of the planned training over which it falls.
-    exploration_fraction: live f32 = Number(0.0, 1.0), "0.2", Linear(0.05, 0.5);
+    exploration_initial_eps = Number(0.0, 1.0), "1.0", Fixed;
+    exploration_final_eps = Number(0.0, 1.0), "0.05", Log(0.01, 0.2);
+    exploration_fraction = Number(0.0, 1.0), "0.2", Linear(0.05, 0.5);
 }
 
-fn needs_one_choice(spaces: &Spaces) -> Option<&'static str> {
+pub(super) fn needs_one_choice(spaces: &Spaces) -> Option<&'static str> {
     let actions = ActionMap::new(&spaces.action, true);
     (!actions.reals.is_empty() || actions.choices.len() != 1).then_some("a single discrete action")
 }
@@ -111,11 +108,9 @@ struct Dqn {
 
 impl Dqn {
     /// The chance of starting a run of random decisions that makes their share `epsilon` of all decisions.
-    fn starting_chance(&self, context: &Context) -> f32 {
-        let own = &self.own;
+    fn starting_chance(context: &Context) -> f32 {
         let correlation = context.settings.noise_correlation;
-        let fallen = (context.progress() / own.exploration_fraction.max(1e-9)).min(1.0);
-        let epsilon = own.exploration_initial_eps + fallen * (own.exploration_final_eps - own.exploration_initial_eps);
+        let epsilon = context.epsilon();
         epsilon * (1.0 - correlation) / (1.0 - epsilon * correlation).max(1e-9)
     }
 
@@ -167,7 +162,7 @@ impl OffPolicyAlgorithm for Dqn {
         if self.exploring[situation.instance] && keeps_exploring(&situation, context, decision) {
             return;
         }
-        let explores = context.rng.random::<f32>() < self.starting_chance(context);
+        let explores = context.rng.random::<f32>() < Self::starting_chance(context);
         self.exploring[situation.instance] = explores;
         if explores {
             context.actions.random_decision(situation.mask, &mut context.rng, decision);

@@ -3,12 +3,14 @@
 //! To add one, write a module that fills in a [`Definition`], and list it in [`REGISTRY`]. Nothing else names it.
 
 mod agent;
-mod ars;
 mod config;
 mod cost;
 mod dqn;
+mod evolution;
 mod off_policy;
 mod ppo;
+mod pqn;
+mod rollout;
 mod sac;
 mod tabular;
 mod td3;
@@ -30,15 +32,24 @@ use crate::error::LearnError;
 use crate::settings::{Setting, Settings};
 
 /// The first is the default, and must suit every space.
-static REGISTRY: &[&Definition] =
-    &[&ppo::DEFINITION, &dqn::DEFINITION, &sac::DEFINITION, &td3::DEFINITION, &ars::DEFINITION, &tabular::DEFINITION];
+static REGISTRY: &[&Definition] = &[
+    &ppo::DEFINITION,
+    &dqn::DEFINITION,
+    &sac::DEFINITION,
+    &td3::DEFINITION,
+    &evolution::ars::DEFINITION,
+    &tabular::DEFINITION,
+    &evolution::cmaes::DEFINITION,
+    &pqn::DEFINITION,
+    &sac::tqc::DEFINITION,
+];
 
 /// All that the rest of rlsmith knows of an algorithm.
 struct Definition {
     name: &'static str,
     settings: &'static [Setting],
     has_replay: bool,
-    needs_many_steps: bool,
+    is_optional: bool,
     /// What it needs of the spaces, if they fall short.
     unmet_need: fn(&Spaces) -> Option<&'static str>,
     cost: fn(&Config, &Sizes) -> Cost,
@@ -81,9 +92,9 @@ impl Algorithm {
         self.definition().has_replay
     }
 
-    /// Whether it only pays where steps are cheap.
-    pub fn needs_many_steps(self) -> bool {
-        self.definition().needs_many_steps
+    /// Whether a search leaves it out, unless it has earned a place in the portfolio or is asked for.
+    pub fn is_optional(self) -> bool {
+        self.definition().is_optional
     }
 
     pub fn settings(self) -> impl Iterator<Item = &'static Setting> + Clone {

@@ -28,7 +28,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "tabular",
     settings: SETTINGS,
     has_replay: false,
-    needs_many_steps: false,
+    is_optional: false,
     unmet_need,
     cost,
     fit_to_length: |_, _, _| Vec::new(),
@@ -163,9 +163,12 @@ impl Agent for Tabular {
         let state = situation.features.iter().position(|&feature| feature > 0.0).unwrap_or(0);
         let outcomes = &mut self.table.outcomes[state * self.actions..][..self.actions];
         outcomes.iter_mut().zip(situation.mask).for_each(|(own, is_legal)| own.is_illegal = !is_legal);
-        let explores =
-            self.table.explores[situation.instance] || outcomes.iter().any(|own| own.tries == 0 && !own.is_illegal);
         let (novelty, values) = (&self.table.novelty[state * self.actions..], &self.actor.parameters()[state..]);
+        let mut legal = (0..self.actions).filter(|&action| !outcomes[action].is_illegal);
+        // Where no action is known to be better, following the values would only repeat the first.
+        let is_tied = legal.clone().all(|action| values[action * self.states] == self.table.best[state][0]);
+        let explores =
+            self.table.explores[situation.instance] || is_tied || legal.any(|action| outcomes[action].tries == 0);
         let score = |action: usize| if explores { novelty[action] } else { values[action * self.states] };
         decision[0] = greedy_choice(&context.actions.choices[0], score, situation.mask) as f32;
     }

@@ -19,7 +19,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "td3",
     settings: SETTINGS,
     has_replay: true,
-    needs_many_steps: false,
+    is_optional: false,
     unmet_need: off_policy::needs_bounded_reals,
     cost,
     fit_to_length: off_policy::fit_to_length,
@@ -96,7 +96,6 @@ struct Td3 {
     noise: ColouredNoise,
     updates: u64,
     actions: Matrix,
-    next_values: Vec<f32>,
     scratch: Scratch,
 }
 
@@ -118,8 +117,7 @@ impl Td3 {
                 *action = (*action + smoothing).clamp(-1.0, 1.0);
             }
         }
-        self.critics.target_values(&sample.next_inputs, &self.actions, &mut self.next_values);
-        self.critics.fit(sample, &self.next_values, context.learning_rate())
+        self.critics.fit(sample, &self.actions, |_| 0.0, context.learning_rate())
     }
 
     fn update_actor(&mut self, sample: &Sample, anchor: &mut Anchor, context: &Context) {
@@ -155,7 +153,6 @@ impl OffPolicyAlgorithm for Td3 {
             noise: ColouredNoise::new(context),
             updates: 0,
             actions: Matrix::zeros(reals, size),
-            next_values: vec![0.0; size],
             scratch,
         }
     }

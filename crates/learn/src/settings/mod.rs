@@ -75,7 +75,8 @@ macro_rules! settings {
         $(#[doc = $help:literal])*
         $name:ident $(: $when:ident $ty:ty)? = $kind:expr, $default:literal, $search:expr $(, if $condition:path)?;
     )*) => {
-        #[derive(Clone, serde::Deserialize)]
+        #[derive(Clone, Default, serde::Deserialize)]
+        #[serde(default)]
         struct $own { $($($name: $ty,)?)* }
 
         static SETTINGS: &[$crate::settings::Setting] = {

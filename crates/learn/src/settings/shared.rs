@@ -40,8 +40,8 @@ shared! {
     batch_size: live usize;
     /// Instances of the environment that are stepped together.
     n_envs: built usize;
-    /// For PPO, the decisions that each instance makes between updates. For the others, how many rewards a target
-    /// adds up before it bootstraps.
+    /// For PPO and PQN, the decisions that each instance makes between updates. For the others, how many rewards a
+    /// target adds up before it bootstraps.
     n_steps: live usize;
 
     /// The widths of the hidden layers.
@@ -82,7 +82,20 @@ shared! {
     log_std_init: built f32;
     /// The weight of the bonus for keeping actions random.
     ent_coef: live Entropy;
+    /// The entropy that `ent_coef=auto` aims at; null means minus the number of actions.
+    target_entropy: live Option<f32>;
+    /// The chance of a random action at the start.
+    exploration_initial_eps: live f32;
+    /// The chance of a random action once it has finished falling.
+    exploration_final_eps: live f32;
+    /// The share of the planned training over which it falls.
+    exploration_fraction: live f32;
 
+    /// How far the weights are moved for an episode. CMA-ES multiplies it by a factor that it learns.
+    delta_std: live f32;
+
+    /// Passes over each rollout.
+    n_epochs: live usize;
     /// Longer gradients are scaled down to this length.
     max_grad_norm: live f32;
 

@@ -1,7 +1,8 @@
 //! Two action-value networks and their targets. Taking the lower of two estimates offsets the optimism that an
-//! actor would otherwise exploit (Fujimoto et al., 2018).
+//! actor would otherwise exploit (Fujimoto et al., 2018). Critics that estimate quantiles of the return drop
+//! their highest few instead (Kuznetsov et al., 2020).
 
-use rlsmith_nn::{Backward, Init, Matrix, Network, Pass, Scratch, slice};
+use rlsmith_nn::{Backward, Init, Matrix, Network, Pass, Scratch, Shape, quantiles, slice};
 
 use super::Sample;
 use crate::archive::Archive;
@@ -15,6 +16,9 @@ pub(crate) struct Critics {
     targets: [Network; 2],
     /// Observations above actions.
     inputs: Matrix,
+    /// Both targets' outputs, of which the first `kept` rows are learned from.
+    next_values: Matrix,
+    kept: usize,
     action_gradients: [Matrix; 2],
     one_input: Vec<f32>,
     scratch: Scratch,
@@ -22,9 +26,14 @@ pub(crate) struct Critics {
 
 impl Critics {
     pub fn new(context: &mut Context) -> Self {
+        Self::of_quantiles(1, 1, context)
+    }
+
+    /// Each critic estimates `quantiles`, and a target is the lowest `kept` of both. One quantile stands for the mean.
+    pub fn of_quantiles(quantiles: usize, kept: usize, context: &mut Context) -> Self {
         let reals = context.actions.reals.len();
         let size = context.settings.batch_size;
-        let shape = context.settings.critic_shape(context.input_len() + reals);
+        let shape = Shape { outputs: quantiles, ..context.settings.critic_shape(context.input_len() + reals) };
         let online =
             [(); 2].map(|()| Trainable::new(shape.clone(), Init::Uniform, size, ADAM_EPSILON, &mut context.rng));
         Self {
@@ -33,6 +42,8 @@ impl Critics {
             one_input: vec![0.0; shape.inputs],
             scratch: Scratch::new(&shape),
             inputs: Matrix::zeros(shape.inputs, size),
+            next_values: Matrix::zeros(2 * quantiles, size),
+            kept,
             action_gradients: [(); 2].map(|()| Matrix::zeros(reals, size)),
         }
     }
@@ -49,30 +60,45 @@ impl Critics {
         self.inputs.copy_rows(observations.rows(), actions);
     }
 
-    /// The lower of the two targets' values.
-    pub fn target_values(&mut self, observations: &Matrix, actions: &Matrix, values: &mut [f32]) {
-        self.set_inputs(observations, actions);
+    fn compute_targets(&mut self, sample: &Sample, next_actions: &Matrix, penalty: impl Fn(usize) -> f32) {
+        self.set_inputs(&sample.next_inputs, next_actions);
         // Both use one pass, which then stays in the cache.
-        let pass = &mut self.online[0].pass;
-        values.copy_from_slice(self.targets[0].forward(&self.inputs, pass).row(0));
-        let others = self.targets[1].forward(&self.inputs, pass).row(0);
-        for (value, &other) in values.iter_mut().zip(others) {
-            *value = if other < *value { other } else { *value };
+        for (index, target) in self.targets.iter().enumerate() {
+            let values = target.forward(&self.inputs, &mut self.online[0].pass);
+            self.next_values.copy_rows(index * values.rows(), values);
+        }
+        quantiles::keep_lowest(&mut self.next_values, self.kept);
+        for row in 0..self.kept {
+            let terms = self.next_values.row_mut(row).iter_mut().zip(&sample.rewards).zip(&sample.discounts);
+            for (column, ((value, reward), discount)) in terms.enumerate() {
+                *value = reward + discount * (*value - penalty(column));
+            }
         }
     }
 
-    /// One step of each critic on half the mean squared error from `rewards + discounts * next_values`.
-    pub fn fit(&mut self, sample: &Sample, next_values: &[f32], learning_rate: f32) -> Result<(), LearnError> {
+    /// One step of each critic towards `rewards + discounts * (next value - penalty)`: on half the mean squared error,
+    /// or on the quantile Huber loss.
+    pub fn fit(
+        &mut self,
+        sample: &Sample,
+        next_actions: &Matrix,
+        penalty: impl Fn(usize) -> f32,
+        learning_rate: f32,
+    ) -> Result<(), LearnError> {
+        self.compute_targets(sample, next_actions, penalty);
         self.set_inputs(&sample.inputs, &sample.decisions);
-        let share = 1.0 / next_values.len() as f32;
+        let share = 1.0 / self.inputs.columns() as f32;
         for critic in &mut self.online {
             critic.forward(&self.inputs);
             let (values, gradient) = critic.pass.output_and_gradient();
-            let targets = sample.rewards.iter().zip(&sample.discounts).zip(next_values);
-            for ((to, value), ((reward, discount), next)) in
-                gradient.row_mut(0).iter_mut().zip(values.row(0)).zip(targets)
-            {
-                *to = (value - reward - discount * next) * share;
+            if values.rows() > 1 {
+                quantiles::huber_gradient(values, &self.next_values, self.kept, gradient);
+            } else {
+                for ((to, value), target) in
+                    gradient.row_mut(0).iter_mut().zip(values.row(0)).zip(self.next_values.row(0))
+                {
+                    *to = (value - target) * share;
+                }
             }
             if !slice::squared_norm(gradient.row(0)).is_finite() {
                 return Err(LearnError::Diverged("value estimates"));
@@ -83,8 +109,8 @@ impl Critics {
         Ok(())
     }
 
-    /// The gradient of minus the mean value with respect to the actions: of the lower critic's value if `both`, and
-    /// otherwise of the first's.
+    /// The gradient of minus the mean value with respect to the actions: of the first critic's value, or if `both` of
+    /// the lower one's. With quantiles it is that of their mean.
     pub fn action_gradient(&mut self, observations: &Matrix, actions: &Matrix, both: bool) -> &mut Matrix {
         self.set_inputs(observations, actions);
         let on_value = -1.0 / actions.columns() as f32;
@@ -92,7 +118,12 @@ impl Critics {
         first.forward(&self.inputs);
         let (values, gradient) = first.pass.output_and_gradient();
         gradient.fill(on_value);
-        if both {
+        if both && values.rows() > 1 {
+            second.forward(&self.inputs);
+            let on_quantile = on_value / (2 * values.rows()) as f32;
+            gradient.fill(on_quantile);
+            second.pass.output_and_gradient().1.fill(on_quantile);
+        } else if both {
             second.forward(&self.inputs);
             let (others, other_gradient) = second.pass.output_and_gradient();
             let pairs = gradient.row_mut(0).iter_mut().zip(other_gradient.row_mut(0));
@@ -125,7 +156,8 @@ impl Critics {
         for (input, value) in self.one_input.iter_mut().zip(values) {
             *input = value;
         }
-        self.online[0].network.forward_one(&self.one_input, &mut self.scratch)[0]
+        let values = self.online[0].network.forward_one(&self.one_input, &mut self.scratch);
+        values.iter().sum::<f32>() / values.len() as f32
     }
 
     /// A function that appends the two critics' mean value for each of `count` columns of observations above actions.

@@ -3,50 +3,12 @@
 use rlsmith_nn::{Matrix, slice};
 use rlsmith_policy::internal::ActionMap;
 
+use crate::algorithms::rollout::Minibatch;
+
 /// The log density of a normal draw that lies `deviations` from its mean, without the constant that ratios cancel.
 #[inline]
 pub(super) fn normal_log_density(deviations: f32, log_std: f32) -> f32 {
     -0.5 * deviations * deviations - log_std
-}
-
-/// Samples from a rollout. Columns from `len` on are unused.
-pub(super) struct Minibatch {
-    pub len: usize,
-    pub decisions: Matrix,
-    /// 1 for a legal choice and 0 for an illegal one; no rows without masks.
-    pub legal: Matrix,
-    pub log_probabilities: Vec<f32>,
-    pub advantages: Vec<f32>,
-    pub values: Vec<f32>,
-    pub returns: Vec<f32>,
-}
-
-impl Minibatch {
-    pub fn new(actions: &ActionMap, mask_len: usize, size: usize) -> Self {
-        Self {
-            len: 0,
-            decisions: Matrix::zeros(actions.decision_len(), size),
-            legal: Matrix::zeros(mask_len, size),
-            log_probabilities: vec![0.0; size],
-            advantages: vec![0.0; size],
-            values: vec![0.0; size],
-            returns: vec![0.0; size],
-        }
-    }
-
-    pub fn standardise_advantages(&mut self) {
-        let advantages = &mut self.advantages[..self.len];
-        if self.len > 1 {
-            let mean = advantages.iter().sum::<f32>() / self.len as f32;
-            for advantage in advantages.iter_mut() {
-                *advantage -= mean;
-            }
-            let scale = 1.0 / ((slice::squared_norm(advantages) / (self.len - 1) as f32).sqrt() + 1e-8);
-            for advantage in advantages.iter_mut() {
-                *advantage *= scale;
-            }
-        }
-    }
 }
 
 /// The gradient of `weight * mean((value - return)²)`, where a value counts as at most `clip_range` from its old one.

@@ -5,22 +5,21 @@
 //! quarter full is skipped.
 
 mod loss;
-mod rollout;
 
 use rand::seq::SliceRandom;
 use rlsmith_env::Spaces;
 use rlsmith_nn::{Init, Matrix, Network, Scratch};
 use rlsmith_policy::internal::{ActionMap, Head, sampled_choice};
 
-use self::loss::{Minibatch, PolicyLoss};
-use self::rollout::{Next, Rollout};
-use super::{Adjustments, Agent, Built, Config, Cost, Definition, Sizes};
+use self::loss::PolicyLoss;
+use super::rollout::{Minibatch, Next, Rollout, fit_to_length};
+use super::{Agent, Built, Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::curiosity::Curiosity;
 use crate::error::LearnError;
 use crate::exploration::{ColouredNoise, StateDependentNoise};
-use crate::settings::{Schedule, Settings, settings};
+use crate::settings::{Schedule, settings};
 use crate::trainable::{Optimiser, Trainable, clipping_scale};
 use crate::transition::{InstanceState, Situation, Transition};
 
@@ -34,7 +33,7 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "ppo",
     settings: SETTINGS,
     has_replay: false,
-    needs_many_steps: false,
+    is_optional: false,
     unmet_need: |_| None,
     cost,
     fit_to_length,
@@ -76,8 +75,7 @@ settings! {
     log_std_init = Number(-20.0, 2.0), "-0.5", Linear(-2.0, 0.0), if has_reals;
     ent_coef = Number(0.0, 100.0), "0.0", Ordered("[0.0, 0.001, 0.003, 0.01, 0.03]");
 
-    /// Passes over each rollout.
-    n_epochs: live usize = Integer(1, 1000), "8", Ordered("[2, 4, 8, 12, 20]");
+    n_epochs = Integer(1, 1000), "8", Ordered("[2, 4, 8, 12, 20]");
     /// Trades bias (0) against variance (1) in advantages.
     gae_lambda: live f32 = Number(0.0, 1.0), "0.95", NearOne(0.7, 0.99);
     /// How far an update may move an action's probability ratio from 1.
@@ -102,30 +100,18 @@ fn has_wide_actions(spaces: &Spaces) -> bool {
     ActionMap::new(&spaces.action, true) != ActionMap::new(&spaces.action, false)
 }
 
-fn cost(config: &Config, sizes: &Sizes) -> Cost {
+fn cost(_: &Config, sizes: &Sizes) -> Cost {
     let settings = &sizes.settings;
     let rollout = settings.n_steps * settings.n_envs;
     let batch_size = settings.batch_size.min(rollout);
     let actor = Cost::of_network(&settings.actor_shape(sizes.inputs, sizes.outputs), batch_size);
     let critic = Cost::of_network(&settings.critic_shape(sizes.inputs), batch_size);
-    let passes = 3.0 * config.typed::<PpoSettings>().n_epochs as f64;
+    let passes = 3.0 * settings.n_epochs as f64;
     let learning = critic.flops + sizes.curiosity_flops() + passes * (actor.flops + critic.flops);
     Cost {
         flops: actor.flops + learning,
         bytes: actor.bytes + critic.bytes + rollout as f64 * (sizes.feature_bytes + sizes.extra_bytes),
     }
-}
-
-/// Keeps the rollout's size whatever the number of instances, unless that would leave fewer than twelve updates.
-fn fit_to_length(settings: &Settings, decisions: u64, n_envs: usize) -> Adjustments {
-    let rollout = ((settings.n_steps * settings.n_envs) as u64).min(decisions / 12).max(32);
-    let n_steps = if n_envs == settings.n_envs && rollout >= (settings.n_steps * n_envs) as u64 {
-        settings.n_steps as u64
-    } else {
-        rollout.div_ceil(n_envs as u64).max(8)
-    };
-    let batch_size = (settings.batch_size as u64).min((decisions / 48).max(32));
-    vec![("n_steps", n_steps), ("batch_size", batch_size)]
 }
 
 fn build(config: &Config, context: &mut Context) -> Built {
@@ -227,7 +213,7 @@ impl Ppo {
 
     fn update(&mut self, context: &mut Context) -> Result<(), LearnError> {
         let batch_size = self.inputs.columns();
-        for _ in 0..self.own.n_epochs {
+        for _ in 0..context.settings.n_epochs {
             self.order.shuffle(&mut context.rng);
             for first in (0..self.order.len()).step_by(batch_size) {
                 let picks = &self.order[first..self.order.len().min(first + batch_size)];

@@ -6,8 +6,9 @@
 mod distil;
 mod draws;
 mod experts;
+pub(super) mod tqc;
 
-use rlsmith_nn::{Init, Matrix, Network, Rng, Scratch};
+use rlsmith_nn::{Init, Matrix, Network, Rng, Scratch, Shape};
 use rlsmith_policy::internal::{Head, LOG_STD_RANGE, MAX_TREE_DEPTH};
 
 use self::distil::{Student, UPDATES_BETWEEN_DISTILLATIONS, distil};
@@ -30,9 +31,9 @@ pub(super) static DEFINITION: Definition = Definition {
     name: "sac",
     settings: SETTINGS,
     has_replay: true,
-    needs_many_steps: false,
+    is_optional: false,
     unmet_need: off_policy::needs_bounded_reals,
-    cost,
+    cost: |_, sizes| cost_with(sizes, 1, 0.0),
     fit_to_length: off_policy::fit_to_length,
     build,
 };
@@ -74,8 +75,7 @@ settings! {
     sde_sample_freq = Integer(-1, MILLION), "8", Fixed, if has_reals;
     log_std_init = Number(-20.0, 2.0), "-3.0", Fixed, if has_reals;
     ent_coef = Tunable, "\"auto_0.1\"", Ordered(r#"["auto_0.003", "auto_0.02", "auto_0.1", "auto"]"#);
-    /// The entropy that `ent_coef=auto` aims at; null means minus the number of actions.
-    target_entropy: live Option<f32> = Optional(&Number(-1e6, 1e6)), "null", Fixed;
+    target_entropy = Optional(&Number(-1e6, 1e6)), "null", Fixed;
 
     buffer_size = Integer(1, 1000 * MILLION), "1000000", Fixed;
     learning_starts = Integer(0, 1000 * MILLION), "500", Fixed;
@@ -101,11 +101,13 @@ impl SacSettings {
     }
 }
 
-fn cost(_: &Config, sizes: &Sizes) -> Cost {
+fn cost_with(sizes: &Sizes, outputs: usize, loss_flops: f64) -> Cost {
     let settings = &sizes.settings;
     let actor = Cost::of_network(&settings.actor_shape(sizes.inputs, 2 * sizes.reals), settings.batch_size);
-    let critic = Cost::of_network(&settings.critic_shape(sizes.inputs + sizes.reals), settings.batch_size);
-    let update = Cost { flops: 4.0 * actor.flops + 12.0 * critic.flops, bytes: actor.bytes + 2.0 * critic.bytes };
+    let critic =
+        Cost::of_network(&Shape { outputs, ..settings.critic_shape(sizes.inputs + sizes.reals) }, settings.batch_size);
+    let update =
+        Cost { flops: 4.0 * actor.flops + 12.0 * critic.flops + loss_flops, bytes: actor.bytes + 2.0 * critic.bytes };
     off_policy::cost(sizes, actor.flops, update)
 }
 
@@ -129,7 +131,6 @@ struct Sac {
     state_dependent: Option<StateDependentNoise>,
     updates: u64,
     draws: Draws,
-    next_values: Vec<f32>,
     scratch: Scratch,
 }
 
@@ -158,11 +159,9 @@ impl Sac {
 
     fn update_critics(&mut self, sample: &Sample, alpha: f32, context: &mut Context) -> Result<(), LearnError> {
         self.draw_actions(&sample.next_inputs, false, &mut context.rng);
-        self.critics.target_values(&sample.next_inputs, &self.draws.actions, &mut self.next_values);
-        for (value, log_probability) in self.next_values.iter_mut().zip(&self.draws.log_probabilities) {
-            *value -= alpha * log_probability;
-        }
-        self.critics.fit(sample, &self.next_values, context.learning_rate())
+        let Draws { actions, log_probabilities, .. } = &self.draws;
+        let log_probabilities = &log_probabilities[..actions.columns()];
+        self.critics.fit(sample, actions, |column| alpha * log_probabilities[column], context.learning_rate())
     }
 
     /// Descends mean(alpha * log_probability - value).
@@ -174,7 +173,7 @@ impl Sac {
             Some(mixture) => (&mixture.mixed, &mut mixture.mixed_gradient),
             None => self.actor.pass.output_and_gradient(),
         };
-        self.draws.backward(on_actions, alpha / self.next_values.len() as f32, gradient);
+        self.draws.backward(on_actions, alpha / context.settings.batch_size as f32, gradient);
         let on_log_std = &self.draws.log_std_gradient;
         if let Some(noise) = &mut self.state_dependent {
             noise.backward(self.actor.pass.latent(&sample.inputs), on_log_std);
@@ -197,8 +196,8 @@ impl Sac {
     }
 
     fn update_alpha(&mut self, context: &Context) {
-        let target = self.own.target_entropy.unwrap_or(-(context.actions.reals.len() as f32));
-        let entropy = -self.draws.log_probabilities.iter().sum::<f32>() / self.next_values.len() as f32;
+        let target = context.settings.target_entropy.unwrap_or(-(context.actions.reals.len() as f32));
+        let entropy = -self.draws.log_probabilities.iter().sum::<f32>() / context.settings.batch_size as f32;
         self.alpha_optimiser.gradient[0] = entropy - target;
         self.alpha_optimiser.step(&mut self.log_alpha, context.learning_rate(), 1.0);
     }
@@ -225,10 +224,9 @@ impl OffPolicyAlgorithm for Sac {
             state_dependent: StateDependentNoise::new(context, shape.latent(), size, ADAM_EPSILON),
             updates: 0,
             draws: Draws::new(reals, size),
-            next_values: vec![0.0; size],
             scratch: Scratch::new(&shape),
             actor: Trainable::new(shape, Init::Uniform, size, ADAM_EPSILON, &mut context.rng),
-            critics: Critics::new(context),
+            critics: tqc::critics(config, context),
         };
         sac.student = sac.mixture.as_ref().and_then(|mixture| Student::new(mixture, &sac.actor.network, context));
         sac

@@ -1,12 +1,14 @@
 //! The transitions since the last update, in the order in which they were completed.
 
 use bytemuck::{Pod, Zeroable};
-use rlsmith_nn::Matrix;
+use rlsmith_nn::{Matrix, slice};
+use rlsmith_policy::internal::ActionMap;
 
-use super::loss::Minibatch;
+use super::Adjustments;
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
+use crate::settings::Settings;
 use crate::transition::{Situation, Transition};
 
 /// What comes after a transition.
@@ -30,6 +32,58 @@ pub(super) struct Entry {
     /// The entry that follows. Without one, `final_value` is what the state reached is worth.
     successor: u32,
     final_value: f32,
+}
+
+/// Samples from a rollout. Columns from `len` on are unused.
+pub(super) struct Minibatch {
+    pub len: usize,
+    pub decisions: Matrix,
+    /// 1 for a legal choice and 0 for an illegal one; no rows without masks.
+    pub legal: Matrix,
+    pub log_probabilities: Vec<f32>,
+    pub advantages: Vec<f32>,
+    pub values: Vec<f32>,
+    pub returns: Vec<f32>,
+}
+
+impl Minibatch {
+    pub fn new(actions: &ActionMap, mask_len: usize, size: usize) -> Self {
+        Self {
+            len: 0,
+            decisions: Matrix::zeros(actions.decision_len(), size),
+            legal: Matrix::zeros(mask_len, size),
+            log_probabilities: vec![0.0; size],
+            advantages: vec![0.0; size],
+            values: vec![0.0; size],
+            returns: vec![0.0; size],
+        }
+    }
+
+    pub fn standardise_advantages(&mut self) {
+        let advantages = &mut self.advantages[..self.len];
+        if self.len > 1 {
+            let mean = advantages.iter().sum::<f32>() / self.len as f32;
+            for advantage in advantages.iter_mut() {
+                *advantage -= mean;
+            }
+            let scale = 1.0 / ((slice::squared_norm(advantages) / (self.len - 1) as f32).sqrt() + 1e-8);
+            for advantage in advantages.iter_mut() {
+                *advantage *= scale;
+            }
+        }
+    }
+}
+
+/// Keeps the rollout's size whatever the number of instances, unless that would leave fewer than twelve updates.
+pub(super) fn fit_to_length(settings: &Settings, decisions: u64, n_envs: usize) -> Adjustments {
+    let rollout = ((settings.n_steps * settings.n_envs) as u64).min(decisions / 12).max(32);
+    let n_steps = if n_envs == settings.n_envs && rollout >= (settings.n_steps * n_envs) as u64 {
+        settings.n_steps as u64
+    } else {
+        rollout.div_ceil(n_envs as u64).max(8)
+    };
+    let batch_size = (settings.batch_size as u64).min((decisions / 48).max(32));
+    vec![("n_steps", n_steps), ("batch_size", batch_size)]
 }
 
 pub(super) struct Rollout {
@@ -120,6 +174,11 @@ impl Rollout {
         estimate_advantages(&mut self.entries, gamma, lambda);
     }
 
+    /// Empty if everything was legal.
+    pub fn mask(&self, entry: usize) -> &[bool] {
+        &self.masks[entry * self.mask_len..][..self.mask_len]
+    }
+
     /// Columns beyond the picks repeat them, so that every column holds a real sample.
     pub fn gather_features(&self, picks: &[usize], inputs: &mut Matrix) {
         for (column, &pick) in (0..inputs.columns()).zip(picks.iter().cycle()) {
@@ -136,7 +195,7 @@ impl Rollout {
             minibatch.advantages[column] = entry.advantage;
             minibatch.values[column] = entry.value;
             minibatch.returns[column] = entry.value + entry.advantage;
-            for (row, &legal) in self.masks[pick * self.mask_len..][..self.mask_len].iter().enumerate() {
+            for (row, &legal) in self.mask(pick).iter().enumerate() {
                 minibatch.legal[(row, column)] = legal.into();
             }
         }
