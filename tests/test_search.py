@@ -62,12 +62,15 @@ def test_a_space_bounds_every_trial_and_a_later_run_starts_from_the_winner():
 
 
 def test_the_schedule_that_pbt_found_is_replayed_by_train(command):
-    words = "--strategy pbt --population 4 --algo ppo --trial-steps 30k --trials 60 --jobs 1 --out run"
-    found = command.json("fit", "Acrobot-v1", *words.split())
+    words = "--strategy pbt --population 4 --algo ppo --trial-steps 30k --trials 60 --jobs 1"
+    # A member of the first generation may win, and has no schedule.
+    searches = (command.json("fit", "Acrobot-v1", *words.split(), "--seed", s, "--out", f"run{s}") for s in range(5))
+    found = next(found for found in searches if "schedule" in found)
+    run = Path(found["run"]).name
     assert found["trials"] > 4 and found["schedule"] and found["learned"]
-    assert found["retrain"] == "rlsmith train Acrobot-v1 --config run"
+    assert found["retrain"] == f"rlsmith train Acrobot-v1 --config {run}"
 
-    replay = command.json("train", "Acrobot-v1", "--config", "run", "--out", "replay")
+    replay = command.json("train", "Acrobot-v1", "--config", run, "--out", "replay")
     assert (replay["config"], replay["schedule"]) == (found["config"], found["schedule"])
     with rlsmith.Trainer("Acrobot-v1", "ppo", found["config"]) as trainer:
         for change in found["schedule"]:

@@ -176,7 +176,8 @@ def test_a_reused_worker_outlives_pruning_and_is_replaced_after_a_fault():
         if trial.folder.name == "4":
             (trial.folder / "child").write_text(str(subprocess.Popen(["sleep", "600"]).pid))
         for step in range(1, 11):
-            trial.report(-abs(trial.settings["x"] - 0.5), step)
+            # Each trial is behind all earlier ones.
+            trial.report(-int(trial.folder.name), step)
             time.sleep(0.02)
 
     space = {"x": {"low": 0.0, "high": 1.0}}

@@ -102,7 +102,7 @@ mod tests {
             ("gamma = {min = 0.5, max = 0.9}", "write {low"),
             ("gamma = []", "0 choices"),
             ("tau = {low = 0, high = 1, log = true}", "above zero"),
-            ("[sac]\nn_epochs = 3", "of ppo, not of sac"),
+            ("[sac]\nn_epochs = 3", "of ppo and pqn, not of sac"),
         ];
         for (text, words) in cases {
             assert!(read(text, "ppo").unwrap_err().contains(words), "{text}");

@@ -67,6 +67,8 @@ fn cases() -> Vec<(Shape, usize)> {
         (shape(19, &[], 11, Activation::Relu, false), 8),
         (shape(6, &[258, 259], 2, Activation::Elu, false), 32),
         (shape(5, &[8], 2, Activation::Relu, true), 300),
+        (shape(3, &[130, 106], 2, Activation::Tanh, false), 64),
+        (shape(3, &[200, 28], 2, Activation::Relu, false), 64),
         // Many of these units are zero for every sample.
         (shape(1, &[40, 35, 33], 2, Activation::Relu, false), 16),
     ]
