@@ -61,6 +61,11 @@ def interval(estimate: Mapping[str, float]) -> str:
     return f"{estimate['mean']:.4g} ({estimate['ci_low']:.4g} to {estimate['ci_high']:.4g})"
 
 
+def interquartile_mean(scores: Any) -> float:
+    ordered = np.sort(scores, axis=None)
+    return float(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean())
+
+
 def bootstrap(scores: Any, statistic: Callable[[Any], Any], replicates: int = 10_000) -> str:
     """The statistic of a tasks-by-runs matrix, with a 95% interval from resampling the runs within each task."""
     picks = np.random.default_rng(0).integers(scores.shape[1], size=(replicates, *scores.shape))

@@ -8,11 +8,14 @@ with seeds 0 to 4, and its pick is scored on seeds 5 to 9: 0 is the median confi
 import argparse
 import csv
 import gzip
+import importlib.util
 import json
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +25,8 @@ from common import bootstrap, print_table
 from rlsmith import _native
 
 TRAININGS = 48
-METHODS = ["random", "Optuna's TPE", "Optuna's TPE, pruning", "Optuna's GP", "race"]
+METHODS = ["random", "Optuna's TPE", "Optuna's TPE, pruning", "Optuna's GP", "DEHB", "race"]
+NEEDS = {"Optuna's GP": "torch", "DEHB": "dehb"}
 
 
 class Landscape:
@@ -105,6 +109,24 @@ def with_optuna(replay: Replay, sampler: Any, pruner: Any = None) -> int:
     return configs[int(study.best_trial.number)]
 
 
+def with_dehb(replay: Replay, seed: int) -> int:
+    """A setting that it promotes trains on from where it stopped. A fidelity counts evaluations."""
+    runs: dict[bytes, tuple[int, Iterator[tuple[float, float]], list[tuple[float, float]]]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        options = {"dimensions": len(replay.names), "n_workers": 1, "output_path": folder, "save_freq": "end"}
+        # A lowest fidelity of 1 did worse.
+        search = importlib.import_module("dehb").DEHB(min_fidelity=3, max_fidelity=10, seed=seed, **options)
+        while replay.has_room() and len(runs) < len(replay.landscape.units):
+            job = search.ask()
+            if (key := job["config"].tobytes()) not in runs:
+                config = replay.nearest(dict(zip(replay.names, job["config"], strict=True)))
+                runs[key] = config, replay.train(config), []
+            _, training, curve = runs[key]
+            curve.extend(islice(training, max(round(job["fidelity"]) - len(curve), 0)))
+            search.tell(job, {"fitness": -final_score(curve), "cost": job["fidelity"]})
+    return max(runs.values(), key=lambda run: (len(run[2]), final_score(run[2])))[0]
+
+
 def with_race(replay: Replay, seed: int) -> int:
     """As `tune` runs it on one worker: a pruned trial cannot be taken up again, and the first has no good defaults."""
     tuner = _native.Tuner(json.dumps({name: {"low": 0.0, "high": 1.0} for name in replay.names}), seed)
@@ -135,6 +157,8 @@ def held_out_score(path: Path, method: str, seed: int) -> float:
     elif method == "random":
         picks = replay.rng.choice(len(replay.landscape.units), TRAININGS, replace=False)
         pick = max(picks, key=lambda config: final_score(list(replay.train(config))))
+    elif method == "DEHB":
+        pick = with_dehb(replay, seed)
     elif method == "Optuna's GP":
         pick = with_optuna(replay, optuna.samplers.GPSampler(seed=seed))
     else:
@@ -147,8 +171,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--repeats", type=int, default=30)
-    parser.add_argument("--methods", nargs="*", choices=METHODS, default=METHODS, help="Optuna's GP needs PyTorch")
+    parser.add_argument("--methods", nargs="*", choices=METHODS, help="by default, all that are installed")
     args = parser.parse_args()
+    methods = args.methods or [own for own in METHODS if own not in NEEDS or importlib.util.find_spec(NEEDS[own])]
     paths = sorted(args.folder.glob("*.csv.gz"))
 
     def row(method: str) -> list[str]:
@@ -157,7 +182,7 @@ def main() -> None:
         return [method, *(bootstrap(part, np.mean) for part in (scores[0::2], scores[1::2], scores))]
 
     with ProcessPoolExecutor() as pool:
-        print_table(["Method", "Tasks for choosing", "Tasks for reporting", "All"], map(row, args.methods))
+        print_table(["Method", "Tasks for choosing", "Tasks for reporting", "All"], map(row, methods))
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from common import HERE, RLSMITH, print_table, run, set_flags
 PACKAGES = {
     "rejax": ["rejax==0.1.3", "gymnax<1", "jax==0.10.2"],
     "arlbench": ["arlbench==0.1.3", "gymnasium", "numpy<2", "mujoco==3.1.6", "mujoco-mjx==3.1.6"],
-    "sb3": ["stable-baselines3", "gymnasium[mujoco]"],
+    "sb3": ["stable-baselines3", "optuna", "gymnasium[mujoco,box2d]", "minatar", "minigrid", "popgym"],
     "trl": ["trl==1.20.0", "peft"],
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
@@ -72,11 +72,12 @@ def python_for(peer: str, home: Path) -> Path:
     return python
 
 
-def train(workload: Workload, seed: int) -> tuple[float, float]:
+def train(workload: Workload, seed: int, at_defaults: bool = False) -> tuple[float, float]:
     """Our seconds of training, and the peak megabytes of the largest process."""
     words = ["train", workload.env, "--algo", workload.algorithm, "--steps", str(workload.steps), "--seed", str(seed)]
     with tempfile.TemporaryDirectory() as folder:
-        command = [RLSMITH, *words, *set_flags(PLAIN | workload.settings), "--out", folder, "--json"]
+        flags = [] if at_defaults else set_flags(PLAIN | workload.settings)
+        command = [RLSMITH, *words, *flags, "--out", folder, "--json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
             assert process.stdout
             return json.load(process.stdout)["train_secs"], os.wait4(process.pid, 0)[2].ru_maxrss / 1024
@@ -103,6 +104,14 @@ def compare(name: str, peer: str, args: argparse.Namespace) -> list[object]:
     return [name, peer, *rates, f"{ratio:.2f}", f"{share:.0%}", f"{megabytes:.0f}", f"{peer_megabytes:.0f}"]
 
 
+def defaults(pairs: int) -> Iterator[list[object]]:
+    for name in ("W1", "W2", "W3", "W4"):
+        workload = WORKLOADS[name]
+        secs = [(train(workload, seed)[0], train(workload, seed, at_defaults=True)[0]) for seed in range(pairs)]
+        rate = workload.steps / statistics.median(own for _, own in secs)
+        yield [name, f"{rate:,.0f}", f"{statistics.median(matched / own for matched, own in secs):.2f}"]
+
+
 def scaling() -> Iterator[list[object]]:
     for workload, lengths in [("W1", (1_003_520, 10_035_200)), ("W3", (100_000, 1_000_000))]:
         for steps in lengths:
@@ -115,7 +124,7 @@ def scaling() -> Iterator[list[object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cells", nargs="*", help="such as W1, W2:rejax or scaling (default: all)")
+    parser.add_argument("cells", nargs="*", help="such as W1, W2:rejax, defaults or scaling (default: all)")
     parser.add_argument("--pairs", type=int, default=3)
     parser.add_argument("--peak-gflops", type=float, default=90, help="one core's peak in float32")
     parser.add_argument("--home", type=Path, default=Path.home() / ".cache" / "rlsmith-peers", help="for the peers")
@@ -123,6 +132,8 @@ def main() -> None:
     if not args.cells or "scaling" in args.cells:
         print_table(["Run", "Result"], scaling())
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    if not args.cells or "defaults" in args.cells:
+        print_table(["Workload", "Steps/s at our defaults", "Share of the workload's speed"], defaults(args.pairs))
     cells = [(name, peer) for name, workload in WORKLOADS.items() for peer in workload.peers]
     chosen = [cell for cell in cells if not args.cells or {cell[0], ":".join(cell)} & set(args.cells)]
     header = ["Workload", "Peer", "Our steps/s", "Peer's steps/s", "Ratio", "Of the limit", "Our MB", "Peer's MB"]

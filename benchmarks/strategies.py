@@ -10,15 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from common import bootstrap, print_table, run
+from common import bootstrap, interquartile_mean, print_table, run
 from zoo_scores import PUBLISHED
 
 BEST = {task: max(score for (_, other), score in PUBLISHED.items() if other == task) for _, task in PUBLISHED}
-
-
-def interquartile_mean(scores: Any) -> float:
-    ordered = np.sort(scores, axis=None)
-    return float(ordered[len(ordered) // 4 : len(ordered) - len(ordered) // 4].mean())
 
 
 def main() -> None:
