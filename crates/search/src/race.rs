@@ -71,7 +71,9 @@ impl Strategy for Race {
             Lengths::Fixed(pruning) => {
                 pruning.map_or(vec![], |pruning| pruning.survivors(trials).take(count).collect())
             }
-            Lengths::Adaptive { .. } => self.standings(trials).worth_keeping(self.trial_length(trials), count),
+            Lengths::Adaptive { first, .. } => {
+                self.standings(trials).worth_keeping(self.trial_length(trials).max(first), count)
+            }
         }
     }
 }
@@ -111,7 +113,8 @@ impl Race {
         let standings = self.standings(trials);
         let length = self.trial_length(trials);
         let extend = |trial: usize| Proposal::Extend { trial, cost: fitted(trials[trial].cost) };
-        if let Some(trial) = standings.most_deserving(length) {
+        // Trials that level off early shorten the new ones, but must not cost slower starters their second look.
+        if let Some(trial) = standings.most_deserving(length.max(first)) {
             let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
             let beyond: f64 = trials.iter().map(|trial| (trial.cost - length).max(0.0)).sum();
             if beyond < LENGTHENING_SHARE * spent || standings.is_steep(&trials[trial]) {
@@ -243,4 +246,35 @@ fn modelled(trials: &[Trial]) -> impl Iterator<Item = &Trial> {
     let (earlier, latest) = trials.split_at(trials.len().saturating_sub(MODELLED_LATEST));
     let best = best_few(earlier.iter().map(|trial| trial.score), MODELLED_EARLIER);
     best.into_iter().map(|index| &earlier[index]).chain(latest).filter(|trial| trial.state != State::Lost)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_starter_goes_on_although_others_levelled_off_at_once() {
+        let point = |family| Point { family, values: Default::default() };
+        let trial = |index: usize, scores: [f64; 2]| Trial {
+            point: point(index),
+            origin: Origin::Portfolio { index },
+            state: State::Idle,
+            cost: 0.06,
+            score: Some(scores[1]),
+            curve: vec![(0.01, scores[0]), (0.06, scores[1])],
+            extendable: true,
+            segments: 1,
+        };
+        let race = Race {
+            families: vec![Family { dimensions: Vec::new() }; 3],
+            portfolio: (0..3).map(point).collect(),
+            sampler: Sampler::Tpe,
+            lengths: Lengths::Adaptive { first: 0.06, shortest: 0.015, longest: 0.2 },
+            baseline: 0.0,
+            seed: 0,
+        };
+        let trials = [trial(0, [100.0, 100.0]), trial(1, [99.0, 99.0]), trial(2, [10.0, 60.0])];
+        let next = race.next(&trials, Budget { used: 0.2, reach: 0.8, may_start: true });
+        assert!(matches!(next, Proposal::Extend { trial: 2, .. }), "{next:?}");
+    }
 }
