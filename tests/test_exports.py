@@ -7,6 +7,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import games
 import gymnasium as gym
 import lamps
 import numpy as np
@@ -14,7 +15,10 @@ import onnx
 import onnxruntime
 import pytest
 import rlsmith
+import structured
 from rlsmith import _codec
+from rlsmith._bridge.batch import Context
+from rlsmith._bridge.games import Game
 from rlsmith._bridge.spaces import Spaces
 
 MEMORY = {"frame_stack": 3, "action_repeat": 2, "clock": 5}
@@ -99,6 +103,15 @@ def pendulum():
         (pendulum, "sac", MEMORY),
         (pendulum, "td3", {"norm_obs": False}),
         (pendulum, "sac", {"policy": "experts", "frame_stack": 2}),
+        (structured.Stripe, "ppo", {"image_encoder": "conv", "image_size": 12}),
+        (structured.StripeFirst, "dqn", {"image_encoder": "conv", "frame_stack": 2, "train_freq": 16}),
+        (structured.Steering, "ppo", {"image_encoder": "points", "greyscale": True, "memory": 5, **MEMORY}),
+        (structured.Dashboard, "ppo", {"leave_out": "camera"}),
+        (structured.Jobs, "pqn", {"frame_stack": 2}),
+        (structured.Offers, "ppo", {"pointer": True}),
+        (structured.OfferTable, "ppo", {"pointer": True, "memory": 4}),
+        (lamps.MaskMethod, "ppo", {"memory": 8}),
+        (lamps.Nested, "ppo", {"memory": 8, "memory_sees_reward": True, **MEMORY}),
     ],
 )
 def test_an_export_acts_as_the_policy_does(command, export, make, algo, settings):
@@ -112,13 +125,15 @@ def test_an_export_acts_as_the_policy_does(command, export, make, algo, settings
     # One episode runs ahead, so that the rows of the batch are out of step.
     latest[0] = envs[0].step(policies[0].act(latest[0][0], mask_of(envs[0], latest[0][1])))[::4]
     policies[0].reset()
-    seen = set()
+    seen, rng = set(), np.random.default_rng(0)
     for _ in range(40):
         masks = [mask_of(env, info) for env, (_, info) in zip(envs, latest, strict=True)]
         flat_masks = None if masks[0] is None else np.array([np.hstack(mask) for mask in masks], bool)
-        found = exported(np.array([flat(spaces.observation, observation) for observation, _ in latest]), flat_masks)
+        rows = np.array([flat(spaces.observation, observation) for observation, _ in latest])
+        rewards = rng.choice([-1, 2, np.nan], (3, 1))
+        found = exported(np.hstack([rows, rewards]) if "reward" in exported.usage else rows, flat_masks)
         for row, (env, policy) in enumerate(zip(envs, policies, strict=True)):
-            action = policy.act(latest[row][0], masks[row])
+            action = policy.act(latest[row][0], masks[row], reward=rewards[row, 0])
             expected = flat(spaces.action, action)
             assert found[row] == pytest.approx(expected, rel=1e-5, abs=2e-5)
             seen.add(tuple(expected))
@@ -130,7 +145,30 @@ def test_an_export_acts_as_the_policy_does(command, export, make, algo, settings
     assert len(seen) > 1
 
 
+@pytest.mark.parametrize("export", [Header, Onnx])
+@pytest.mark.parametrize("settings", [{}, {"separate_policies": True, "memory": 4}])
+def test_an_export_acts_for_each_agent_as_the_policy_does(command, export, settings):
+    with rlsmith.Trainer(games.Crew, "ppo", settings) as trainer:
+        trainer.train(4500)
+        trainer.policy.save("policy")
+    policy, game = rlsmith.load("policy"), Game(games.Crew(), Context(None, [], lambda: None))
+    spaces, exported = Spaces.of(game), export(command, 1, 2)
+    assert '0 "pilot", 1 "engineer"' in exported.usage
+    states = np.zeros((2, *exported.state.shape))
+    observation, info = game.reset(seed=0)
+    for _ in range(6):
+        agent, mask = observation["agent"], info["action_mask"]
+        exported.state = states[agent]
+        [found] = exported(flat(spaces.observation, observation)[None], mask[None])
+        states[agent] = exported.state
+        action = policy.act(observation["observation"][agent], mask if agent == 0 else None, agent=policy.agents[agent])
+        assert found[agent] == pytest.approx(action, abs=2e-5)
+        observation, *_, info = game.step((action, action))
+
+
 def mask_of(env, info):
+    if type(env) is structured.Offers:
+        return np.arange(8) < len(env.offers)
     return env.action_masks() if hasattr(env, "action_masks") else info.get("action_mask")
 
 

@@ -12,6 +12,10 @@ import rlsmith
 from test_language_model import server  # noqa: F401
 
 NEWER_DEFAULTS = {"clock": 0, "head_start": "auto", "anchor_updates": 3000, "lagrange_rate": 0.05, "limit_margin": 0.25}
+NEWER_DEFAULTS |= {"leave_out": [], "image_size": 0, "greyscale": False, "image_encoder": "flat", "conv_arch": None}
+NEWER_DEFAULTS |= {"image_features": 64, "reconstruction_coef": 0, "list_encoder": "pool", "list_arch": [32, 32]}
+NEWER_DEFAULTS |= {"pointer": False, "memory": 0, "memory_sees_reward": False, "sequence_length": 64, "hindsight": 0}
+NEWER_DEFAULTS |= {"separate_policies": False, "central_critic": False, "pool_share": 0.5, "weight_averaging": 0}
 
 
 @pytest.fixture(autouse=True)

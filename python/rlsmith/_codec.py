@@ -4,9 +4,11 @@ Spaces are the JSON form that a policy file holds. Each function here is built o
 every step, so the usual types take the shortest path and loose ones a slower, forgiving one.
 """
 
+import functools
 import json
 import math
 import reprlib
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -41,6 +43,9 @@ def leaves(space: Space, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any
 
 
 def shape_of(leaf: Space) -> tuple[int, ...]:
+    """A list has a row for each of its places: 1 if it holds an item, and then the item's numbers."""
+    if leaf["kind"] == "sequence":
+        return leaf["capacity"], 1 + flat_len(leaf["item"])
     return tuple(leaf.get("shape", ()))
 
 
@@ -67,12 +72,61 @@ def _numbers(value: Any, name: str, shape: tuple[int, ...]) -> Floats:
     return array.reshape(shape)
 
 
+def _list_writer(leaf: Space, places: Floats, name: str) -> Callable[[Any], None]:
+    if places.ndim > 2:
+        writers = [_list_writer(leaf, own, name) for own in places]
+
+        def write_each(lists: Any) -> None:
+            for write_one, items in zip(writers, lists, strict=True):
+                write_one(items)
+
+        return write_each
+    item = leaf["item"]
+    is_array = parts(item) is None
+
+    @functools.cache
+    def write_item(place: int) -> Callable[[Any], None]:
+        return observation_writer(item, places[place, 1:], f"{name}[{place}]")
+
+    def write(items: Any) -> None:
+        try:
+            if leaf["stacked"] and not is_array:
+                items = _unstacked(item, items)
+            count = len(items)
+        except (KeyError, IndexError, TypeError):
+            raise Misfit(f"{name} is {reprlib.repr(items)}, which is not a list of its items") from None
+        if count > len(places):
+            message = f"{name} has more than {len(places)} items, and the policy sees only that many"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            count = len(places)
+        places[count:] = 0
+        places[:count, 0] = 1
+        if is_array:
+            places[:count, 1:] = _numbers(items[:count], name, (count, places.shape[1] - 1))
+        else:
+            for place in range(count):
+                write_item(place)(items[place])
+
+    return write
+
+
+def _unstacked(item: Space, stack: Any) -> list[Any]:
+    """The items of a `Sequence(stack=True)`, which holds an array for each of an item's parts."""
+    inner = parts(item)
+    if inner is None:
+        return list(stack)
+    columns = {key: _unstacked(own, stack[key]) for key, own in inner}
+    return [dict(zip(columns, row, strict=False)) for row in zip(*columns.values(), strict=False)]
+
+
 def observation_writer(space: Space, target: Floats, root: str = "observation") -> Callable[[Any], None]:
     """A function that copies a member of a space into `target`: one row, or a row for each member of a batch."""
-    views, start = [], 0
+    views, lists, start = [], {}, 0
     for keys, leaf in leaves(space):
         size, shape = math.prod(shape_of(leaf)), (*target.shape[:-1], *shape_of(leaf))
         views.append((keys, target[..., start : start + size].reshape(shape), shape))
+        if leaf["kind"] == "sequence":
+            lists[keys] = _list_writer(leaf, views[-1][1], _path(root, keys))
         start += size
 
     def write(observation: Any) -> None:
@@ -83,7 +137,9 @@ def observation_writer(space: Space, target: Floats, root: str = "observation") 
                     value = value[key]
             except (KeyError, IndexError, TypeError):
                 raise Misfit(f"{_path(root, keys)} is missing from {reprlib.repr(observation)}") from None
-            if (type(value) is np.ndarray and value.shape == shape) or (type(value) is int and not shape):
+            if lists and keys in lists:
+                lists[keys](value)
+            elif (type(value) is np.ndarray and value.shape == shape) or (type(value) is int and not shape):
                 view[...] = value
             else:
                 view[...] = _numbers(value, _path(root, keys), shape)
@@ -91,11 +147,20 @@ def observation_writer(space: Space, target: Floats, root: str = "observation") 
     return write
 
 
+def _read_list(leaf: Space, places: Floats) -> Any:
+    items = places[places[:, 0] > 0, 1:]
+    if leaf["stacked"]:
+        return action_reader(leaf["item"], items)()
+    return tuple(action_reader(leaf["item"], row)() for row in items)
+
+
 def action_reader(space: Space, source: Floats) -> Callable[[], Any]:
     """A function that makes a new member of a space from `source`: one row, or a row for each member of a batch."""
     inner = parts(space)
     if space["kind"] == "unsupported":
         return lambda: None
+    if space["kind"] == "sequence":
+        return functools.partial(_read_list, space, source.reshape(shape_of(space)))
     if inner is None:
         dtype, view = np.dtype(space.get("dtype", "int8")), source.reshape((*source.shape[:-1], *shape_of(space)))
         if space["kind"] == "discrete" and source.ndim == 1:
@@ -109,6 +174,17 @@ def action_reader(space: Space, source: Floats) -> Callable[[], Any]:
     if space["kind"] == "tuple":
         return lambda: tuple(read() for read in readers.values())
     return lambda: {key: read() for key, read in readers.items()}
+
+
+def blank(space: Space) -> Any:
+    """The member of a space that is nearest to zero."""
+    row = [np.zeros(0)]
+    for _, leaf in leaves(space):
+        values = np.zeros(math.prod(shape_of(leaf))) + leaf.get("start", leaf.get("starts", 0))
+        # A missing bound is None, which becomes NaN and is passed over.
+        low, high = (np.array(leaf.get(side), np.float64) for side in ("low", "high"))
+        row.append(np.fmin(np.fmax(values, low), high))
+    return action_reader(space, np.concatenate(row))()
 
 
 def mask_len(space: Space) -> int:

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::detail::Trial;
 use crate::memory;
-use crate::portfolio::{self, Start, clock_span};
+use crate::portfolio::{self, Start};
 use crate::request::{Goal, Request, Search, Strategy};
 use crate::sizing::Sizing;
 use crate::spec::EnvSpec;
@@ -62,14 +62,15 @@ impl Candidates {
             Goal::Train(training) => {
                 training.config.algorithm().suits(&sizing.check.spaces)?;
                 candidates.bases.push(training.config.clone());
-                candidates.add_family(0, sizing, &Search::default())?;
+                candidates.add_family(0, sizing, &Search::default(), &request.env)?;
             }
             Goal::Fit(search) => {
-                candidates.add_bases(search, sizing)?;
-                candidates.open_settings(search, &request.env);
-                candidates.add_portfolio(sizing, search);
+                let starts = portfolio::starts(sizing, &request.env);
+                candidates.add_bases(search, sizing, &starts)?;
+                candidates.open_settings(search, &request.env, sizing);
+                candidates.add_portfolio(starts, sizing, search);
                 for family in 0..candidates.bases.len() {
-                    candidates.add_family(family, sizing, search)?;
+                    candidates.add_family(family, sizing, search, &request.env)?;
                 }
                 candidates.suit_strategy(search);
                 candidates.add_weights(search);
@@ -78,10 +79,9 @@ impl Candidates {
         Ok(candidates)
     }
 
-    fn add_bases(&mut self, search: &Search, sizing: &Sizing) -> Result<(), String> {
+    fn add_bases(&mut self, search: &Search, sizing: &Sizing, listed: &[Start]) -> Result<(), String> {
         let mut suitable = Vec::new();
         let mut reasons = Vec::new();
-        let listed = portfolio::listed(sizing);
         let is_needed_for = |own: Algorithm, name: &String| {
             name == own.name()
                 || own.setting(name).is_some()
@@ -115,7 +115,7 @@ impl Candidates {
         Ok(())
     }
 
-    fn open_settings(&mut self, search: &Search, env: &EnvSpec) {
+    fn open_settings(&mut self, search: &Search, env: &EnvSpec, sizing: &Sizing) {
         if search.no_tune {
             return;
         }
@@ -123,6 +123,10 @@ impl Candidates {
         if search.wants_experts() {
             // Rules over earlier frames, or held for several steps, would be harder to read.
             self.fixed.extend(["frame_stack", "clock", "action_repeat"].map(String::from));
+            self.fixed.extend(["leave_out", "image_size", "greyscale", "image_encoder"].map(String::from));
+        }
+        if sizing.check.spaces.agents.is_some() {
+            self.fixed.extend(["action_repeat", "curriculum", "head_start", "anchor_updates"].map(String::from));
         }
         if !env.task.has_levels() {
             self.fixed.push("curriculum".into());
@@ -160,7 +164,7 @@ impl Candidates {
         families
     }
 
-    fn add_family(&mut self, family: usize, sizing: &Sizing, search: &Search) -> Result<(), String> {
+    fn add_family(&mut self, family: usize, sizing: &Sizing, search: &Search, env: &EnvSpec) -> Result<(), String> {
         let algorithm = self.bases[family].algorithm();
         let mut given = crate::space::domains(&search.space, algorithm)?;
         given.retain(|(name, _)| !self.is_fixed(name));
@@ -168,10 +172,7 @@ impl Candidates {
             let domain = match given.iter().find(|(name, _)| *name == setting.name) {
                 Some((_, domain)) => domain.clone(),
                 None if self.is_fixed(setting.name) || !setting.matters(&sizing.check.spaces) => return None,
-                None if setting.name == "clock" && sizing.check.timing_matters => {
-                    Domain::Unordered(vec![0.into(), clock_span(sizing).into()])
-                }
-                None => default_domain(setting.search)?,
+                None => portfolio::open_domain(setting.name, sizing, env).or_else(|| default_domain(setting.search))?,
             };
             Some(Dimension { name: setting.name.into(), domain })
         };
@@ -190,8 +191,7 @@ impl Candidates {
         Ok(())
     }
 
-    fn add_portfolio(&mut self, sizing: &Sizing, search: &Search) {
-        let mut starts = portfolio::starts(sizing, !self.is_fixed("limit_margin"));
+    fn add_portfolio(&mut self, mut starts: Vec<Start>, sizing: &Sizing, search: &Search) {
         let mut earlier: Vec<Start> = search
             .starts
             .iter()

@@ -80,6 +80,9 @@ pub struct Details {
     /// For a policy of experts, the whole of it as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rules: Option<String>,
+    /// In a competitive game, who played the other sides in the test: "random play" or "your controller".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opponent: Option<String>,
 }
 
 impl Details {

@@ -98,6 +98,10 @@ pub fn score(
         Some(check) => check.spaces.clone(),
         None => supervisor.complete(Job::Open(Handling::default()).message())?,
     };
+    if spaces.agents.is_some() && (recording.is_some() || noise > 0.0 || delay > 0) {
+        let message = "--record, --observation-noise and --action-delay need a single agent; leave them out";
+        return Err(Error::Input(message.into()));
+    }
     // Another stream than any run's own test, so that this is a second opinion.
     let seeds = Seeds::new(Role::Test, mix(scoring.seed, u64::MAX));
     let request = ScoreRequest { seeds, first: 0, episodes: *episodes as usize, most_steps: None };

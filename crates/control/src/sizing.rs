@@ -15,6 +15,10 @@ use crate::request::{Goal, Request, Strategy};
 const VALIDATION_SHARE: f64 = 0.15;
 /// How many first trials would fit one after another in the whole budget.
 const FIRST_TRIALS_IN_A_ROW: f64 = 20.0;
+/// The same in a contest. Play against fixed opponents stops improving long before self-play does, so the curves cannot
+/// say how long a trial needs.
+const CONTEST_TRIALS_IN_A_ROW: f64 = 4.0;
+const MOST_CONTEST_EPISODES: usize = 1024;
 /// Rough paces. They size the first trials and plan schedules; what a trial really gets is measured.
 const FLOPS_PER_SEC: f64 = 55e9;
 const LEARNING_SECS: f64 = 8e-6;
@@ -96,8 +100,18 @@ impl Sizing {
             let turn = (0.85 / (TURNS * sharing)).min(serial / TURNS).max(floor / 2.0);
             return Lengths::Adaptive { first: turn, shortest: turn, longest: turn };
         }
+        if self.check.spaces.is_contest() {
+            let length = (serial / CONTEST_TRIALS_IN_A_ROW).max(floor);
+            return Lengths::Adaptive { first: length, shortest: length, longest: length };
+        }
         let first = (serial / FIRST_TRIALS_IN_A_ROW).min(2e6 * step).max(floor);
         Lengths::Adaptive { first, shortest: floor.max(first / 3.0), longest: first.max(serial / 6.0) }
+    }
+
+    /// 0 without a time budget.
+    pub fn first_trial_secs(&self) -> f64 {
+        let Lengths::Adaptive { first, .. } = self.lengths else { return 0.0 };
+        self.budget.limits.secs.map_or(0.0, |secs| first * secs * self.budget.workers as f64)
     }
 
     /// Whether the environment's steps, more than the learner's arithmetic, are what runs out.
@@ -173,10 +187,12 @@ impl Sizing {
         };
         // Whole powers of two keep the counts the same while lengths drift.
         let affordable = 1 << (steps / episode_steps).clamp(4.0, 8192.0).log2().round() as usize;
-        if self.members.is_some() {
-            // Members are compared by their latest policies, so one good look at the end of a turn serves best.
+        if self.members.is_some() || self.check.spaces.is_contest() {
+            // Members are compared by their latest policies, and in self-play the latest has the fewest flaws. So one
+            // good look at the end serves best.
             let episodes = costs.in_batches(((affordable as f64 * (cost / first).min(1.0)) as usize).max(3));
-            return Validation { points: 1, episodes, ..none };
+            let most = if self.members.is_some() { usize::MAX } else { MOST_CONTEST_EPISODES };
+            return Validation { points: 1, episodes: episodes.min(most), ..none };
         }
         let episodes = costs.in_batches(if affordable < 16 { 3 } else { (affordable / 16).max(2) });
         let confirming_episodes = if affordable < 16 { 0 } else { affordable / 2 / costs.batch * costs.batch };

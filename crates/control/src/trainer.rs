@@ -57,7 +57,7 @@ impl Trainer {
     }
 
     pub fn resume(learner: Learner, env: EnvSpec, provider: &dyn Provider) -> Result<Self, Error> {
-        let handling = Handling { ignores_observed_mask: !learner.spaces().masked, ..Handling::default() };
+        let handling = Handling::for_spaces(learner.spaces());
         Self::around(env, provider, learner.config().settings().n_envs, handling, |_| Ok(learner))
     }
 

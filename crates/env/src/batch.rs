@@ -54,6 +54,14 @@ pub trait BatchEnv {
         Vec::new()
     }
 
+    /// With several agents, its turns hold the global state from the next episodes on. That may cost time.
+    fn show_state(&mut self) {}
+
+    /// What it would pay for each row of achieved goals, beside that row of desired ones. `None` if it cannot say.
+    fn goal_rewards(&mut self, _achieved: &[f64], _desired: &[f64]) -> Result<Option<Vec<f64>>, EnvError> {
+        Ok(None)
+    }
+
     /// Picks the level of an instance's next episode.
     fn choose_level(&mut self, _instance: usize, _level: usize) {}
 
@@ -75,7 +83,7 @@ impl<E: Environment> Batch<E> {
         let instances: Vec<E> = (0..count.max(1)).map(|_| make()).collect();
         let first = &instances[0];
         let masked = first.action_mask().is_some();
-        let spaces = Spaces { observation: first.observation_space(), action: first.action_space(), masked };
+        let spaces = Spaces { masked, ..Spaces::new(first.observation_space(), first.action_space()) };
         spaces.validate()?;
         Ok(Self { action_len: spaces.action.flat_len(), instances, spaces })
     }

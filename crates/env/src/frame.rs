@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvError, Spaces};
+use crate::{EnvError, Spaces, Turn};
 
 /// The latest output of each instance in a batch, one after another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Frame {
     /// The entries of info that the task names; NaN for one that was left out.
     #[serde(default)]
     pub infos: Vec<f64>,
+    /// With several agents, for each instance the numbers of its [`Turn`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub turns: Vec<f64>,
     /// The instances whose step or reset has just failed, and why. That costs them their episode and no more.
     #[serde(skip)]
     pub faults: Vec<(usize, EnvError)>,
@@ -47,6 +50,7 @@ impl Frame {
             truncated: vec![false; instances],
             metrics: vec![None; instances],
             infos: Vec::new(),
+            turns: vec![0.0; instances * spaces.agents.as_ref().map_or(0, |own| Turn::HEAD_LEN + own.state_len)],
             faults: Vec::new(),
             readings: Vec::new(),
             observation_len,
@@ -62,6 +66,24 @@ impl Frame {
     pub fn info(&self, instance: usize) -> &[f64] {
         let len = self.infos.len() / self.rewards.len();
         &self.infos[instance * len..][..len]
+    }
+
+    /// Where an instance's numbers lie in `turns`.
+    #[inline]
+    pub fn turn_slots(&self, instance: usize) -> std::ops::Range<usize> {
+        let len = self.turns.len() / self.rewards.len();
+        instance * len..(instance + 1) * len
+    }
+
+    /// `None` if there is only one agent.
+    #[inline]
+    pub fn turn(&self, instance: usize) -> Option<Turn<'_>> {
+        if self.turns.is_empty() {
+            return None;
+        }
+        let [reward, terminated, truncated, state @ ..] = &self.turns[self.turn_slots(instance)] else { return None };
+        let agent = self.observation(instance)[0] as usize;
+        Some(Turn { agent, reward: *reward, terminated: *terminated != 0.0, truncated: *truncated != 0.0, state })
     }
 
     #[inline]
@@ -98,7 +120,7 @@ impl Frame {
             (
                 frame.observations.len(),
                 frame.masks.len(),
-                frame.infos.len(),
+                frame.infos.len() + frame.turns.len(),
                 per_instance,
                 frame.observation_len,
                 frame.mask_len,

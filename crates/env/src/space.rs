@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-const MAX_VALUES: usize = 100_000;
+const MAX_VALUES: usize = 250_000;
 const MAX_DEPTH: usize = 32;
 const MAX_CHOICES: u64 = 100_000;
 /// An integer action with more values than this is learned as a number and rounded.
@@ -39,6 +39,10 @@ pub enum Space {
     Tuple { items: Vec<Space> },
     #[non_exhaustive]
     Dict { entries: Vec<(Key, Space)> },
+    /// A list of up to `capacity` items. Each place in it is a flag, 1 if it holds an item, and then the item's numbers.
+    /// If `indexed`, the action is the place of an item.
+    #[non_exhaustive]
+    Sequence { item: Box<Space>, capacity: usize, stacked: bool, indexed: bool },
     /// A space with no fixed list of numbers, such as text. It takes no room in the flat list.
     #[non_exhaustive]
     Unsupported { name: String },
@@ -112,6 +116,7 @@ impl Space {
             Self::MultiBinary { shape } => size(shape),
             Self::Tuple { items } => items.iter().map(Self::flat_len).fold(0, usize::saturating_add),
             Self::Dict { entries } => entries.iter().map(|(_, item)| item.flat_len()).fold(0, usize::saturating_add),
+            Self::Sequence { item, capacity, .. } => item.flat_len().saturating_add(1).saturating_mul(*capacity),
             Self::Unsupported { .. } => 0,
         }
     }
@@ -149,6 +154,9 @@ impl Space {
                     slots.extend(counts.iter().zip(starts).map(|(&count, &start)| Slot::Choice { start, count }));
                 }
                 Self::MultiBinary { shape } => slots.extend(std::iter::repeat_n(Slot::Flag, size(shape))),
+                Self::Sequence { item, capacity, .. } => {
+                    slots.extend([vec![Slot::Flag], item.slots()].concat().repeat(*capacity));
+                }
                 _ => {}
             }
         }
@@ -189,11 +197,10 @@ impl Space {
                 Self::MultiDiscrete { shape, counts, starts, .. } => {
                     size(shape) == counts.len() && counts.len() == starts.len() && !counts.contains(&0)
                 }
-                Self::Unsupported { name } if root == "action" || len == 0 => {
-                    return Err(format!(
-                        "{path} is a {name} space, which rlsmith cannot learn with; use Box, Discrete, MultiDiscrete \
-                         or MultiBinary, alone or within Dict and Tuple"
-                    ));
+                Self::Unsupported { name } if root == "action" || len == 0 => return Err(unsupported(&path, name)),
+                Self::Sequence { .. } if root == "action" => return Err(unsupported(&path, "Sequence")),
+                Self::Sequence { item, capacity, .. } => {
+                    item.validate(&format!("{path} item")).map(|()| *capacity > 0)?
                 }
                 _ => true,
             };
@@ -222,9 +229,17 @@ impl Space {
         match self {
             Self::Tuple { items } => 1 + items.iter().map(Self::depth).max().unwrap_or(0),
             Self::Dict { entries } => 1 + entries.iter().map(|(_, item)| item.depth()).max().unwrap_or(0),
+            Self::Sequence { item, .. } => 1 + item.depth(),
             _ => 0,
         }
     }
+}
+
+fn unsupported(path: &str, name: &str) -> String {
+    format!(
+        "{path} is a {name} space, which rlsmith cannot learn with; use Box, Discrete, MultiDiscrete or MultiBinary, \
+         alone or within Dict and Tuple"
+    )
 }
 
 fn size(shape: &[usize]) -> usize {
@@ -260,6 +275,7 @@ impl std::fmt::Display for Space {
                 let entries: Vec<_> = entries.iter().map(|(key, item)| format!("{key}: {item}")).collect();
                 write!(f, "Dict({})", entries.join(", "))
             }
+            Self::Sequence { item, capacity, .. } => write!(f, "Sequence({item}, up to {capacity})"),
             Self::Unsupported { name } => write!(f, "{name}"),
         }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{EnvError, Key, Slot, Space};
+use crate::{Agents, EnvError, Form, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -11,10 +11,40 @@ pub struct Spaces {
     pub action: Space,
     /// Whether the environment says which actions are legal.
     pub masked: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agents: Option<Agents>,
 }
 
 impl Spaces {
+    /// Of one agent with no masks.
+    pub fn new(observation: Space, action: Space) -> Self {
+        Self { observation, action, masked: false, agents: None }
+    }
+
+    pub fn agent_count(&self) -> usize {
+        self.agents.as_ref().map_or(1, |agents| agents.names.len())
+    }
+
+    /// Whether there are agents on several sides.
+    pub fn is_contest(&self) -> bool {
+        self.agents.as_ref().is_some_and(Agents::compete)
+    }
+
+    /// Whether a learner for these can go on in `other`. Sides are found by random play, and may have come out otherwise.
+    pub fn are_like(&self, other: &Self) -> bool {
+        let agents = |own: &Self| own.agents.as_ref().map(|agents| (agents.names.len(), agents.state_len));
+        (&self.observation, &self.action, self.masked, agents(self))
+            == (&other.observation, &other.action, other.masked, agents(other))
+    }
+
+    /// Whether a list was left out, as the first release left out all.
+    pub fn leave_lists_out(&self) -> bool {
+        let is_list = |leaf: &Space| matches!(leaf, Space::Unsupported { name } if name == "Sequence");
+        self.observation.leaves("").into_iter().any(|(_, leaf)| is_list(leaf))
+    }
+
     pub fn validate(&self) -> Result<(), EnvError> {
+        self.agents.iter().try_for_each(Agents::validate).map_err(EnvError::new)?;
         self.observation.validate("observation").and_then(|()| self.action.validate("action")).map_err(EnvError::new)
     }
 
@@ -37,7 +67,7 @@ impl Spaces {
         } else if actions.len() != other_actions.len() || !actions.into_iter().zip(other_actions).all(alike) {
             Some(format!("its actions are {}, not {}", other.action, self.action))
         } else {
-            None
+            (self.agents.is_some() != other.agents.is_some()).then(|| "only one of them has several agents".into())
         }
     }
 
@@ -56,19 +86,21 @@ impl Spaces {
         self.mismatch(other).filter(|_| !fit)
     }
 
-    /// Where the flat observation has an entry that is named as a mask and is as long as one.
-    pub fn observed_mask(&self) -> Option<std::ops::Range<usize>> {
-        let Space::Dict { entries } = &self.observation else { return None };
+    /// Where the flat observation holds a mask, as a range and a step through it: in an entry that is named as one and
+    /// is as long as one, or in the flags of a list that the action indexes.
+    pub fn observed_mask(&self) -> Option<(std::ops::Range<usize>, usize)> {
         let len = self.action.choice_counts().iter().sum::<u64>() as usize;
-        let mut start = 0;
-        for (key, space) in entries {
-            let is_named = matches!(key, Key::Text(name) if ["action_mask", "action_masks"].contains(&name.as_str()));
-            if is_named && len > 0 && space.flat_len() == len {
-                return Some(start..start + len);
-            }
-            start += space.flat_len();
+        let (own, start) = match (&self.agents, &self.observation) {
+            (Some(_), Space::Dict { entries }) => (&entries.last()?.1, 1),
+            (_, observation) => (observation, 0),
+        };
+        let entries = ["action_mask", "action_masks"].into_iter().filter_map(|name| own.entry(name));
+        if let Some(entry) = entries.filter(|entry| len > 0 && entry.len() == len).min_by_key(|entry| entry.start) {
+            return Some((start + entry.start..start + entry.end, 1));
         }
-        None
+        let list = self.candidates().filter(|list| list.is_indexed)?;
+        let Form::List { item_len, .. } = list.form else { return None };
+        Some((list.slots.start..list.slots.start + len * item_len, item_len))
     }
 
     /// The length of an action mask, or 0 if the environment gives none.

@@ -4,8 +4,7 @@
 //! returns its state, laid out as [`Model::read_state`] has it. One that samples takes its random numbers as an input,
 //! and is greedy without them.
 
-mod c_header;
-mod graph;
+mod c;
 mod onnx;
 mod rules;
 
@@ -13,7 +12,7 @@ use std::path::Path;
 
 use rlsmith_base::Error;
 use rlsmith_base::files::write_atomically;
-use rlsmith_env::Space;
+use rlsmith_env::{Form, Space};
 use rlsmith_policy::Policy;
 use rlsmith_policy::internal::{Clock, Input, Model};
 
@@ -30,7 +29,7 @@ pub fn export(policy: &Policy, format: Format, out: &Path) -> Result<String, Err
     let model = policy.model();
     let (bytes, usage) = match format {
         Format::Onnx => onnx::write(model),
-        Format::C => c_header::write(model, &out.file_stem().unwrap_or_default().to_string_lossy()),
+        Format::C => c::write(model, &out.file_stem().unwrap_or_default().to_string_lossy()),
     };
     rlsmith_base::files::refuse_to_replace(out, MARK, "export")?;
     write_atomically(out, &bytes).map_err(|error| {
@@ -90,6 +89,30 @@ fn layout(space: &Space, root: &str) -> String {
         let columns = if start == end { format!("column {start}") } else { format!("columns {start} to {end}") };
         lines += &format!("    {columns}: {path}, {leaf}\n");
         start = end + 1;
+    }
+    lines
+}
+
+/// A row of observations ends with the last step's reward, for a policy that sees it.
+fn observation_len(model: &Model) -> usize {
+    model.encoder.observation_len() + usize::from(model.sees_reward())
+}
+
+fn observation_layout(model: &Model) -> String {
+    let mut lines = layout(&model.spaces.observation, "observation");
+    if model.sees_reward() {
+        lines += &format!(
+            "    column {}: the last step's reward, or NaN if it is not known\n",
+            model.encoder.observation_len()
+        );
+    }
+    if model.encoder.parts().iter().any(|part| matches!(part.form, Form::List { is_flagged: true, .. })) {
+        lines += "    Each place in a Sequence is 1 and an item's numbers, or zeros if it is empty.\n";
+    }
+    if let Some(agents) = &model.spaces.agents {
+        let names: Vec<String> =
+            agents.names.iter().enumerate().map(|(number, name)| format!("{number} {name}")).collect();
+        lines += &format!("    The agents are {}. Each needs a row, and any state, of its own.\n", names.join(", "));
     }
     lines
 }

@@ -10,7 +10,8 @@ use serde_json::json;
 
 use crate::error::LearnError;
 
-const FORMAT: u64 = 1;
+/// Format 2 adds what images, lists, memory, goals, several agents and weight averaging need. Other learners still write format 1.
+pub(crate) const FORMAT: u64 = 2;
 const METADATA_KEY: &str = "rlsmith.checkpoint";
 
 pub(crate) struct Archive<'a> {
@@ -60,6 +61,7 @@ impl<'a> Archive<'a> {
     /// Writes whatever `persist` lists. It is called twice: for the header, then for the data.
     pub fn write(
         out: &mut dyn std::io::Write,
+        format: u64,
         mut persist: impl FnMut(&mut Archive) -> Result<(), LearnError>,
     ) -> Result<(), LearnError> {
         let mut header = json!({});
@@ -72,7 +74,7 @@ impl<'a> Archive<'a> {
             sum = sum.wrapping_add(checksum(name, bytes));
             Ok(())
         })))?;
-        header["__metadata__"] = json!({ METADATA_KEY: json!({"format": FORMAT, "checksum": sum}).to_string() });
+        header["__metadata__"] = json!({ METADATA_KEY: json!({"format": format, "checksum": sum}).to_string() });
         let header = header.to_string();
         out.write_all(&(header.len() as u64).to_le_bytes())?;
         out.write_all(header.as_bytes())?;
@@ -91,7 +93,7 @@ impl<'a> Archive<'a> {
         }
         let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?;
         let sum = tensors.iter().map(|(name, view)| checksum(name, view.data())).fold(0, u32::wrapping_add);
-        if header["format"] != FORMAT || header["checksum"] != sum {
+        if !matches!(header["format"].as_u64(), Some(1..)) || header["checksum"] != sum {
             return Err(damaged("it does not match its checksum"));
         }
         Ok(Self::of(Direction::Loading(tensors)))
@@ -161,10 +163,12 @@ impl<'a> Archive<'a> {
         name: &str,
         value: &mut T,
     ) -> Result<(), LearnError> {
-        match &self.direction {
-            Direction::Loading(tensors) if tensors.tensor(&self.full_name(name)).is_err() => Ok(()),
-            _ => self.value(name, value),
-        }
+        if self.may_have(name) { self.value(name, value) } else { Ok(()) }
+    }
+
+    /// False if this is being loaded, and lacks the part.
+    pub fn may_have(&self, name: &str) -> bool {
+        !matches!(&self.direction, Direction::Loading(tensors) if tensors.tensor(&self.full_name(name)).is_err())
     }
 
     /// A stored [`value`](Self::value), for what must be known before there is anything to load into.

@@ -3,6 +3,7 @@
 //! Every instance steps every time, but each decides on its own schedule: one whose episode ends in the middle of a
 //! held action decides afresh while the others go on holding theirs.
 
+use rand::RngExt;
 use rlsmith_env::{Episodes, Status};
 use rlsmith_policy::internal::ActionMap;
 
@@ -11,11 +12,14 @@ use crate::archive::Archive;
 use crate::context::Context;
 use crate::curriculum::{Curriculum, Method};
 use crate::error::LearnError;
+use crate::hindsight::Hindsight;
 use crate::shaper::{Earnings, Shaper};
 use crate::transition::{InstanceState, Situation, Transition};
 
 /// Beyond this a continuous decision can only come from a network that has blown up.
 const LARGEST_DECISION: f32 = 1e8;
+/// A policy that sees rewards goes without them in this share of its episodes, since its user may not give it any.
+const HIDDEN_REWARD_SHARE: f32 = 0.25;
 
 pub(crate) struct Collector {
     pub instances: Vec<InstanceState>,
@@ -23,6 +27,7 @@ pub(crate) struct Collector {
     next_stack: Vec<f64>,
     actions: Vec<f64>,
     shaper: Option<Shaper>,
+    hindsight: Option<Hindsight>,
     pub earnings: Earnings,
     /// Where the environment has several levels.
     pub curriculum: Option<Curriculum>,
@@ -46,12 +51,14 @@ impl Collector {
             discounted_return: 0.0,
             value: 0.0,
             costs: Vec::new(),
+            hides_reward: false,
         };
         Self {
-            features: vec![0.0; encoder.width()],
+            features: vec![0.0; context.input_len()],
             next_stack: state.stack.clone(),
             actions: action.repeat(context.settings.n_envs),
             shaper: None,
+            hindsight: Hindsight::new(context),
             earnings: Earnings::default(),
             curriculum: None,
             reward_range: (0.0, 0.0),
@@ -79,12 +86,18 @@ impl Collector {
     }
 
     /// Tells the curriculum of the decision that an instance has just completed.
-    fn inform_curriculum(&mut self, instance: usize, episodes: &Episodes, agent: &mut dyn Agent, context: &Context) {
+    fn inform_curriculum(
+        &mut self,
+        instance: usize,
+        episodes: &Episodes,
+        agent: &mut dyn Agent,
+        context: &mut Context,
+    ) {
         let Some(curriculum) = &mut self.curriculum else { return };
         let state = &self.instances[instance];
         curriculum.note(instance, state.value, state.reward, context.normaliser.reward_map()(state.reward as f32));
         if let Status::Ended { terminated } = episodes.status(instance) {
-            context.normaliser.encoder.encode(&self.next_stack, &mut self.features);
+            context.glance(instance, &self.next_stack, false, &mut self.features);
             let final_value = if terminated { 0.0 } else { agent.value(&self.features, &[], context) };
             curriculum.end(instance, episodes.seed(instance), final_value, context.settings.gamma);
         }
@@ -111,16 +124,11 @@ impl Collector {
         for (instance, state) in self.instances.iter_mut().enumerate() {
             let status = episodes.status(instance);
             if state.holds == 0 && status != Status::Waiting {
-                context.normaliser.encoder.encode(&state.stack, &mut self.features);
                 let mask = episodes.frame().mask(instance);
                 let starts_episode = status == Status::Started;
-                agent.decide(
-                    Situation { instance, features: &self.features, mask, starts_episode },
-                    context,
-                    &mut state.decision,
-                );
-                if !state.decision.iter().all(|value| value.abs() < LARGEST_DECISION) {
-                    return Err(LearnError::Diverged("action"));
+                state.decide(instance, mask, starts_episode, &mut self.features, agent, context)?;
+                if let Some(hindsight) = self.hindsight.as_mut().filter(|_| starts_episode) {
+                    hindsight.begin(instance, episodes.frame().observation(instance));
                 }
                 if uses_curriculum {
                     state.value = agent.value(&self.features, mask, context);
@@ -176,7 +184,7 @@ impl Collector {
             let mut terminated = status == Status::Ended { terminated: true };
             let (lowest, highest) = self.reward_range;
             if !has_failed {
-                context.normaliser.encoder.push_frame(&mut self.next_stack, observation);
+                state.push_frame(&mut self.next_stack, observation, frame.rewards[instance], context);
                 self.reward_range = (lowest.min(state.reward), highest.max(state.reward));
             } else if lowest < 0.0 {
                 // An end would spare the penalties to come. So a failure counts as the worst of steps, leading nowhere.
@@ -198,6 +206,9 @@ impl Collector {
                 terminated,
                 truncated: ended && !terminated,
             };
+            if let Some(hindsight) = self.hindsight.as_mut().filter(|_| !has_failed) {
+                hindsight.note(&transition, observation);
+            }
             agent.observe(transition, context);
             if !state.costs.is_empty() {
                 context.lagrangian.note_decision(state.reward, &state.costs);
@@ -215,6 +226,9 @@ impl Collector {
             state.holds = 0;
             state.reward = 0.0;
             if ended {
+                if let Some(hindsight) = &mut self.hindsight {
+                    hindsight.relabel(instance, episodes, agent, context)?;
+                }
                 let is_ready = match self.choose_level(instance, episodes, context) {
                     Some(seed) => episodes.replay(instance, seed)?,
                     None => episodes.restart(instance)?,
@@ -224,7 +238,7 @@ impl Collector {
                 }
             } else {
                 std::mem::swap(&mut state.stack, &mut self.next_stack);
-                context.normaliser.add_observation(observation);
+                context.normaliser.add_newest(&state.stack);
             }
             any_ended |= ended;
         }
@@ -236,19 +250,47 @@ impl Collector {
         archive.value_if_any("earnings", &mut self.earnings)?;
         archive.value_if_any("curriculum", &mut self.curriculum)?;
         archive.value_if_any("reward_range", &mut self.reward_range)?;
+        if let Some(hindsight) = &mut self.hindsight {
+            archive.value("hindsight.ends_at_goal", &mut hindsight.ends_at_goal)?;
+        }
         archive.value("lanes", &mut self.instances)
     }
 }
 
 impl InstanceState {
-    fn begin(&mut self, observation: &[f64], context: &mut Context) {
+    pub fn begin(&mut self, observation: &[f64], context: &mut Context) {
         context.normaliser.encoder.start_stack(&mut self.stack, observation);
         self.holds = 0;
         self.reward = 0.0;
         self.discounted_return = 0.0;
         self.costs.clear();
         self.costs.resize(context.lagrangian.len(), 0.0);
-        context.normaliser.add_observation(observation);
+        self.hides_reward = context.settings.memory_sees_reward && context.rng.random::<f32>() < HIDDEN_REWARD_SHARE;
+        context.normaliser.add_newest(&self.stack);
+    }
+
+    /// Leaves the features that it decided on in `features`.
+    #[inline]
+    pub fn decide(
+        &mut self,
+        instance: usize,
+        mask: &[bool],
+        starts_episode: bool,
+        features: &mut [f32],
+        agent: &mut dyn Agent,
+        context: &mut Context,
+    ) -> Result<(), LearnError> {
+        context.perceive(instance, &self.stack, starts_episode, features);
+        agent.decide(Situation { instance, features, mask, starts_episode }, context, &mut self.decision);
+        let is_sound = self.decision.iter().all(|value| value.abs() < LARGEST_DECISION);
+        if is_sound { Ok(()) } else { Err(LearnError::Diverged("action")) }
+    }
+
+    /// Adds to a copy of the stack what came of the decision.
+    #[inline]
+    pub fn push_frame(&self, stack: &mut [f64], observation: &[f64], reward: f64, context: &Context) {
+        let reward = if self.hides_reward { f64::NAN } else { reward };
+        context.normaliser.encoder.push_frame(stack, observation, &self.decision, reward);
     }
 
     /// Whether the decision lasts beyond the step that has just been taken.

@@ -91,8 +91,8 @@ mod tests {
 
     #[test]
     fn an_unseen_state_earns_more_than_any_familiar_one() {
-        let spaces = Spaces { observation: Space::discrete(5), action: Space::discrete(2), masked: false };
-        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1);
+        let spaces = Spaces::new(Space::discrete(5), Space::discrete(2));
+        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1).unwrap();
         context.settings.rnd_coef = 1.0;
         let mut curiosity = Curiosity::new(&mut context, 4).unwrap();
         let mut states = Matrix::zeros(5, 4);

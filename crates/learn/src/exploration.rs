@@ -182,8 +182,8 @@ mod tests {
 
     fn context() -> Context {
         let space = Space::continuous(&[-1.0], &[1.0]);
-        let spaces = Spaces { observation: space.clone(), action: space, masked: false };
-        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1);
+        let spaces = Spaces::new(space.clone(), space);
+        let mut context = Context::new(Config::new(Algorithm::default()).settings(), spaces, 0, 1).unwrap();
         context.settings.use_sde = true;
         context.settings.log_std_init = 2f32.ln();
         context

@@ -89,7 +89,7 @@ impl Agent for Pupil<'_> {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, _: &[InstanceState], _: &Context) {}
+    fn abandon_episodes(&mut self, _: &[InstanceState], _: &mut Context) {}
 
     fn actor(&self) -> (&Network, Head) {
         self.agent.actor()
@@ -131,13 +131,13 @@ impl Lesson {
             let mut discounted = 0.0;
             let steps = episode.steps.len().min(most);
             for step in (0..steps).step_by(context.settings.action_repeat) {
-                context.normaliser.add_observation(&observation);
+                context.normaliser.add_newest(&stack);
                 context.actions.encode(logs.action(episode.steps.start + step), &mut decision);
                 self.add(&stack, &decision);
                 let next = (step + context.settings.action_repeat).min(steps);
                 logs.observation(episode.first_observation + next, &mut observation);
                 next_stack.copy_from_slice(&stack);
-                encoder.push_frame(&mut next_stack, &observation);
+                encoder.push_frame(&mut next_stack, &observation, &decision, f64::NAN);
                 if replays {
                     let reward = logs.reward(episode.steps.start + step);
                     discounted = discounted * f64::from(context.settings.gamma) + reward;
@@ -202,7 +202,7 @@ impl Lesson {
         let encoder = &context.normaliser.encoder;
         let (len, raw_len) = (encoder.inputs().len(), encoder.raw_len());
         let seen = self.first_taught..self.len;
-        if seen.is_empty() || context.mask_len > 0 || encoder.frames() > 1 {
+        if seen.is_empty() || context.mask_len > 0 || encoder.frames() > 1 || encoder.view().is_some() {
             return;
         }
         let mut action = vec![0.0; context.actions.decision_len()];
@@ -240,11 +240,17 @@ impl Lesson {
     pub fn imitate(&mut self, learner: &mut Learner, updates: usize, goes_on: &dyn Fn() -> bool) {
         let head = learner.agent.actor().1;
         let context = &mut learner.context;
-        let Some(actor) = learner.agent.actor_mut().filter(|_| self.len > 0) else { return };
+        // Single labels teach no memory, and a pointer's outputs are not scores.
+        let is_teachable = context
+            .perception
+            .as_ref()
+            .is_none_or(|own| own.design.memory == 0 && own.extractor.layout().pointer.is_none());
+        let Some(actor) = learner.agent.actor_mut().filter(|_| self.len > 0 && is_teachable) else { return };
         let encoder = &context.normaliser.encoder;
         let mut pass = Pass::new(actor.shape(), BATCH_SIZE);
         let mut optimiser = Optimiser::new(actor.parameters().len(), ADAM_EPSILON);
-        let mut inputs = Matrix::zeros(encoder.width(), BATCH_SIZE);
+        let mut inputs = Matrix::zeros(actor.shape().inputs, BATCH_SIZE);
+        let mut on_inputs = context.perception.as_ref().map(|own| Matrix::zeros(own.learned(), BATCH_SIZE));
         let mut decisions = Matrix::zeros(context.actions.decision_len(), BATCH_SIZE);
         let mut starts = [0; BATCH_SIZE];
         for update in (0..updates).take_while(|_| goes_on()) {
@@ -255,16 +261,29 @@ impl Lesson {
                 *start = pick * encoder.raw_len();
                 decisions.set_column(column, 0, &self.decisions[pick * decisions.rows()..][..decisions.rows()]);
             }
-            encoder.encode_batch(&self.stacks, &starts, &mut inputs);
+            match &mut context.perception {
+                Some(perception) => {
+                    encoder.encode_batch(&self.stacks, &starts, &mut perception.batch_of(BATCH_SIZE).inputs);
+                    perception.forward(&mut inputs);
+                }
+                None => encoder.encode_batch(&self.stacks, &starts, &mut inputs),
+            }
             actor.forward(&inputs, &mut pass);
             let (outputs, gradient) = pass.output_and_gradient();
             imitation::differentiate(&context.actions, &head, outputs, &decisions, &[1.0; BATCH_SIZE], gradient);
+            let parameters = Some(&mut optimiser.gradient[..]);
             actor.backward(
                 &inputs,
                 &mut pass,
-                Backward { parameters: Some(&mut optimiser.gradient), ..Backward::default() },
+                Backward { parameters, trailing_inputs: on_inputs.as_mut(), latent: None },
             );
-            optimiser.step(actor.parameters_mut(), LEARNING_RATE * (1.0 - update as f32 / updates as f32), 1.0);
+            let rate = LEARNING_RATE * (1.0 - update as f32 / updates as f32);
+            optimiser.step(actor.parameters_mut(), rate, 1.0);
+            if let Some((perception, on_inputs)) = context.perception.as_mut().zip(on_inputs.as_ref()) {
+                perception.add_gradient(on_inputs);
+                perception.backward(rate);
+                perception.step(rate, 1.0);
+            }
             self.is_imitated = true;
         }
     }

@@ -4,22 +4,28 @@
 
 mod algorithms;
 mod archive;
+mod averaging;
 mod collector;
 mod context;
 mod curiosity;
 mod curriculum;
 mod error;
 mod exploration;
+mod hindsight;
 mod imitation;
 mod lagrangian;
 mod learner;
 mod lesson;
 mod normaliser;
 pub mod offline;
+mod perception;
+mod pooled;
+mod self_play;
 pub mod settings;
 mod shaper;
 mod trainable;
 mod transition;
+mod turns;
 
 pub use algorithms::{Algorithm, Config, flops_per_step, memory_bytes, setting_names, uses_of};
 pub use error::LearnError;

@@ -2,12 +2,13 @@
 //!
 //! Neither adds a fixed epsilon to a variance, so values in millionths are normalised as well as values in millions.
 
-use rlsmith_env::Space;
+use rlsmith_env::{Part, Space};
 use rlsmith_policy::internal::{Encoder, Input};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::Archive;
 use crate::error::LearnError;
+use crate::pooled::Pooled;
 use crate::settings::Settings;
 
 /// Normalised observations and rewards are held within ± this.
@@ -18,15 +19,15 @@ const STAND_IN_DEVIATIONS: f64 = 30.0;
 
 /// Welford's running mean and sum of squared deviations.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Moments {
-    mean: f64,
+pub(crate) struct Moments {
+    pub mean: f64,
     squares: f64,
 }
 
 impl Moments {
     /// `weight` is one over the count, this value included.
     #[inline]
-    fn add(&mut self, value: f64, weight: f64) {
+    pub fn add(&mut self, value: f64, weight: f64) {
         let offset = value - self.mean;
         self.mean += offset * weight;
         self.squares += offset * (value - self.mean);
@@ -34,7 +35,7 @@ impl Moments {
 
     /// `None` while the values have differed by no more than rounding.
     #[inline]
-    fn inverse_deviation(&self, count: f64) -> Option<f64> {
+    pub fn inverse_deviation(&self, count: f64) -> Option<f64> {
         (self.squares > count * (1e-30 * self.mean * self.mean + 1e-60)).then(|| (count / self.squares).sqrt())
     }
 }
@@ -87,19 +88,31 @@ struct Statistics {
 #[derive(Clone)]
 pub(crate) struct Normaliser {
     pub encoder: Encoder,
+    /// Of the values that are not pooled.
     statistics: Statistics,
+    pooled: Vec<Pooled>,
+    /// Where anything is pooled, the places of the other values in a frame, and room for them.
+    plain: Vec<usize>,
+    gathered: Vec<f64>,
     observations_on: bool,
     rewards_on: bool,
 }
 
 impl Normaliser {
     pub fn new(space: &Space, settings: &Settings) -> Self {
-        let mut encoder =
-            Encoder::new(space, settings.frame_stack).with_clock(settings.clock.div_ceil(settings.action_repeat));
+        let encoder = Encoder::new(space, settings.frame_stack);
+        Self::around(encoder.with_clock(settings.clock.div_ceil(settings.action_repeat)), &[], settings)
+    }
+
+    /// The values of each of `parts` are pooled.
+    pub fn around(mut encoder: Encoder, parts: &[Part], settings: &Settings) -> Self {
         if settings.norm_obs {
             encoder.clip = CLIP;
         }
-        let observations = vec![Moments::default(); encoder.inputs().len()];
+        let pooled = parts.iter().map(|part| Pooled::new(part.clone(), &mut encoder)).collect();
+        let is_plain = |slot: &usize| parts.iter().all(|part| !part.slots.contains(slot));
+        let plain: Vec<usize> = (0..encoder.inputs().len()).filter(is_plain).collect();
+        let observations = vec![Moments::default(); plain.len()];
         let statistics = Statistics {
             observations,
             large: Vec::new(),
@@ -108,20 +121,45 @@ impl Normaliser {
             return_count: 0.0,
         };
         let observations_on = settings.norm_obs && encoder.inputs().contains(&Input::Number);
-        Self { encoder, statistics, observations_on, rewards_on: settings.norm_reward }
+        Self {
+            encoder,
+            statistics,
+            pooled,
+            plain,
+            gathered: Vec::new(),
+            observations_on,
+            rewards_on: settings.norm_reward,
+        }
     }
 
     #[inline]
-    pub fn add_observation(&mut self, observation: &[f64]) {
-        if self.observations_on {
-            if !self.statistics.large.is_empty() || observation.iter().any(|value| value.abs() >= SMALLEST_STAND_IN) {
-                self.add_large(observation);
-            }
-            self.statistics.observation_count += 1.0;
-            let weight = 1.0 / self.statistics.observation_count;
-            for (moments, &value) in self.statistics.observations.iter_mut().zip(observation) {
-                moments.add(value, weight);
-            }
+    pub fn add_observation(&mut self, frame: &[f64]) {
+        if !self.observations_on {
+            return;
+        } else if self.pooled.is_empty() {
+            return self.add_plain(frame);
+        }
+        self.pooled.iter_mut().for_each(|pooled| pooled.add(frame, &mut self.encoder));
+        let mut gathered = std::mem::take(&mut self.gathered);
+        gathered.splice(.., self.plain.iter().map(|&slot| frame[slot]));
+        self.add_plain(&gathered);
+        self.gathered = gathered;
+    }
+
+    #[inline]
+    pub fn add_newest(&mut self, stack: &[f64]) {
+        self.add_observation(self.encoder.newest_frame(stack));
+    }
+
+    #[inline]
+    fn add_plain(&mut self, observation: &[f64]) {
+        if !self.statistics.large.is_empty() || observation.iter().any(|value| value.abs() >= SMALLEST_STAND_IN) {
+            self.add_large(observation);
+        }
+        self.statistics.observation_count += 1.0;
+        let weight = 1.0 / self.statistics.observation_count;
+        for (moments, &value) in self.statistics.observations.iter_mut().zip(observation) {
+            moments.add(value, weight);
         }
     }
 
@@ -141,11 +179,11 @@ impl Normaliser {
     pub fn refresh(&mut self) {
         if self.observations_on {
             let Encoder { centre, scale, .. } = &mut self.encoder;
-            for ((moments, centre), scale) in self.statistics.observations.iter().zip(centre).zip(scale) {
-                *centre = moments.mean;
-                *scale = moments.inverse_deviation(self.statistics.observation_count).unwrap_or(1.0);
+            for (moments, &index) in self.statistics.observations.iter().zip(&self.plain) {
+                centre[index] = moments.mean;
+                scale[index] = moments.inverse_deviation(self.statistics.observation_count).unwrap_or(1.0);
             }
-            for (index, large) in self.statistics.large.iter().enumerate() {
+            for (large, &index) in self.statistics.large.iter().zip(&self.plain) {
                 if let Some((centre, scale)) = large.as_ref().and_then(WithoutLargest::of_others) {
                     self.encoder.centre[index] = centre;
                     self.encoder.scale[index] = scale;
@@ -192,6 +230,10 @@ impl Normaliser {
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
         archive.value("normaliser", &mut self.statistics)?;
+        for (number, pooled) in self.pooled.iter_mut().enumerate() {
+            archive.value(&format!("normaliser.pooled{number}"), &mut pooled.statistics)?;
+            pooled.refresh(&mut self.encoder);
+        }
         self.refresh();
         Ok(())
     }

@@ -1,7 +1,9 @@
 use rlsmith_nn::{Adam, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice};
 
 use crate::archive::Archive;
+use crate::context::Context;
 use crate::error::LearnError;
+use crate::perception::Perception;
 use crate::settings::Settings;
 
 /// PyTorch's default.
@@ -54,13 +56,14 @@ pub(crate) struct Trainable {
     pub network: Network,
     pub pass: Pass,
     pub optimiser: Optimiser,
+    on_inputs: Option<Matrix>,
 }
 
 impl Trainable {
     pub fn new(shape: Shape, init: Init, batch_size: usize, epsilon: f32, rng: &mut Rng) -> Self {
         let pass = Pass::new(&shape, batch_size);
         let optimiser = Optimiser::new(shape.parameter_count(), epsilon);
-        Self { network: Network::new(shape, init, rng), pass, optimiser }
+        Self { network: Network::new(shape, init, rng), pass, optimiser, on_inputs: None }
     }
 
     pub fn forward(&mut self, input: &Matrix) -> &Matrix {
@@ -70,6 +73,26 @@ impl Trainable {
     pub fn backward(&mut self, input: &Matrix, latent: Option<&Matrix>) {
         let wanted = Backward { parameters: Some(&mut self.optimiser.gradient), trailing_inputs: None, latent };
         self.network.backward(input, &mut self.pass, wanted);
+    }
+
+    /// Also returns the gradient of the last `rows` inputs.
+    pub fn backward_with_inputs(&mut self, input: &Matrix, rows: usize) -> &Matrix {
+        let on_inputs = self.on_inputs.get_or_insert_with(|| Matrix::zeros(rows, input.columns()));
+        let parameters = Some(&mut self.optimiser.gradient[..]);
+        self.network.backward(
+            input,
+            &mut self.pass,
+            Backward { parameters, trailing_inputs: Some(on_inputs), latent: None },
+        );
+        on_inputs
+    }
+
+    /// Also passes the gradient on to any extractor, whose features are followed by `later` more inputs.
+    pub fn backward_into(&mut self, input: &Matrix, later: usize, perception: &mut Option<Perception>) {
+        match perception {
+            Some(perception) => perception.add_gradient(self.backward_with_inputs(input, perception.learned() + later)),
+            None => self.backward(input, None),
+        }
     }
 
     pub fn step(&mut self, learning_rate: f32, gradient_scale: f32) {
@@ -85,4 +108,14 @@ impl Trainable {
 pub(crate) fn clipping_scale(gradients: &[&[f32]], max_norm: f32) -> Result<f32, LearnError> {
     let norm = gradients.iter().map(|gradient| slice::squared_norm(gradient)).sum::<f32>().sqrt();
     if norm.is_finite() { Ok((max_norm / (norm + 1e-6)).min(1.0)) } else { Err(LearnError::Diverged("gradient")) }
+}
+
+/// Steps a network and any extractor that it has passed its gradient to, with their gradients clipped together.
+pub(crate) fn step_together(network: &mut Trainable, context: &mut Context) -> Result<(), LearnError> {
+    let rate = context.learning_rate();
+    let most = context.settings.max_grad_norm;
+    let scale = clipping_scale(&[&network.optimiser.gradient, context.extractor_gradient()], most)?;
+    network.step(rate, scale);
+    context.step_extractor(scale);
+    Ok(())
 }

@@ -41,4 +41,7 @@ pub(crate) struct InstanceState {
     /// Of the held decision so far, one for each limit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub costs: Vec<f32>,
+    /// Whether a policy that sees rewards must do without them in this episode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hides_reward: bool,
 }

@@ -47,5 +47,5 @@ pub(crate) fn infer(raw: &Raw) -> Result<Spaces, String> {
             }
         };
     let space = |json| serde_json::from_value::<Space>(json).map_err(|error| error.to_string());
-    Ok(Spaces { observation: space(observation)?, action: space(action)?, masked: false })
+    Ok(Spaces::new(space(observation)?, space(action)?))
 }

@@ -1,4 +1,4 @@
-//! SIMD kernels, dense networks and Adam. Internal to rlsmith.
+//! SIMD kernels, dense networks, feature extractors and Adam. Internal to rlsmith.
 //!
 //! Batches are stored one row per feature, so the SIMD lanes always run across samples. A layer with four
 //! inputs or one output then fills its vectors as well as a square one.
@@ -6,6 +6,7 @@
 mod activation;
 mod adam;
 mod dense;
+pub mod extractor;
 mod init;
 mod layer_norm;
 mod matrix;

@@ -137,6 +137,34 @@ impl Matrix {
         (0..source.rows).for_each(|row| self.row_mut(first_row + row).copy_from_slice(source.row(row)));
     }
 
+    /// Writes each column from a sample's features, a few samples at a time so that wide ones stay in the cache.
+    pub fn set_columns<'a>(&mut self, first_row: usize, rows: usize, mut sample: impl FnMut(usize) -> &'a [f32]) {
+        let stride = self.stride;
+        for first in (0..self.columns).step_by(LINE) {
+            let count = LINE.min(self.columns - first);
+            let samples: [&[f32]; LINE] = std::array::from_fn(|at| &sample(first + at.min(count - 1))[..rows]);
+            let lines = self.lines[(first_row * stride + first) / LINE..].iter_mut().step_by(stride / LINE);
+            for (line, row) in lines.zip(0..rows) {
+                line.0 = std::array::from_fn(|at| samples[at][row]);
+                line.0[count..].fill(0.0);
+            }
+        }
+    }
+
+    /// Adds as many rows of `source` as fit, from row `first_row` down.
+    pub fn add_rows(&mut self, first_row: usize, source: &Self) {
+        for row in 0..source.rows.min(self.rows - first_row) {
+            self.row_mut(first_row + row).iter_mut().zip(source.row(row)).for_each(|(total, own)| *total += own);
+        }
+    }
+
+    /// `first` must come before `second`.
+    pub(crate) fn two_rows_mut(&mut self, first: usize, second: usize) -> (&mut [f32], &mut [f32]) {
+        let (stride, columns) = (self.stride, self.columns);
+        let (above, below) = self.padded_mut().split_at_mut(second * stride);
+        (&mut above[first * stride..][..columns], &mut below[..columns])
+    }
+
     pub fn fill(&mut self, value: f32) {
         (0..self.rows).for_each(|row| self.row_mut(row).fill(value));
     }

@@ -1,6 +1,8 @@
 //! From raw observations to a network's inputs.
 
-use rlsmith_env::{Slot, Space};
+use rlsmith_env::{Part, Slot, Space, Spaces};
+
+use crate::view::{Seen, View, Viewing};
 
 /// A discrete observation with more values than this is given to the network as a number, not one-hot.
 const MAX_ONE_HOT: u64 = 4096;
@@ -16,8 +18,20 @@ pub enum Input {
     OneHot { start: f64, count: usize },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+impl Input {
+    fn width(self) -> usize {
+        if let Self::OneHot { count, .. } = self { count } else { 1 }
+    }
+}
+
+/// Observations become frames, a stack holds the latest frames, and the network's inputs are made from the stack.
+#[derive(Clone, Debug)]
 pub struct Encoder {
+    observation_len: usize,
+    view: Option<View>,
+    parts: Vec<Part>,
+    slots: Vec<Slot>,
+    /// One for each raw value of a frame.
     inputs: Vec<Input>,
     only_numbers: bool,
     frames: usize,
@@ -57,6 +71,15 @@ impl Clock {
 impl Encoder {
     /// An encoder for the last `frames` observations that leaves numbers as they are.
     pub fn new(space: &Space, frames: usize) -> Self {
+        Self::of(space, Seen { view: None, slots: space.slots(), parts: Vec::new() }, frames)
+    }
+
+    /// The same, for frames that are seen in this way.
+    pub fn viewing(spaces: &Spaces, viewing: &Viewing, frames: usize) -> Result<Self, String> {
+        Ok(Self::of(&spaces.observation, viewing.apply(spaces)?, frames))
+    }
+
+    fn of(space: &Space, Seen { view, slots, parts }: Seen, frames: usize) -> Self {
         let input = |slot| match slot {
             Slot::Choice { start, count } if count <= MAX_ONE_HOT => {
                 Input::OneHot { start: start as f64, count: count as usize }
@@ -64,12 +87,15 @@ impl Encoder {
             Slot::Flag => Input::Flag,
             _ => Input::Number,
         };
-        let inputs: Vec<Input> = space.slots().into_iter().map(input).collect();
-        let width = |input: &Input| if let Input::OneHot { count, .. } = input { *count } else { 1 };
+        let inputs: Vec<Input> = slots.iter().copied().map(input).collect();
         Self {
+            observation_len: space.flat_len(),
+            view,
+            parts,
+            slots,
             only_numbers: inputs.iter().all(|input| *input == Input::Number),
             frames,
-            frame_width: inputs.iter().map(width).sum(),
+            frame_width: inputs.iter().map(|input| input.width()).sum(),
             centre: vec![0.0; inputs.len()],
             scale: vec![1.0; inputs.len()],
             clip: f32::MAX.into(),
@@ -87,6 +113,29 @@ impl Encoder {
         &self.inputs
     }
 
+    pub fn observation_len(&self) -> usize {
+        self.observation_len
+    }
+
+    /// `None` if a frame is the observation itself.
+    pub fn view(&self) -> Option<&View> {
+        self.view.as_ref()
+    }
+
+    /// Those of a frame.
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    pub fn slots(&self) -> &[Slot] {
+        &self.slots
+    }
+
+    /// The first of the network's inputs that a raw value becomes.
+    pub fn input_at(&self, frame: usize, slot: usize) -> usize {
+        frame * self.frame_width + self.inputs[..slot].iter().map(|input| input.width()).sum::<usize>()
+    }
+
     pub fn frames(&self) -> usize {
         self.frames
     }
@@ -101,22 +150,41 @@ impl Encoder {
         self.frames_len() + usize::from(self.clock.is_some())
     }
 
-    /// An episode's first observation stands in for the frames before it.
     #[inline]
-    pub fn start_stack(&self, stack: &mut [f64], observation: &[f64]) {
-        let (frames, clock) = stack.split_at_mut(self.frames_len());
-        frames.chunks_exact_mut(observation.len()).for_each(|frame| frame.copy_from_slice(observation));
-        clock.fill(0.0);
+    pub fn newest_frame<'a>(&self, stack: &'a [f64]) -> &'a [f64] {
+        &stack[self.frames_len() - self.inputs.len()..][..self.inputs.len()]
     }
 
     #[inline]
-    pub fn push_frame(&self, stack: &mut [f64], observation: &[f64]) {
-        let (frames, clock) = stack.split_at_mut(self.frames_len());
-        let kept = frames.len() - observation.len();
-        if kept > 0 {
-            frames.copy_within(observation.len().., 0);
+    fn write_frame(&self, observation: &[f64], frame: &mut [f64]) {
+        match &self.view {
+            Some(view) => view.write(observation, frame),
+            None => frame.copy_from_slice(observation),
         }
-        frames[kept..].copy_from_slice(observation);
+    }
+
+    /// An episode's first frame stands in for those before it.
+    #[inline]
+    pub fn start_stack(&self, stack: &mut [f64], observation: &[f64]) {
+        let (frames, clock) = stack.split_at_mut(self.frames_len());
+        let (first, rest) = frames.split_at_mut(self.inputs.len());
+        self.write_frame(observation, first);
+        rest.chunks_exact_mut(first.len()).for_each(|frame| frame.copy_from_slice(first));
+        clock.fill(0.0);
+    }
+
+    /// `decision` led to the observation, and the step that gave it paid `reward`.
+    #[inline]
+    pub fn push_frame(&self, stack: &mut [f64], observation: &[f64], decision: &[f32], reward: f64) {
+        let (frames, clock) = stack.split_at_mut(self.frames_len());
+        let kept = frames.len() - self.inputs.len();
+        if kept > 0 {
+            frames.copy_within(self.inputs.len().., 0);
+        }
+        self.write_frame(observation, &mut frames[kept..]);
+        if let Some(view) = &self.view {
+            view.write_tail(decision, reward, frames);
+        }
         if let [decisions] = clock {
             *decisions += 1.0;
         }
@@ -215,7 +283,7 @@ mod tests {
         let encoder = encoder.with_clock(4);
         let mut stack = [9.0; 5];
         encoder.start_stack(&mut stack, &[2.0, 1e9 + 5.0]);
-        encoder.push_frame(&mut stack, &[7.0, 0.0]);
+        encoder.push_frame(&mut stack, &[7.0, 0.0], &[], 0.0);
         let expected = [0.0, 0.0, 1.0, 2.5, 0.0, 0.0, 0.0, -10.0, -0.875];
 
         let mut features = [f32::NAN; 9];

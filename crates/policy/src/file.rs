@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::path::Path;
 
-use rlsmith_env::Spaces;
+use rlsmith_env::{Space, Spaces};
+use rlsmith_nn::extractor::{Extractor, Layout};
 use rlsmith_nn::{Activation, Network, Shape};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
@@ -12,12 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::PolicyError;
 use crate::actions::ActionMap;
+use crate::design::Design;
 use crate::encoder::Encoder;
 use crate::model::{Head, Model};
+use crate::view::Viewing;
 
 /// The policy's name within a run's folder.
 pub const FILE_NAME: &str = "policy.safetensors";
-/// Format 2 adds `clock` and `inferred_spaces`. A policy with neither is still written as format 1.
+/// Format 2 adds `clock`, `inferred_spaces`, `viewing`, `extractor`, `separate_policies`, and spaces with lists or
+/// agents. A policy with none of them is still written as format 1.
 const FORMAT: u64 = 2;
 const METADATA_KEY: &str = "rlsmith.policy";
 const EXPORT_MARK: &[u8] = b"rlsmith export";
@@ -44,6 +48,13 @@ struct Description {
     samples: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     inferred_spaces: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    viewing: Option<Viewing>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    extractor: Option<Design>,
+    /// Whether each agent has a network of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    separate_policies: bool,
     /// Of the tensors' bytes in the order of `TENSORS`, so that a flipped bit cannot pass for a weight.
     checksum: u32,
 }
@@ -59,13 +70,18 @@ fn checksum(tensors: [&[u8]; 3]) -> u32 {
 
 pub(crate) fn encode(model: &Model) -> Vec<u8> {
     let (shape, encoder) = (model.network.shape(), &model.encoder);
+    let networks = model.networks().map(Network::parameters);
+    let parameters = networks.chain(model.extractor.iter().map(Extractor::parameters)).collect::<Vec<_>>().concat();
+    let has_lists = model.spaces.observation.leaves("").iter().any(|own| matches!(own.1, Space::Sequence { .. }));
+    let is_plain = encoder.clock.is_none() && encoder.view().is_none() && model.extractor.is_none();
+    let has_plain_spaces = !model.has_inferred_spaces && !has_lists && model.spaces.agents.is_none();
     let data: [&[u8]; 3] = [
         bytemuck::cast_slice(&encoder.centre),
         bytemuck::cast_slice(&encoder.scale),
-        bytemuck::cast_slice(model.network.parameters()),
+        bytemuck::cast_slice(&parameters),
     ];
     let description = Description {
-        format: if encoder.clock.is_some() || model.has_inferred_spaces { FORMAT } else { 1 },
+        format: if is_plain && has_plain_spaces { 1 } else { FORMAT },
         clock: encoder.clock.map(|clock| clock.span),
         spaces: model.spaces.clone(),
         frame_stack: encoder.frames(),
@@ -78,6 +94,9 @@ pub(crate) fn encode(model: &Model) -> Vec<u8> {
         action_repeat: model.action_repeat,
         samples: model.samples,
         inferred_spaces: model.has_inferred_spaces,
+        viewing: encoder.view().map(|view| view.viewing.clone()),
+        extractor: model.extractor.as_ref().map(|_| model.design.clone()),
+        separate_policies: !model.other_networks.is_empty(),
         checksum: checksum(data),
     };
     let description = serde_json::to_string(&description).expect("a description is plain data");
@@ -123,35 +142,50 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<Model, PolicyError> {
     if checksum(data) != description.checksum {
         return Err(damaged("its weights do not match their checksum"));
     }
-    let mut encoder = Encoder::new(&spaces.observation, frame_stack).with_clock(description.clock.unwrap_or(0));
+    let encoder = Encoder::viewing(&spaces, &description.viewing.unwrap_or_default(), frame_stack).map_err(damaged)?;
+    let mut encoder = encoder.with_clock(description.clock.unwrap_or(0));
     (encoder.centre, encoder.scale) = (bytemuck::pod_collect_to_vec(data[0]), bytemuck::pod_collect_to_vec(data[1]));
     encoder.clip = description.observation_clip;
 
     let actions = ActionMap::new(&spaces.action, scale_wide_actions);
     let (reals, scores) = (actions.reals.len(), actions.score_len());
+    let design = description.extractor.unwrap_or_default();
+    let layout = design.layout(&encoder).map_err(damaged)?;
+    let pointer = layout.as_ref().and_then(|layout| layout.pointer);
     let consistent = [encoder.centre.len(), encoder.scale.len()] == [encoder.inputs().len(); 2]
+        && pointer.is_none_or(|pointer| spaces.single_choice() == Some(pointer.choices))
         && (scores == 0 || !head.is_squashed())
         && !matches!(&head, Head::Gaussian { log_std } if log_std.len() != reals);
     let outputs = match &head {
         Head::SquashedGaussian => 2 * reals,
-        Head::Rules { tree } if tree.is_sound(encoder.width()) => tree.experts * reals,
+        Head::Rules { tree } if tree.is_sound(encoder.width()) && layout.is_none() => tree.experts * reals,
         Head::Rules { .. } => return Err(damaged("its rules lead nowhere")),
-        _ => reals + scores,
+        _ => layout.as_ref().and_then(Layout::query_len).unwrap_or(reals + scores),
     };
     let shape = Shape {
-        inputs: encoder.width(),
+        inputs: layout.as_ref().map_or(encoder.width(), Layout::outputs),
         hidden,
         outputs,
         activation: description.activation,
         layer_norm: description.layer_norm,
     };
-    let network = Network::from_parameters(shape, bytemuck::pod_collect_to_vec(data[2])).filter(|_| consistent);
-    let network = network.ok_or_else(|| damaged("its weights do not fit its description"))?;
+    let misfit = || damaged("its weights do not fit its description");
+    let parameters: Vec<f32> = bytemuck::pod_collect_to_vec(data[2]);
+    let count = if description.separate_policies { spaces.agent_count() } else { 1 };
+    let (own, rest) = parameters.split_at_checked(count * shape.parameter_count()).ok_or_else(misfit)?;
+    let extractor = layout.map(|layout| Extractor::from_parameters(layout, rest).ok_or_else(misfit)).transpose()?;
+    let mut networks =
+        own.chunks(own.len() / count).filter_map(|own| Network::from_parameters(shape.clone(), own.into()));
+    let network =
+        networks.next().filter(|_| consistent && (extractor.is_some() || rest.is_empty())).ok_or_else(misfit)?;
     let has_inferred_spaces = description.inferred_spaces;
     Ok(Model {
         spaces,
         encoder,
+        design,
+        extractor,
         network,
+        other_networks: networks.collect(),
         head,
         scale_wide_actions,
         actions,

@@ -3,10 +3,12 @@
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rlsmith_env::Spaces;
+use rlsmith_nn::extractor::{Extractor, ExtractorScratch};
 use rlsmith_nn::{Network, Rng, Scratch};
 use serde::{Deserialize, Serialize};
 
 use crate::actions::{ActionMap, greedy_choice, sampled_choice};
+use crate::design::Design;
 use crate::encoder::Encoder;
 use crate::tree::Tree;
 
@@ -44,7 +46,12 @@ impl Head {
 pub struct Model {
     pub spaces: Spaces,
     pub encoder: Encoder,
+    pub design: Design,
+    /// What comes between the encoder and the network, if the design has anything.
+    pub extractor: Option<Extractor>,
     pub network: Network,
+    /// Where agents have policies of their own, the networks of the second and later ones.
+    pub other_networks: Vec<Network>,
     pub head: Head,
     pub scale_wide_actions: bool,
     pub actions: ActionMap,
@@ -62,15 +69,22 @@ pub struct Memory {
     /// How many more steps the decision is held for.
     pub holds: usize,
     pub decision: Vec<f32>,
-    /// The observations at the latest decisions.
+    /// The frames at the latest decisions.
     pub stack: Vec<f64>,
+    /// The recurrent state.
+    pub hidden: Vec<f32>,
+    /// What the last step paid, or NaN if that is not known. The caller sets it before each step, if the policy sees it.
+    pub reward: f64,
 }
 
 /// Buffers and the generator, which any number of episodes can share.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     features: Vec<f32>,
+    extracting: Option<ExtractorScratch>,
     scratch: Scratch,
+    /// The latest decision's outputs, in the form that [`Head`] describes.
+    pub outputs: Vec<f32>,
     pub rng: Rng,
 }
 
@@ -79,6 +93,7 @@ impl Memory {
     pub fn write_state(&self, state: &mut [f64]) {
         let head = [f64::from(self.started), self.holds as f64].into_iter();
         let values = head.chain(self.decision.iter().map(|&value| value.into())).chain(self.stack.iter().copied());
+        let values = values.chain(self.hidden.iter().map(|&value| value.into()));
         state.iter_mut().zip(values).for_each(|(slot, value)| *slot = value);
     }
 }
@@ -91,18 +106,40 @@ impl Model {
 
     /// The length of a memory's flat form; 0 if the policy needs none.
     pub fn state_len(&self) -> usize {
-        let has_memory = self.encoder.frames() > 1 || self.action_repeat > 1 || self.encoder.clock.is_some();
-        if has_memory { 2 + self.actions.decision_len() + self.encoder.raw_len() } else { 0 }
+        let hidden = self.design.memory;
+        let has_stack = self.encoder.frames() > 1 || self.encoder.clock.is_some() || self.sees_last_step();
+        let has_memory = has_stack || self.action_repeat > 1 || hidden > 0;
+        if has_memory { 2 + self.actions.decision_len() + self.encoder.raw_len() + hidden } else { 0 }
     }
 
-    /// Reads whether the episode has started, the holds left, the decision and the stack. All zeros is an episode's
-    /// start. False if no memory could hold these values.
+    fn sees_last_step(&self) -> bool {
+        self.encoder.view().is_some_and(|view| !view.first_tail.is_empty())
+    }
+
+    pub fn sees_reward(&self) -> bool {
+        self.encoder.view().is_some_and(|view| view.viewing.last_reward)
+    }
+
+    /// The number of the agent whose observation this is.
+    #[inline]
+    pub fn agent(&self, observation: &[f64]) -> usize {
+        if self.spaces.agents.is_some() { observation[0] as usize } else { 0 }
+    }
+
+    pub fn networks(&self) -> impl Iterator<Item = &Network> {
+        [&self.network].into_iter().chain(&self.other_networks)
+    }
+
+    /// Reads whether the episode has started, the holds left, the decision, the stack and the recurrent state. All
+    /// zeros is an episode's start. False if no memory could hold these values.
     pub fn read_state(&self, state: &[f64], memory: &mut Memory) -> bool {
         let [started, holds, rest @ ..] = state else {
             memory.started = false;
             return true;
         };
-        let (decision, stack) = rest.split_at(memory.decision.len());
+        let (decision, rest) = rest.split_at(memory.decision.len());
+        let (stack, hidden) = rest.split_at(memory.stack.len());
+        memory.hidden.iter_mut().zip(hidden).for_each(|(to, &from)| *to = from as f32);
         (memory.started, memory.holds) = (*started != 0.0, *holds as usize);
         memory.decision.iter_mut().zip(decision).for_each(|(to, &from)| *to = from as f32);
         memory.stack.copy_from_slice(stack);
@@ -113,12 +150,17 @@ impl Model {
 
     pub fn memory(&self) -> Memory {
         let (decision, stack) = (vec![0.0; self.actions.decision_len()], vec![0.0; self.encoder.raw_len()]);
-        Memory { started: false, holds: 0, decision, stack }
+        Memory { started: false, holds: 0, decision, stack, hidden: vec![0.0; self.design.memory], reward: f64::NAN }
     }
 
     pub fn workspace(&self, seed: u64) -> Workspace {
-        let (features, scratch) = (vec![0.0; self.encoder.width()], Scratch::new(self.network.shape()));
-        Workspace { features, scratch, rng: Rng::seed_from_u64(seed) }
+        Workspace {
+            features: vec![0.0; self.encoder.width()],
+            extracting: self.extractor.as_ref().map(|extractor| ExtractorScratch::new(extractor.layout())),
+            scratch: Scratch::new(self.network.shape()),
+            outputs: Vec::new(),
+            rng: Rng::seed_from_u64(seed),
+        }
     }
 
     /// One raw step. The caller has checked the lengths; an empty `mask` permits everything.
@@ -136,20 +178,37 @@ impl Model {
             memory.holds -= 1;
         } else {
             if memory.started {
-                self.encoder.push_frame(&mut memory.stack, observation);
+                self.encoder.push_frame(&mut memory.stack, observation, &memory.decision, memory.reward);
             } else {
                 self.encoder.start_stack(&mut memory.stack, observation);
+                memory.hidden.fill(0.0);
             }
             (memory.started, memory.holds) = (true, self.action_repeat - 1);
-            self.encoder.encode(&memory.stack, &mut workspace.features);
-            let mut outputs = self.network.forward_one(&workspace.features, &mut workspace.scratch);
-            if let Head::Rules { tree } = &self.head {
-                outputs = &outputs[tree.expert(&workspace.features) * self.actions.reals.len()..];
-            }
+            self.compute_outputs(self.agent(observation), memory, workspace);
             let rng = (sample && self.head.can_sample()).then_some(&mut workspace.rng);
-            self.decide(outputs, mask, rng, &mut memory.decision);
+            self.decide(&workspace.outputs, mask, rng, &mut memory.decision);
         }
         self.actions.decode(&memory.decision, action);
+    }
+
+    #[inline]
+    fn compute_outputs(&self, agent: usize, memory: &mut Memory, workspace: &mut Workspace) {
+        let Workspace { features, extracting, scratch, outputs, .. } = workspace;
+        self.encoder.encode(&memory.stack, features);
+        let network = self.networks().nth(agent).unwrap_or(&self.network);
+        outputs.clear();
+        let Some((extractor, extracting)) = self.extractor.as_ref().zip(extracting.as_mut()) else {
+            let expert = if let Head::Rules { tree } = &self.head { tree.expert(features) } else { 0 };
+            return outputs.extend(&network.forward_one(features, scratch)[expert * self.actions.reals.len()..]);
+        };
+        let own = network.forward_one(extractor.forward_one(features, &mut memory.hidden, extracting), scratch);
+        match extractor.layout().pointer {
+            Some(pointer) => {
+                outputs.resize(pointer.choices, 0.0);
+                extractor.point_one(own, extracting, outputs);
+            }
+            None => outputs.extend(own),
+        }
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use rlsmith_base::files::write_atomically;
-use rlsmith_env::Space;
+use rlsmith_env::{Key, Space};
 
 use crate::model::{Memory, Model, Workspace};
 use crate::{PolicyError, file};
@@ -10,11 +10,13 @@ use crate::{PolicyError, file};
 #[derive(Clone, Debug)]
 pub struct Policy {
     model: Model,
-    memory: Memory,
+    /// One for each agent.
+    memories: Vec<Memory>,
+    reward: Option<f64>,
     workspace: Workspace,
     action: Vec<f64>,
     /// Where the observation holds the mask, if the policy was trained on one.
-    observed_mask: Option<std::ops::Range<usize>>,
+    observed_mask: Option<(std::ops::Range<usize>, usize)>,
     has_warned: bool,
 }
 
@@ -59,7 +61,22 @@ impl Policy {
 
     /// Forgets the episode so far. Call it at each episode's start.
     pub fn reset(&mut self) {
-        self.memory.started = false;
+        self.memories.iter_mut().for_each(|memory| memory.started = false);
+    }
+
+    /// The names of its agents; empty if it has only one. An observation starts with the number of the one that acts.
+    pub fn agents(&self) -> &[Key] {
+        self.model.spaces.agents.as_ref().map_or(&[], |agents| &agents.names)
+    }
+
+    /// Whether it adapts to the rewards that it is told of by [`reward`](Self::reward), and so may score less without.
+    pub fn uses_reward(&self) -> bool {
+        self.model.sees_reward()
+    }
+
+    /// Tells it what the last step paid, for the next [`act`](Self::act). A policy that uses no reward ignores it.
+    pub fn reward(&mut self, reward: f64) {
+        self.reward = Some(reward);
     }
 
     /// The action for this step. Call it on every step; a policy that repeats actions holds them itself.
@@ -85,7 +102,9 @@ impl Policy {
         let mask = mask.or(observed.as_deref());
         self.model.check_input(observation, mask)?;
         let mask = mask.unwrap_or_default();
-        self.model.act(observation, mask, sample, &mut self.memory, &mut self.workspace, &mut self.action);
+        let memory = &mut self.memories[self.model.agent(observation)];
+        memory.reward = self.reward.take().filter(|reward| reward.is_finite()).unwrap_or(f64::NAN);
+        self.model.act(observation, mask, sample, memory, &mut self.workspace, &mut self.action);
         Ok(&self.action)
     }
 
@@ -97,14 +116,16 @@ impl Policy {
 
     #[doc(hidden)]
     pub fn mask_in(&self, observation: &[f64]) -> Option<Vec<bool>> {
-        let entries = observation.get(self.observed_mask.clone()?)?;
-        Some(entries.iter().map(|&value| value != 0.0).collect::<Vec<_>>()).filter(|mask| mask.contains(&true))
+        let (slots, step) = self.observed_mask.clone()?;
+        Some(observation.get(slots)?.iter().step_by(step).map(|&value| value != 0.0).collect::<Vec<_>>())
+            .filter(|mask| mask.contains(&true))
     }
 
     #[doc(hidden)]
     pub fn from_model(model: Model) -> Self {
         Self {
-            memory: model.memory(),
+            memories: vec![model.memory(); model.spaces.agent_count()],
+            reward: None,
             workspace: model.workspace(0),
             action: vec![0.0; model.actions.decision_len()],
             observed_mask: model.spaces.observed_mask().filter(|_| model.spaces.masked),
@@ -122,7 +143,7 @@ impl Policy {
 impl Model {
     pub fn check_input(&self, observation: &[f64], mask: Option<&[bool]>) -> Result<(), PolicyError> {
         let refuse = |message| Err(PolicyError::Input(message));
-        let (space, needed) = (&self.spaces.observation, self.encoder.inputs().len());
+        let (space, needed) = (&self.spaces.observation, self.encoder.observation_len());
         if observation.len() != needed {
             return refuse(format!("the observation has {} numbers, but {space} needs {needed}", observation.len()));
         }
@@ -131,6 +152,13 @@ impl Model {
                 "{} is {}; give a finite number",
                 space.slot_name("observation", index),
                 observation[index]
+            ));
+        }
+        let agents = self.spaces.agent_count();
+        if self.spaces.agents.is_some() && !(0.0..agents as f64).contains(&observation[0]) {
+            return refuse(format!(
+                "the observation starts with {}; give an agent's number, below {agents}",
+                observation[0]
             ));
         }
         let Some(mask) = mask else { return Ok(()) };

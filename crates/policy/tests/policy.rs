@@ -8,9 +8,12 @@ use rlsmith_policy::{Policy, PolicyError, Space};
 /// Sees two frames of one number. The throttle is their difference; the gear is 1 if the newer is positive, else 0.
 fn policy(action_repeat: usize) -> Policy {
     let action = Space::tuple([Space::discrete(2), Space::continuous(&[0.0], &[20.0])]);
-    let spaces = Spaces { observation: Space::continuous(&[-1.0], &[1.0]), action, masked: true };
+    let spaces = Spaces { masked: true, ..Spaces::new(Space::continuous(&[-1.0], &[1.0]), action) };
     let shape = Shape { inputs: 2, hidden: vec![], outputs: 3, activation: Activation::Tanh, layer_norm: false };
     Policy::from_model(Model {
+        design: Default::default(),
+        extractor: None,
+        other_networks: Vec::new(),
         has_inferred_spaces: false,
         encoder: Encoder::new(&spaces.observation, 2),
         network: Network::from_parameters(shape, vec![-1.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]).unwrap(),

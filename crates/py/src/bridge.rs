@@ -74,6 +74,7 @@ impl Source for PythonSource {
                 outcomes: array("outcomes")?.cast_into()?.unbind(),
                 masks: array("masks")?.cast_into()?.unbind(),
                 infos: array("infos")?.cast_into()?.unbind(),
+                turns: array("turns")?.cast_into()?.unbind(),
                 step: batch.getattr("step")?.unbind(),
                 faults: batch.getattr("faults")?.cast_into()?.unbind(),
                 batch: batch.unbind(),
@@ -90,7 +91,7 @@ impl Source for PythonSource {
 
     fn handle(&mut self, handling: Handling) {
         if let Ok(source) = &self.source {
-            let arguments = (handling.isolates, handling.ignores_observed_mask);
+            let arguments = (handling.isolates, handling.ignores_observed_mask, handling.leaves_lists_out);
             _ = self.caller.call(Activity::Building, |py| source.call_method1(py, "handle", arguments));
         }
     }
@@ -133,6 +134,7 @@ struct PythonBatch {
     outcomes: Py<PyArray1<f64>>,
     masks: Py<PyArray1<bool>>,
     infos: Py<PyArray1<f64>>,
+    turns: Py<PyArray1<f64>>,
     step: Py<PyAny>,
     /// Pairs of an instance and what went wrong in it.
     faults: Py<PyList>,
@@ -156,6 +158,9 @@ impl PythonBatch {
         frame.observations.copy_from_slice(self.observations.bind(py).try_readonly()?.as_slice()?);
         if self.spaces.masked {
             frame.masks.copy_from_slice(self.masks.bind(py).try_readonly()?.as_slice()?);
+        }
+        if !frame.turns.is_empty() {
+            frame.turns.copy_from_slice(self.turns.bind(py).try_readonly()?.as_slice()?);
         }
         if !frame.infos.is_empty() {
             frame.infos.copy_from_slice(self.infos.bind(py).try_readonly()?.as_slice()?);
@@ -185,6 +190,17 @@ impl BatchEnv for PythonBatch {
         let rows = Python::attach(|py| self.batch.call_method1(py, "info_tallies", (instance,))?.extract::<Vec<_>>(py));
         let tally = |(name, total, last, lowest, rose, fell)| InfoTally { name, total, last, lowest, rose, fell };
         rows.unwrap_or_default().into_iter().map(tally).collect()
+    }
+
+    fn show_state(&mut self) {
+        _ = Python::attach(|py| self.batch.setattr(py, "shows_state", true));
+    }
+
+    fn goal_rewards(&mut self, achieved: &[f64], desired: &[f64]) -> Result<Option<Vec<f64>>, EnvError> {
+        self.caller.call(Activity::Stepping, |py| {
+            let goals = (PyArray1::from_slice(py, achieved), PyArray1::from_slice(py, desired));
+            self.batch.call_method1(py, "goal_rewards", goals)?.extract(py)
+        })
     }
 
     fn vary(&mut self, instance: usize, args: &str, options: &str) -> Result<(), EnvError> {
@@ -219,6 +235,10 @@ impl BatchEnv for PythonBatch {
             let len = frame.info(instance).len();
             let row = instance * len..(instance + 1) * len;
             frame.infos[row.clone()].copy_from_slice(&self.infos.bind(py).try_readonly()?.as_slice()?[row]);
+            if !frame.turns.is_empty() {
+                let row = frame.turn_slots(instance);
+                frame.turns[row.clone()].copy_from_slice(&self.turns.bind(py).try_readonly()?.as_slice()?[row]);
+            }
             Ok(is_ready)
         })
     }

@@ -15,6 +15,7 @@ pub struct PythonController {
     action: Py<PyArray1<f64>>,
     controller: Py<PyAny>,
     slots: Vec<Slot>,
+    reward: f64,
     caller: Caller,
 }
 
@@ -26,6 +27,7 @@ impl PythonController {
             action: controller.getattr("action")?.cast_into()?.unbind(),
             controller: controller.unbind(),
             slots: spaces.action.slots(),
+            reward: f64::NAN,
             caller,
         })
     }
@@ -36,11 +38,15 @@ impl Controller for PythonController {
         self.caller.call(Activity::Stepping, |py| self.controller.call_method1(py, "begin", (instance, seed)).map(drop))
     }
 
+    fn reward(&mut self, _: usize, reward: f64) {
+        self.reward = reward;
+    }
+
     fn act(&mut self, instance: usize, observation: &[f64], mask: &[bool], action: &mut [f64]) -> Result<(), EnvError> {
         self.caller.call(Activity::Stepping, |py| {
             self.observation.bind(py).try_readwrite()?.as_slice_mut()?.copy_from_slice(observation);
             self.mask.bind(py).try_readwrite()?.as_slice_mut()?.copy_from_slice(mask);
-            self.controller.call_method1(py, intern!(py, "act"), (instance,))?;
+            self.controller.call_method1(py, intern!(py, "act"), (instance, self.reward))?;
             action.copy_from_slice(self.action.bind(py).try_readonly()?.as_slice()?);
             Ok(())
         })?;

@@ -135,10 +135,11 @@ fn check_space(space: &str, root: &str) -> PyResult<u64> {
     Ok(if root == "action" { space.choice_counts().iter().sum() } else { 0 })
 }
 
-/// The start and end of the mask within a flat observation, if it holds one.
+/// The start, end and step of the mask within a flat observation, if it holds one.
 #[pyfunction]
-fn observed_mask(spaces: &str) -> PyResult<Option<(usize, usize)>> {
-    Ok(from_json::<rlsmith::internal::env::Spaces>(spaces)?.observed_mask().map(|range| (range.start, range.end)))
+fn observed_mask(spaces: &str) -> PyResult<Option<(usize, usize, usize)>> {
+    let place = from_json::<rlsmith::internal::env::Spaces>(spaces)?.observed_mask();
+    Ok(place.map(|(slots, step)| (slots.start, slots.end, step)))
 }
 
 /// One step of a native task from a given state, so that tests can hold it against Gymnasium's.

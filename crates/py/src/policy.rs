@@ -53,6 +53,14 @@ impl Policy {
         self.inner.needs_mask()
     }
 
+    fn uses_reward(&self) -> bool {
+        self.inner.uses_reward()
+    }
+
+    fn reward(&mut self, reward: f64) {
+        self.inner.reward(reward);
+    }
+
     fn state_len(&self) -> usize {
         self.inner.model().state_len()
     }
@@ -85,6 +93,7 @@ impl Policy {
         &mut self,
         observations: PyReadonlyArray1<f64>,
         masks: Option<PyReadonlyArray1<bool>>,
+        rewards: Vec<f64>,
         sample: bool,
         mut states: PyReadwriteArray1<f64>,
         mut actions: PyReadwriteArray1<f64>,
@@ -94,7 +103,7 @@ impl Policy {
         let mut memory = model.memory();
         let state_len = model.state_len();
         let mask_len = model.actions.score_len();
-        let observations = observations.as_slice()?.chunks(model.encoder.inputs().len());
+        let observations = observations.as_slice()?.chunks(model.encoder.observation_len());
         let states = states.as_slice_mut()?;
         for (row, (observation, action)) in
             observations.zip(actions.as_slice_mut()?.chunks_mut(model.actions.decision_len())).enumerate()
@@ -108,6 +117,7 @@ impl Policy {
                     "the state is not one that this policy returned; pass back the last one, or None",
                 ));
             }
+            memory.reward = rewards.get(row).copied().filter(|reward| reward.is_finite()).unwrap_or(f64::NAN);
             model.act(observation, mask.unwrap_or_default(), sample, &mut memory, &mut self.workspace, action);
             memory.write_state(state);
         }

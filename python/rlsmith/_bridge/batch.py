@@ -4,18 +4,34 @@ import math
 import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlsmith import _codec
 from rlsmith._bridge import faults
-from rlsmith._bridge.spaces import Spaces
+from rlsmith._bridge.spaces import LIST_CAPACITY, Spaces
 from rlsmith._bridge.tallies import Tallies
 from rlsmith.errors import EnvError, Error
 
 REWARD, TERMINATED, TRUNCATED, METRIC = range(4)
 MAX_INFO_KEYS = 50
+# The numbers of a turn before its state.
+TURN_HEAD = 3
+
+
+class Indexing(NamedTuple):
+    """The action is the place of an item in the list that these keys lead to."""
+
+    keys: tuple[Any, ...]
+    # Whether the action space changes with the list's length.
+    resizes: bool
+
+
+class GameSurvey(NamedTuple):
+    sides: list[int]
+    is_masked: bool
+    state_len: int
 
 
 @dataclass
@@ -29,6 +45,13 @@ class Context:
     reads_observed_mask: bool = True
     notes: set[str] = field(default_factory=set)
     info_keys: set[str] = field(default_factory=set)
+    leaves_lists_out: bool = False
+    # What the first instance was found to be, once one has been looked at.
+    game: GameSurvey | None = None
+    indexing: list[Indexing | None] = field(default_factory=list)
+
+    def list_capacity(self, env: Any) -> int:
+        return 0 if self.leaves_lists_out else positive_count(env, "max_items") or LIST_CAPACITY
 
     def look_up(self, info: Any, name: str) -> float:
         """The entry, which may lie in nested dictionaries.
@@ -72,7 +95,9 @@ def one_number(value: Any, name: str) -> float:
     try:
         return float(np.asarray(value).item() if isinstance(value, list | tuple | np.ndarray) else value)
     except (TypeError, ValueError):
-        raise _codec.Misfit(f"{name} is {reprlib.repr(value)}, not one number") from None
+        hint = ". With several agents, list them in `possible_agents`, with `observation_spaces` and `action_spaces`"
+        problem = f"{name} is {reprlib.repr(value)}, not one number"
+        raise _codec.Misfit(problem + hint * (isinstance(value, Mapping) and name == "the reward")) from None
 
 
 class Batch:
@@ -84,6 +109,9 @@ class Batch:
         self.outcomes = np.full((size, 4), math.nan)
         self.masks = np.ones((size, spaces.choices if masked else 0), np.bool_)
         self.infos = np.full((size, len(context.wanted)), math.nan)
+        self.turns = np.zeros((size, TURN_HEAD + spaces.agents["state_len"] if spaces.agents else 0))
+        # The native code sets this, if turns should hold the global state.
+        self.shows_state = False
         # The instances whose step or reset has just failed, and why. The native code empties it.
         self.faults: list[tuple[int, str]] = []
         self.tallies: list[Tallies] = []
@@ -98,6 +126,10 @@ class Batch:
             "variations are set for one episode at a time, which a vector environment has no way to do; "
             "name a single environment"
         )
+
+    def goal_rewards(self, achieved: _codec.Floats, desired: _codec.Floats) -> list[float] | None:
+        """What each pair of goals would pay. None if the environment cannot say."""
+        return None
 
     def tally_info(self) -> None:
         self.tallies = [Tallies() for _ in range(self.size)]

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import json
+import math
 import reprlib
 from collections.abc import Callable
 from pathlib import Path
@@ -15,6 +16,7 @@ from rlsmith import _codec
 from rlsmith._bridge import faults, loading
 from rlsmith._bridge.importing import did_you_mean
 from rlsmith._policy import Policy
+from rlsmith._seating import Seating
 from rlsmith.errors import EnvError, Error
 
 FORMS = "give a function from observation to action, or a class or object with `act` or `predict`"
@@ -50,6 +52,8 @@ class _Copy:
             raise EnvError(f"the baseline is {reprlib.repr(given)}; {FORMS}")
         parameters = _parameters(self.call)
         self.mask_name = next((name for name in ("mask", "action_mask", "action_masks") if name in parameters), None)
+        # A parameter that the controller has for a purpose of its own must keep its default.
+        self.extras = parameters & ({"agent", "reward"} if isinstance(given, Policy) else {"agent"})
         self.is_recurrent = self.predicts and "state" in parameters
         self.state: Any = None
         if self.predicts and "deterministic" in parameters:
@@ -62,8 +66,9 @@ class _Copy:
             # As it is seeded in a test of its own.
             self.own.seed(2**64 - 1 - seed)
 
-    def act(self, observation: Any, mask: _codec.Flags) -> Any:
+    def act(self, observation: Any, mask: _codec.Flags, **known: Any) -> Any:
         extras: dict[str, Any] = {self.mask_name: mask.copy()} if self.mask_name and mask.size else {}
+        extras |= {name: known[name] for name in self.extras if known[name] is not None}
         if self.is_recurrent:
             extras["state"] = self.state
         action = self.call(observation, **extras)
@@ -81,6 +86,8 @@ class Controller:
         self.read_observation = _codec.action_reader(spaces["observation"], self.observation)
         self.write_action = _codec.observation_writer(spaces["action"], self.action, "its action")
         self.seeds = [0] * instances
+        self.is_first = [True] * instances
+        self.seating = spaces.get("agents") and Seating(spaces["agents"], spaces["observation"], spaces["action"])
         try:
             given = load()
             self.copies = [_Copy(given, instances == 1) for _ in range(instances)]
@@ -88,15 +95,26 @@ class Controller:
             raise _blame(error, "while it was being built or copied") from None
 
     def begin(self, instance: int, seed: int) -> None:
-        self.seeds[instance] = seed
+        self.seeds[instance], self.is_first[instance] = seed, True
         try:
             self.copies[instance].begin(seed)
         except Exception as error:
             raise _blame(error, "in reset") from None
 
-    def act(self, instance: int) -> None:
+    def _choose(self, instance: int, reward: float | None) -> Any:
+        observation = self.read_observation()
+        if not self.seating:
+            return self.copies[instance].act(observation, self.mask, agent=None, reward=reward)
+        agent = int(observation["agent"])
+        own, mask = self.seating.own_observation(agent, observation), self.seating.own_mask(agent, self.mask)
+        action = self.copies[instance].act(own, mask, agent=self.seating.names[agent], reward=reward)
+        return self.seating.action(agent, action)
+
+    def act(self, instance: int, reward: float) -> None:
+        is_known = not self.is_first[instance] and not math.isnan(reward)
+        self.is_first[instance] = False
         try:
-            self.write_action(self.copies[instance].act(self.read_observation(), self.mask))
+            self.write_action(self._choose(instance, reward if is_known else None))
         except _codec.Misfit as misfit:
             raise EnvError(f"the baseline does not fit this environment: {misfit}; return a member of it") from None
         except Exception as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 from rlsmith import _codec
 from rlsmith._bridge.batch import Context, positive_count, through_wrappers
+from rlsmith._bridge.lists import find_indexing
 from rlsmith._bridge.spaces import Spaces
 from rlsmith.errors import EnvError
 
@@ -40,8 +41,17 @@ class Instance:
     def __init__(self, env: Any, context: Context, build: Callable[[], Any]) -> None:
         self.context = context
         self.build = build
-        self.spaces = Spaces.of(env)
+        self.spaces = Spaces.of(env, capacity=context.list_capacity(env))
         self._take(env)
+        if not context.indexing:
+            # An isolated environment has been looked at in its own process.
+            is_known = hasattr(env, "found_indexing") or self.mask_owner is not None or self.spaces.agents
+            context.indexing.append(
+                getattr(env, "found_indexing", None) if is_known else find_indexing(self, FIRST_LOOK_SEED)
+            )
+        self.indexing = None if context.leaves_lists_out else context.indexing[0]
+        if self.indexing:
+            self.spaces = self.spaces.indexed(*self.indexing)
         # Whether it gives a mask beside its observation. None until a reset has shown that.
         self.masked: bool | None = True if self.mask_owner is not None else None if self.spaces.choices else False
 
@@ -98,7 +108,7 @@ class Instance:
 
     def refuse_changed_actions(self) -> None:
         now = Spaces.of(self.env)
-        if now.action == self.spaces.action:
+        if now.action == self.spaces.action or (self.indexing and self.indexing.resizes):
             return
         if now.choices != self.spaces.choices or _codec.flat_len(now.action) != _codec.flat_len(self.spaces.action):
             raise EnvError(

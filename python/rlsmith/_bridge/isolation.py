@@ -19,7 +19,8 @@ from typing import Any
 import numpy as np
 
 from rlsmith._bridge import faults, loading
-from rlsmith._bridge.batch import Context, positive_count
+from rlsmith._bridge.batch import Context, positive_count, through_wrappers
+from rlsmith._bridge.games import TURN
 from rlsmith._bridge.instance import Instance, close
 from rlsmith._bridge.vector import is_vector
 from rlsmith.errors import Error
@@ -52,6 +53,10 @@ class _Server:
             "_max_episode_steps": self.instance.step_limit(),
             "distinct_episodes": positive_count(env, "distinct_episodes"),
             "file": loading.file_of(env),
+            "max_items": positive_count(env, "max_items"),
+            "agent_layout": self.instance.spaces.agents,
+            "found_indexing": self.instance.indexing,
+            "has_goal_method": through_wrappers(env, "compute_reward") is not None,
             "has_mask_method": self.instance.mask_owner is not None,
         }
 
@@ -60,6 +65,9 @@ class _Server:
 
     def step(self, action: Any) -> tuple[Any, Any]:
         return self.instance.env.step(action), self._mask()
+
+    def compute_reward(self, *arguments: Any) -> Any:
+        return through_wrappers(self.instance.env, "compute_reward").compute_reward(*arguments)
 
     def _mask(self) -> Any:
         return self.instance.mask(None)
@@ -83,7 +91,11 @@ class _Server:
 
 def _plain(info: Any) -> dict[Any, Any]:
     kinds = (float, int, str, np.generic, np.ndarray, dict)
-    return {key: _plain(own) if isinstance(own, dict) else own for key, own in info.items() if isinstance(own, kinds)}
+    return {
+        key: _plain(own) if isinstance(own, dict) else own
+        for key, own in info.items()
+        if isinstance(own, kinds) or key == TURN
+    }
 
 
 def _serve_and_exit(server: _Server, connection: Connection) -> None:
@@ -108,6 +120,7 @@ class Isolated:
 
     file: str | None
     has_mask_method: bool
+    has_goal_method: bool
 
     def __init__(self, build: Callable[[], Any], timeout_secs: float, beat: Callable[[], None]) -> None:
         self._build = build
@@ -118,6 +131,8 @@ class Isolated:
         vars(self).update(self._start())
         if self.has_mask_method:
             self.action_masks = lambda: self._mask
+        if self.has_goal_method:
+            self.compute_reward = self._compute_reward
 
     def _start(self) -> dict[str, Any]:
         self._connection, theirs = Pipe()
@@ -185,6 +200,11 @@ class Isolated:
     def step(self, action: Any) -> Any:
         result, self._mask = self._call(("step", action), self._timeout_secs)
         return result
+
+    def _compute_reward(self, *arguments: Any) -> Any:
+        if self._pid is None:
+            self._start()
+        return self._call(("compute_reward", *arguments), self._timeout_secs)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -9,7 +9,20 @@ from typing import Any
 import numpy as np
 
 from rlsmith import _codec
-from rlsmith._bridge.batch import METRIC, REWARD, TERMINATED, TRUNCATED, Batch, Context, one_number, positive_count
+from rlsmith._bridge import faults, goals
+from rlsmith._bridge.batch import (
+    METRIC,
+    REWARD,
+    TERMINATED,
+    TRUNCATED,
+    TURN_HEAD,
+    Batch,
+    Context,
+    one_number,
+    positive_count,
+    through_wrappers,
+)
+from rlsmith._bridge.games import SHOWS_STATE, TURN
 from rlsmith._bridge.instance import FIRST_LOOK_SEED, Instance
 from rlsmith._bridge.tallies import Tallies
 from rlsmith.errors import EnvError
@@ -32,6 +45,7 @@ class SingleBatch(Batch):
         self.masked = self.has_own_mask or self.observed_mask is not None
         super().__init__(first.spaces, len(instances), self.masked, context)
         self.instances, self.context = instances, context
+        self.is_game = first.spaces.agents is not None
         self.may_hide_mask = bool(first.spaces.choices) and not self.masked
         self.write_observation = [_codec.observation_writer(first.spaces.observation, row) for row in self.observations]
         self.write_mask = [_codec.mask_writer(first.spaces.action, row) for row in self.masks if self.masked]
@@ -83,14 +97,17 @@ class SingleBatch(Batch):
     def reset(self, index: int, seed: int) -> bool:
         self.seeds[index], self.started_at[index] = seed, self.turn
         instance = self.instances[index]
+        options = {**self.options[index], SHOWS_STATE: True} if self.shows_state else self.options[index]
         try:
-            observation, info = instance.reset(seed, self.options[index])
+            observation, info = instance.reset(seed, options)
             # A variation or a refused reset may have brought another environment.
             self.lanes[index] = (index, instance.env.step, *self.lanes[index][2:])
             self.write_observation[index](observation)
             self.context.write_wanted(info, self.info_rows[index])
             if self.masked:
                 self._take_mask(index, info)
+            if self.is_game:
+                self._take_turn(index, info)
             if self.tallies:
                 self.tallies[index] = Tallies()
         except BaseException as error:
@@ -102,6 +119,29 @@ class SingleBatch(Batch):
             self.masks[index] = self.observations[index, self.observed_mask]
         else:
             self.write_mask[index](self.instances[index].mask(info))
+
+    def _take_turn(self, index: int, info: Any) -> None:
+        self.turns[index, :TURN_HEAD], state = info[TURN]
+        if self.shows_state:
+            self.turns[index, TURN_HEAD:] = state
+
+    def goal_rewards(self, achieved: _codec.Floats, desired: _codec.Floats) -> list[float] | None:
+        first = self.instances[0]
+        owner = through_wrappers(first.env, "compute_reward")
+        if owner is None:
+            return None
+        try:
+            found = goals.rewards(owner.compute_reward, first.spaces.observation, achieved, desired)
+            if np.isfinite(found).all():
+                return list(found.tolist())
+            problem = "it gave a reward that is not finite"
+        except Exception as error:
+            problem = faults.explain(error).splitlines()[-1]
+        self.context.notes.add(
+            f"`compute_reward` failed with an empty info ({problem}), so hindsight replay is not tried; have it work "
+            "from the two goals alone"
+        )
+        return None
 
     def step(self) -> None:
         self.turn += 1
@@ -121,6 +161,8 @@ class SingleBatch(Batch):
                     write_observation(observation)
                     if self.masked:
                         self._take_mask(index, info)
+                if self.is_game:
+                    self._take_turn(index, info)
                 if self.may_hide_mask and info and "action_mask" in info:
                     raise EnvError("a step's info has an `action_mask`, but the reset's has none; give one there too")
                 if self.context.metric:

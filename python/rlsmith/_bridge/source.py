@@ -13,7 +13,8 @@ import numpy as np
 
 from rlsmith import _native
 from rlsmith._bridge import controller, loading
-from rlsmith._bridge.batch import Batch, Context, through_wrappers
+from rlsmith._bridge.batch import Batch, Context, positive_count, through_wrappers
+from rlsmith._bridge.games import Game, is_game
 from rlsmith._bridge.handover import LAYER_NAMES, is_instance
 from rlsmith._bridge.host import Given
 from rlsmith._bridge.instance import Instance, close
@@ -83,11 +84,12 @@ class Source:
         arguments = {key: value for layer in self.stored_layers[: role + 1] for key, value in layer.items()}
         return self.idle.setdefault(json.dumps(arguments | json.loads(variation), sort_keys=True), [])
 
-    def handle(self, isolates: bool, ignores_observed_mask: bool) -> None:
+    def handle(self, isolates: bool, ignores_observed_mask: bool, leaves_lists_out: bool) -> None:
         self.context.reads_observed_mask = not ignores_observed_mask
-        if isolates and not self.isolates:
+        if (isolates and not self.isolates) or leaves_lists_out != self.context.leaves_lists_out:
             self.close()
-            self.isolates = True
+            self.isolates |= isolates
+            self.context.leaves_lists_out = leaves_lists_out
 
     def disturb(self, role: int, seed: int) -> None:
         """Resets another instance than the open batch's. Sharing only the global generators does no harm."""
@@ -185,7 +187,7 @@ class Source:
             raise EnvError(
                 f"`{self.spec['name']}` gave {env!r}, which has no `reset` and `step`; return an environment"
             )
-        return env
+        return Game(env, self.context) if is_game(env) else env
 
     def _build(self, role: int, variation: str) -> Member:
         arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
@@ -205,13 +207,14 @@ class Source:
                 "not saved with the policy; leave it out, since rlsmith normalises them itself"
             )
         try:
-            member: Member = VectorInstance(env, build) if is_vector(env) else Instance(env, self.context, build)
+            member: Member = (VectorInstance if is_vector(env) else Instance)(env, self.context, build)
         except BaseException:
             close(env)
             raise
         self.alive.append(member)
         self.known = self.known or {
             "step_limit": member.step_limit(),
+            "sets_max_items": positive_count(env, "max_items") is not None,
             "fixed_instances": int(env.num_envs) if is_vector(env) else None,
             "file": self.file or (env.file if isinstance(env, Isolated) else loading.file_of(env)),
         }

@@ -1,5 +1,6 @@
 """Gymnasium's spaces, and the old gym's, in the JSON form that the native code and policy files use."""
 
+import copy
 import inspect
 import json
 import math
@@ -12,8 +13,10 @@ from rlsmith import _codec, _native
 from rlsmith.errors import EnvError
 
 MAX_DEPTH = 32
-MAX_VALUES = 100_000
-KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict")
+MAX_VALUES = 250_000
+# The places in a list, unless the environment sets `max_items`.
+LIST_CAPACITY = 64
+KINDS = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Tuple", "Dict", "Sequence")
 
 
 def _bounds(bounds: Any, shape: list[int]) -> list[float | None]:
@@ -27,16 +30,29 @@ def _key(key: Any, root: str) -> str | int:
     return key
 
 
-def describe(space: Any, root: str, depth: int = 0) -> _codec.Space:
+def describe(space: Any, root: str, capacity: int = LIST_CAPACITY, depth: int = 0) -> _codec.Space:
+    """With a `capacity` of 0, lists are left out."""
     if depth > MAX_DEPTH:
         raise EnvError(f"the {root} space is nested more than {MAX_DEPTH} deep; flatten it")
     # By name, so that the old gym's classes and subclasses of either count too.
     kind = next((base.__name__ for base in type(space).__mro__ if base.__name__ in KINDS), None)
     if kind == "Tuple" or isinstance(space, list | tuple):
-        return {"kind": "tuple", "items": [describe(item, root, depth + 1) for item in getattr(space, "spaces", space)]}
+        return {
+            "kind": "tuple",
+            "items": [describe(item, root, capacity, depth + 1) for item in getattr(space, "spaces", space)],
+        }
     if kind == "Dict" or isinstance(space, dict):
         items = getattr(space, "spaces", space).items()
-        return {"kind": "dict", "entries": [[_key(key, root), describe(item, root, depth + 1)] for key, item in items]}
+        return {
+            "kind": "dict",
+            "entries": [[_key(key, root), describe(item, root, capacity, depth + 1)] for key, item in items],
+        }
+    if kind == "Sequence":
+        item = describe(space.feature_space, root, 0, depth + 1)
+        if not capacity or not _codec.flat_len(item):
+            return {"kind": "unsupported", "name": "Sequence" if not capacity else f"Sequence of {item.get('name')}"}
+        stacked = bool(getattr(space, "stack", False))
+        return {"kind": "sequence", "item": item, "capacity": capacity, "stacked": stacked, "indexed": False}
     if kind is None:
         return {"kind": "unsupported", "name": type(space).__name__}
     shape, dtype = [int(side) for side in space.shape], np.dtype(space.dtype).name
@@ -65,17 +81,27 @@ class Spaces:
     action: _codec.Space
     # The length of a mask, whether or not the environment gives one.
     choices: int
+    # Where there are several.
+    agents: dict[str, Any] | None = None
 
     @staticmethod
-    def of(env: Any, prefix: str = "") -> "Spaces":
+    def of(env: Any, prefix: str = "", capacity: int = LIST_CAPACITY) -> "Spaces":
         described = []
         for root in ("observation", "action"):
             space = getattr(env, f"{prefix}{root}_space", None)
             if space is None or inspect.ismethod(space):
                 raise EnvError(f"{type(env).__name__} has no `{prefix}{root}_space`; set it to a Gymnasium space")
-            described.append(describe(space, root))
+            described.append(describe(space, root, capacity))
             choices = _native.check_space(json.dumps(described[-1]), root)
-        return Spaces(described[0], described[1], choices)
+        return Spaces(described[0], described[1], choices, getattr(env, "agent_layout", None))
+
+    def indexed(self, keys: tuple[Any, ...], resizes: bool) -> "Spaces":
+        """With the action as the place of an item in this list. If it `resizes`, it has a choice for every place."""
+        observation = copy.deepcopy(self.observation)
+        leaf: Any = dict(_codec.leaves(observation))[keys]
+        choices = leaf["capacity"] if resizes else self.choices
+        leaf |= {"indexed": True, "capacity": max(leaf["capacity"], choices)}
+        return Spaces(observation, {**self.action, "n": choices}, choices)
 
     def observed_mask(self) -> slice | None:
         """Where the flat observation holds the mask, as RLlib and PettingZoo have it."""
@@ -83,4 +109,5 @@ class Spaces:
         return slice(*place) if place else None
 
     def to_json(self, masked: bool) -> str:
-        return json.dumps({"observation": self.observation, "action": self.action, "masked": masked})
+        spaces = {"observation": self.observation, "action": self.action, "masked": masked, "agents": self.agents}
+        return json.dumps(spaces)

@@ -26,9 +26,9 @@ def _entry(info: Any, index: int) -> Any:
 
 
 class VectorInstance:
-    def __init__(self, env: Any, build: Callable[[], Any]) -> None:
+    def __init__(self, env: Any, context: Context, build: Callable[[], Any]) -> None:
         self.build = build
-        self.spaces = Spaces.of(env, "single_")
+        self.spaces = Spaces.of(env, "single_", context.list_capacity(env))
         self._take(env)
         # Whether it gives a mask beside its observations. None until a reset has shown that.
         self.masked: bool | None = None if self.spaces.choices else False

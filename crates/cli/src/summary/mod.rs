@@ -66,6 +66,7 @@ pub fn outcome(outcome: &Outcome) -> String {
     ];
     rows.splice(2..2, details.behaviour.iter().flat_map(Behaviour::in_words));
     rows.splice(1..1, standing(&details.standing));
+    rows.splice(1..1, details.opponent.iter().map(|own| ("played against", format!("{own}, from each side in turn"))));
     rows.extend(formula.map(|formula| ("reward", text::plain(&formula).replace('\n', &format!("\n{:20}", "")))));
     rows.extend((!details.farmed_trials.is_empty()).then(|| {
         let own = if details.farmed_trials.contains(&details.best_trial) { ", this one among them" } else { "" };
@@ -190,7 +191,12 @@ pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> St
         ("algorithms", check.algorithms().iter().map(|algorithm| algorithm.name()).collect::<Vec<_>>().join(", ")),
     ];
     let baseline = check.baseline.map(|baseline| ("your controller", estimate(&baseline.score)));
-    let mut text = format!("{name}\n{}\n", table(rows.into_iter().chain(baseline)));
+    let mut text = format!(
+        "{name}\n{}\n",
+        table(
+            rows.into_iter().chain(spaces.agents.as_ref().map(|agents| ("agents", agents.to_string()))).chain(baseline)
+        )
+    );
     text += &if check.problems.is_empty() {
         "No problems found.\n".into()
     } else {

@@ -1,6 +1,6 @@
 //! What the report draws of a test. It is stored beside the result.
 
-use rlsmith_env::Spaces;
+use rlsmith_env::{Form, Spaces};
 use rlsmith_search::statistics::median;
 use serde::{Deserialize, Serialize};
 
@@ -44,10 +44,12 @@ impl ShownEpisode {
         let stride = count.div_ceil(MOST_POINTS).max(1);
         // The last step is the one that tells how it ended.
         let steps: Vec<usize> = (0..count).filter(|step| step % stride == 0 || step + 1 == count).collect();
-        let lines = |rows: &[Vec<f64>], name: &dyn Fn(usize) -> String| {
-            let width = rows.first().map_or(0, Vec::len).min(MOST_LINES);
-            (0..width).map(|index| (name(index), steps.iter().map(|&step| rows[step][index]).collect())).collect()
+        let lines = |rows: &[Vec<f64>], slots: Vec<usize>, name: &dyn Fn(usize) -> String| {
+            let line = |index: usize| (name(index), steps.iter().map(|&step| rows[step][index]).collect());
+            slots.into_iter().take(MOST_LINES).map(line).collect()
         };
+        // A few pixels, or the first places of a list, would say nothing.
+        let plain = spaces.parts().into_iter().filter(|part| part.form == Form::Plain).flat_map(|part| part.slots);
         let names = tested.env.task.names().observation;
         let name =
             |index| names.get(index).cloned().unwrap_or_else(|| spaces.observation.slot_name("observation", index));
@@ -61,8 +63,10 @@ impl ShownEpisode {
             score,
             length: record.length,
             ending: ending.into(),
-            observations: lines(&trace.observations[1..], &name),
-            actions: lines(&trace.actions, &|index| spaces.action.slot_name("action", index)),
+            observations: lines(&trace.observations[1..], plain.collect(), &name),
+            actions: lines(&trace.actions, (0..spaces.action.flat_len()).collect(), &|index| {
+                spaces.action.slot_name("action", index)
+            }),
             rewards: vec![("reward".into(), steps.iter().map(|&step| trace.rewards[step]).collect())],
             steps: steps.iter().map(|step| step + 1).collect(),
         }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::extras::BaselineCheck;
 use self::problems::problems_of;
 use crate::info::{InfoTotal, cost_hints, metric_warning};
-use crate::jobs::{ENDLESS_STEPS, Job, Probe, Probed, at_most_one, workers};
+use crate::jobs::{Dynamics, ENDLESS_STEPS, Job, Probe, Probed, at_most_one, workers};
 use crate::sources::{Environments, Facts, Handling};
 use crate::spec::EnvSpec;
 
@@ -51,6 +51,14 @@ pub struct EnvCheck {
     /// Whether what an action earns depends on how far the episode has come.
     #[serde(default)]
     pub timing_matters: bool,
+    #[serde(default)]
+    pub dynamics: Dynamics,
+    /// Whether it says what other goals would have paid.
+    #[serde(default)]
+    pub has_goals: bool,
+    /// Whether it is a contest in which random play only ever won, drew or lost.
+    #[serde(default)]
+    pub is_won_or_lost: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<BaselineCheck>,
     /// Of random play.
@@ -185,6 +193,9 @@ pub(crate) fn examine(
         worst: scores.iter().copied().reduce(f64::min),
         terminated_share: probed.terminated as f64 / lengths.len().max(1) as f64,
         timing_matters: probed.timing_matters,
+        dynamics: probed.dynamics,
+        has_goals: probed.has_goals,
+        is_won_or_lost: probed.spaces.is_contest() && probed.returns.iter().all(|own| [0.0, 1.0].contains(&own.abs())),
         baseline: None,
         info,
         spaces: probed.spaces,
@@ -215,7 +226,7 @@ impl EnvCheck {
     }
 
     pub(crate) fn handling(&self) -> Handling {
-        Handling { isolates: self.facts.is_isolated, ignores_observed_mask: !self.spaces.masked }
+        Handling { isolates: self.facts.is_isolated, ..Handling::for_spaces(&self.spaces) }
     }
 
     /// The most that a failed episode may score.

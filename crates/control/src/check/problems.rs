@@ -40,6 +40,14 @@ pub(super) fn problems_of(probed: &Probed, env: &EnvSpec) -> Vec<String> {
         problems
             .push(format!("{name} was {value}, outside its space. {handling}; widen the space if the value is right"));
     }
+    problems.extend(probed.full_list.filter(|_| !probed.facts.sets_max_items).map(|slot| {
+        let name = observation.slot_name("observation", slot);
+        format!(
+            "{} filled all its places, and the policy sees no items beyond them; give the environment an attribute \
+             `max_items`, with the most that a list can hold",
+            name.rsplit_once('[').map_or(name.as_str(), |(list, _)| list)
+        )
+    }));
     if let Some(real) = ActionMap::new(action, true).reals.iter().find(|real| !real.spans_bounds) {
         let name = action.slot_name("action", real.slot);
         problems.push(format!(

@@ -23,6 +23,7 @@ pub(super) fn context(shown: &Shown) -> Value {
     let described = episodes(shown).map(|(title, charts, episode)| {
         let steps = counted(episode.length as usize, "step");
         let text = format!("It scored {}, and {} after {steps}.", score(episode.score), episode.ending);
+        let charts = &charts[usize::from(episode.observations.is_empty())..];
         json!({"title": title, "seed": episode.seed, "text": text, "charts": charts})
     });
     json!({"info": shown.info.iter().map(row).collect::<Vec<_>>(), "episodes": described.collect::<Vec<_>>()})
@@ -38,7 +39,7 @@ pub(super) fn charts(shown: &Shown) -> Vec<(&'static str, Value)> {
     for (_, ids, episode) in episodes(shown) {
         let kinds =
             [("Observation", &episode.observations), ("Action", &episode.actions), ("Reward", &episode.rewards)];
-        for (id, (label, lines)) in ids.into_iter().zip(kinds) {
+        for (id, (label, lines)) in ids.into_iter().zip(kinds).filter(|own| !own.1.1.is_empty()) {
             let steps = || episode.steps.iter().map(|&step| step as f64);
             let traces = lines.iter().map(|(name, values)| line(name, steps().zip(values.iter().copied())));
             charts.push((id, chart(traces.collect(), "Step", label)));

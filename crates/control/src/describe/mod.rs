@@ -76,12 +76,13 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome, verdict: &Verd
     let folder = run.shell_word();
     let longer_search = run.longer_search().filter(|_| request.training().is_none());
     let [test, random] = scores([outcome.test.mean, outcome.random.mean]);
-    let text = format!(
+    let mut text = format!(
         "On episodes that played no part in training or choosing it, its mean {} is {test}, where random play gets \
          {random}. The test could have missed a failure in up to {} of episodes.",
         request.env.metric_name(),
         percent(outcome.test.missable_rate())
     );
+    text.extend(outcome.details.opponent.iter().map(|own| format!(" Each side was played in turn, against {own}.")));
     let mut summary;
     let lead = outcome.details.lead();
     if let Some(lead) = lead.as_ref().filter(|lead| !lead.is_good) {

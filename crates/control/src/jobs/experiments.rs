@@ -216,11 +216,18 @@ impl Timeline {
     pub fn shows_that_timing_matters(&self) -> bool {
         let span = self.0.iter().map(|step| step.0 + 1).max().unwrap_or(0);
         let parts = self.0.first().map_or(0, |step| step.1.len());
+        // Ranks, so that a few huge rewards, such as those of crashes, cannot pass for a pattern.
+        let mut sorted: Vec<f64> = self.0.iter().map(|step| step.2).collect();
+        sorted.sort_by(f64::total_cmp);
+        let rank = |own: f64| {
+            (sorted.partition_point(|&other| other < own) + sorted.partition_point(|&other| other <= own)) as f64
+        };
+        let ranks: Vec<f64> = self.0.iter().map(|step| rank(step.2)).collect();
         (0..parts).any(|part| {
             let cell = |(step, classes, _): &(u64, Vec<usize>, f64)| {
                 [(step * Self::PERIODS as u64 / span) as usize, classes[part]]
             };
-            let mut residuals: Vec<f64> = self.0.iter().map(|step| step.2).collect();
+            let mut residuals = ranks.clone();
             // Takes the means of some groups out, and returns the sum of squares that they explained.
             let mut sweep = |group: &dyn Fn([usize; 2]) -> usize| {
                 let mut sums = [(0.0, 0.0); Self::PERIODS * Self::CLASSES];

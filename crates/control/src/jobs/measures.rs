@@ -54,6 +54,8 @@ pub struct Measures {
     /// Episodes that were left out for repeating others, where the environment had not said that they would.
     pub(crate) repeats: usize,
     pub(crate) is_masked: bool,
+    /// Whether lost games count before the score does.
+    pub(crate) avoids_losses: bool,
     pub(crate) limits: Vec<String>,
     /// Of the observations, if that was asked for.
     pub(crate) spread: Spread,
@@ -93,6 +95,7 @@ impl Merge for Measures {
         self.failures.add(&other.failures);
         self.failed_score = self.failed_score.or(other.failed_score);
         self.is_masked |= other.is_masked;
+        self.avoids_losses |= other.avoids_losses;
         self.spread.absorb(&other.spread);
         if self.limits.is_empty() {
             self.limits = other.limits;
@@ -106,7 +109,8 @@ impl Merge for Measures {
             let unit = if limit.bound == 0.0 { 1.0 } else { limit.bound.abs() };
             (limit.overshoot(mean(&figures)) + margin).max(0.0) / unit
         };
-        self.figures().map(excess).sum::<f64>() + 0.0
+        let losses = self.episodes.iter().filter(|episode| self.avoids_losses && episode.total_reward < 0.0).count();
+        self.figures().map(excess).sum::<f64>() + losses as f64 / self.episodes.len().max(1) as f64
     }
 
     /// Episodes are paired by their seeds, since either side may lack some.

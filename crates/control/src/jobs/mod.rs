@@ -1,6 +1,7 @@
 //! What a worker does for a simulator: probe it, record it, train on it and play it.
 
 mod disturbance;
+mod dynamics;
 mod experiments;
 mod head_start;
 mod measures;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub(crate) use self::disturbance::Disturbance;
+pub(crate) use self::dynamics::Dynamics;
 pub(crate) use self::experiments::Excess;
 pub(crate) use self::measures::{EpisodeRecord, Measures, Played};
 pub(crate) use self::play::{Evaluation, Keeping, play};

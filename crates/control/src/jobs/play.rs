@@ -51,6 +51,8 @@ pub struct Evaluation {
     pub soft_secs: Option<f64>,
     pub disturbance: Disturbance,
     pub measures_spread: bool,
+    /// Whether lost games count before the score does.
+    pub avoids_losses: bool,
     pub keeping: Keeping,
     pub handling: Handling,
 }
@@ -90,6 +92,7 @@ impl Evaluation {
             soft_secs: None,
             disturbance: Disturbance::default(),
             measures_spread: false,
+            avoids_losses: false,
             keeping: Keeping::Nothing,
             handling: Handling::default(),
         }
@@ -98,7 +101,9 @@ impl Evaluation {
     pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Played, Failure> {
         let policy = (!self.policy.is_empty()).then(|| Policy::from_bytes(&self.policy)).transpose();
         let policy = policy.map_err(|error| Failure::new(Cause::Settings, error))?;
-        source.handle(self.handling);
+        let leaves_lists_out = policy.as_ref().is_some_and(|policy| policy.model().spaces.leave_lists_out());
+        source
+            .handle(Handling { leaves_lists_out: leaves_lists_out || self.handling.leaves_lists_out, ..self.handling });
         let mut episodes = Episodes::new(source.open(self.request.seeds.role(), 1)?, self.episode_cap);
         if self.plays_baseline {
             let mut controller = source.controller(episodes.spaces(), episodes.instances())?;
@@ -128,7 +133,8 @@ impl Recorder<'_> {
     /// Call it for an instance after each step and each reset.
     fn follow(&mut self, episodes: &Episodes, instance: usize, actions: &[f64]) -> Result<(), Failure> {
         let frame = episodes.frame();
-        let traces = self.shows_behaviour();
+        // One line through several agents' turns would show nothing.
+        let traces = self.shows_behaviour() && frame.turns.is_empty();
         let record = &mut self.under_way[instance];
         let observation = frame.observation(instance);
         let mut reward = 0.0;
@@ -273,6 +279,7 @@ pub fn play(actor: Actor, plan: &Evaluation, episodes: &mut Episodes, monitor: &
     played.measures.failed_score = plan.failed_score;
     played.measures.limits = episodes.batch().limits().iter().map(|limit| limit.text.clone()).collect();
     played.measures.is_masked = episodes.spaces().masked;
+    played.measures.avoids_losses = plan.avoids_losses;
     played.was_stopped = monitor.is_stopped();
     Ok(played)
 }

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use rlsmith_base::{Cause, Failure, Role, Seeds};
 use rlsmith_engine::{JobFiles, Monitor};
-use rlsmith_env::{Episodes, Failures, InfoTally, Spaces, Status};
+use rlsmith_env::{Episodes, Failures, Form, InfoTally, Part, Spaces, Status};
 use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
 
+use super::dynamics::{Dynamics, Steps};
 use super::experiments::{Excess, Opening, Timeline, excess_range};
 use super::player::{Actor, Player};
 use crate::sources::{Facts, Handling, Source};
@@ -62,9 +63,14 @@ pub struct Probed {
     pub repeatable: bool,
     pub ignores_seeds: bool,
     pub timing_matters: bool,
+    pub dynamics: Dynamics,
+    /// Whether it says what other goals would have paid.
+    pub has_goals: bool,
     pub excess: Option<Excess>,
     pub distinct_episodes: Option<usize>,
     pub observations_vary: bool,
+    /// The last place of a list that was seen to fill it, in the flat observation.
+    pub full_list: Option<usize>,
     /// The first value seen outside its space: its place in the flat observation, and the value.
     pub out_of_bounds: Option<(usize, f64)>,
 }
@@ -91,8 +97,10 @@ impl Probe {
         } else {
             probed.secs = 0.0;
         }
-        probed.ignores_seeds = probed.repeatable && opening.ignores_seeds(&mut episodes, self.steps / 4)?;
-        if self.tries_action_ranges && probed.repeatable {
+        // In a contest the opponents bring the variety.
+        probed.ignores_seeds =
+            probed.repeatable && !probed.spaces.is_contest() && opening.ignores_seeds(&mut episodes, self.steps / 4)?;
+        if self.tries_action_ranges && probed.repeatable && probed.spaces.agents.is_none() {
             probed.excess = excess_range(&mut episodes, self.seeds, self.secs.unwrap_or(f64::MAX), monitor)
                 .or_else(|failure| if failure.is_stop() { Err(failure) } else { Ok(None) })?;
         }
@@ -121,7 +129,12 @@ impl Probe {
         let slots = probed.spaces.observation.slots();
         let map = ActionMap::new(&probed.spaces.action, true);
         let mut player = Player::new(Actor::Random, episodes);
-        let mut timeline = Timeline::default();
+        let (mut timeline, mut steps, mut seen) = (Timeline::default(), Steps::default(), Vec::new());
+        let last_place = |part: Part| match part.form {
+            Form::List { item_len, is_flagged: true, .. } => Some(part.slots.end - item_len),
+            _ => None,
+        };
+        let last_places: Vec<usize> = probed.spaces.parts().into_iter().filter_map(last_place).collect();
         episodes.tally_info();
         episodes.start(self.seeds)?;
         let mut opening = Opening { seeds: self.seeds, start: episodes.frame().clone(), steps: Vec::new() };
@@ -129,7 +142,12 @@ impl Probe {
         for turn in 0.. {
             monitor.go_on()?;
             player.choose(episodes)?;
+            episodes.frame().observation(0).clone_into(&mut seen);
+            probed.full_list = probed.full_list.or(last_places.iter().copied().find(|&flag| seen[flag] > 0.0));
             episodes.step(&player.actions)?;
+            if let length @ 1.. = episodes.length(0) {
+                steps.add(&seen, &player.actions[..map.decision_len()], episodes.frame().rewards[0], length == 1);
+            }
             monitor.set_env_steps(episodes.steps());
             if probed.lengths.is_empty() && episodes.failures().count == 0 && turn < REPLAYED_STEPS {
                 opening.steps.push((player.actions.clone(), episodes.frame().clone()));
@@ -161,7 +179,12 @@ impl Probe {
             }
         }
         probed.failures = episodes.failures().clone();
-        probed.timing_matters = timeline.shows_that_timing_matters();
+        probed.timing_matters = probed.spaces.agents.is_none() && timeline.shows_that_timing_matters();
+        probed.dynamics = steps.dynamics(&probed.spaces);
+        if let Some(goals) = probed.spaces.goals() {
+            let [achieved, desired] = goals.map(|slots| &seen[slots]);
+            probed.has_goals = episodes.batch_mut().goal_rewards(achieved, desired)?.is_some();
+        }
         Ok(opening)
     }
 
@@ -237,9 +260,12 @@ impl Probed {
             repeatable: true,
             ignores_seeds: false,
             timing_matters: false,
+            dynamics: Dynamics::default(),
+            has_goals: false,
             excess: None,
             distinct_episodes: episodes.batch().distinct_episodes(),
             observations_vary: false,
+            full_list: None,
             out_of_bounds: None,
         }
     }

@@ -20,6 +20,9 @@ use crate::schedule::Change;
 use crate::spec::Baseline;
 use crate::standing::Standing;
 
+const REWARD_WARNING: &str = "the policy adapts to its rewards, and was tested seeing them; give it each step's, as in \
+                              `policy.act(observation, reward=reward)`, or it may score less";
+
 fn differences(before: &Map<String, Value>, after: &Map<String, Value>) -> Map<String, Value> {
     after.clone().into_iter().filter(|(name, value)| before.get(name) != Some(value)).collect()
 }
@@ -58,6 +61,7 @@ impl Control {
         let mut warnings = [&reservations[..], &finding.warnings, &tested.warnings(false)].concat();
         warnings.extend(failures_warning(run.trials()));
         reservations.extend(finding.verdict.doubts);
+        warnings.extend(policy.uses_reward().then(|| REWARD_WARNING.into()));
         let evolved = winner.detail.evolved.as_ref();
         Ok(Outcome {
             run: run.folder().into(),
@@ -86,6 +90,10 @@ impl Control {
                 samples: policy.samples(),
                 farmed_trials: farmed.map(|trial| trial.id).collect(),
                 rules: rlsmith_export::rules(policy.model(), &env.task.names().observation),
+                opponent: check
+                    .spaces
+                    .is_contest()
+                    .then(|| if env.baseline.is_some() { "your controller" } else { "random play" }.into()),
                 retrain: self.retrain_command(winner, (!schedule.is_empty()).then(|| run.folder())),
                 evolved: evolved.map_or(Map::new(), |evolved| differences(&winner.candidate.values, evolved.values())),
                 schedule,

@@ -201,7 +201,7 @@ impl Problem for Control {
             by_metric: self.request.env.metric.is_some(),
             failed_score: check.failed_score(),
             handling: check.handling(),
-            has_baseline: self.request.env.baseline.is_some(),
+            has_baseline: self.request.env.baseline.is_some() && check.spaces.agents.is_none(),
             keeps_endings: matches!(&self.request.goal, Goal::Fit(search) if matches!(search.design, Some(Design::Llm(_)))),
             one_instance: self.sizing.max_instances == Some(1),
             plan: assignment.plan,
@@ -222,6 +222,10 @@ impl Problem for Control {
             failed_score: Some(check.failed_score()),
             handling: check.handling(),
             plays_baseline: matches!(subject, Subject::Incumbent),
+            // A game that is lost to random play shows a flaw, which a better opponent would find every time.
+            avoids_losses: check.is_won_or_lost
+                && self.request.env.baseline.is_none()
+                && self.request.env.metric.is_none(),
             ..Evaluation::new(request, check.episode_cap, self.request.env.metric.is_some())
         };
         if let Subject::Artifact(policy) = subject {

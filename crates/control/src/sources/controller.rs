@@ -27,6 +27,10 @@ impl Controller for Policies {
         Ok(())
     }
 
+    fn reward(&mut self, instance: usize, reward: f64) {
+        self.0[instance].reward(reward);
+    }
+
     fn act(&mut self, instance: usize, observation: &[f64], mask: &[bool], action: &mut [f64]) -> Result<(), EnvError> {
         let chosen = self.0[instance].act(observation, Some(mask).filter(|mask| !mask.is_empty()));
         action.copy_from_slice(chosen.map_err(|error| EnvError::new(format!("the baseline cannot act: {error}")))?);

@@ -1,6 +1,7 @@
 //! Where environments come from: native code in this process, or a provider such as the Python package.
 
 mod controller;
+mod game_batch;
 mod native;
 mod task_batch;
 
@@ -33,6 +34,8 @@ pub struct Facts {
     pub notes: Vec<String>,
     /// Whether each instance needs a process of its own.
     pub is_isolated: bool,
+    /// Whether it says how long its lists can be.
+    pub sets_max_items: bool,
 }
 
 /// What the check found that every later worker must know before it builds anything.
@@ -41,6 +44,15 @@ pub struct Handling {
     pub isolates: bool,
     /// A learner that began without the mask in the observation must go on without it.
     pub ignores_observed_mask: bool,
+    /// Likewise one that began without the observation's lists.
+    pub leaves_lists_out: bool,
+}
+
+impl Handling {
+    /// For a learner that began in these spaces.
+    pub(crate) fn for_spaces(spaces: &Spaces) -> Self {
+        Self { isolates: false, ignores_observed_mask: !spaces.masked, leaves_lists_out: spaces.leave_lists_out() }
+    }
 }
 
 /// Opens batches of one environment, within one worker.

@@ -6,6 +6,7 @@ use rlsmith_env::{BatchEnv, Controller, EnvError, Frame, InfoTally, Names, Readi
 use serde_json::{Map, Value};
 
 use super::controller::Policies;
+use super::game_batch::{GameBatch, Opponent};
 use super::{Facts, Handling, Source};
 use crate::spec::{Baseline, EnvSpec};
 use crate::task::{ArgumentRange, Level, Task};
@@ -41,15 +42,31 @@ impl Variety {
     }
 }
 
+impl TaskSource {
+    fn with_game(&mut self, batch: Box<dyn BatchEnv>, role: Role) -> Result<Box<dyn BatchEnv>, EnvError> {
+        let Some(agents) = batch.spaces().agents.clone() else { return Ok(batch) };
+        if !self.env.limits.is_empty() || self.env.logs.is_some() {
+            return Err(EnvError::new("limits and logs need a single agent, and this has several; leave them out"));
+        }
+        let opponent = match self.env.baseline {
+            _ if role == Role::Training || !agents.compete() => Opponent::Caller,
+            Some(_) => Opponent::Baseline(self.controller(batch.spaces(), batch.instances())?),
+            None => Opponent::Random,
+        };
+        Ok(Box::new(GameBatch::new(batch, agents, opponent)))
+    }
+}
+
 impl Source for TaskSource {
     fn open(&mut self, role: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
-        let task = &self.env.task;
-        let samples = ArgumentRange::samples(&task.vary, role);
-        let variety = Variety { levels: task.levels(role), samples, pinned: self.pinned.clone() };
+        let samples = ArgumentRange::samples(&self.env.task.vary, role);
+        let variety = Variety { levels: self.env.task.levels(role), samples, pinned: self.pinned.clone() };
         if let Some([args, _]) = variety.draw(0, 0) {
             self.source.build_with(&args);
         }
         let batch = self.source.open(role, instances)?;
+        let batch = self.with_game(batch, role)?;
+        let task = &self.env.task;
         let (metric, limits) = (self.env.aggregate(), self.env.parsed_limits());
         if *task == Task::default() && metric.is_none() && limits.is_empty() {
             return Ok(batch);
@@ -71,6 +88,7 @@ impl Source for TaskSource {
     }
 
     fn controller(&mut self, spaces: &Spaces, instances: usize) -> Result<Box<dyn Controller>, EnvError> {
+        let instances = instances * spaces.agent_count();
         match &self.env.baseline {
             Some(Baseline::Policy(file)) => Ok(Box::new(Policies::load(file, spaces, instances)?)),
             _ => self.source.controller(spaces, instances),
@@ -174,6 +192,14 @@ impl BatchEnv for TaskBatch {
 
     fn info_tallies(&self, instance: usize) -> Vec<InfoTally> {
         self.batch.info_tallies(instance)
+    }
+
+    fn show_state(&mut self) {
+        self.batch.show_state();
+    }
+
+    fn goal_rewards(&mut self, achieved: &[f64], desired: &[f64]) -> Result<Option<Vec<f64>>, EnvError> {
+        self.batch.goal_rewards(achieved, desired)
     }
 
     fn snapshot(&self) -> Option<Vec<Vec<f64>>> {

@@ -1,7 +1,6 @@
 //! The directions in the observation along which a policy's action changes most.
 
 use rlsmith_env::Slot;
-use rlsmith_nn::Scratch;
 use rlsmith_policy::internal::Model;
 use rlsmith_search::linear::dot;
 use rlsmith_search::statistics::deviation;
@@ -33,14 +32,12 @@ impl Direction {
 /// The continuous parts of the action, in the learner's units, and then the chance of each choice.
 fn response(model: &Model, observation: &[f64]) -> Vec<f64> {
     let (mut memory, mut action) = (model.memory(), vec![0.0; model.actions.decision_len()]);
-    model.act(observation, &[], false, &mut memory, &mut model.workspace(0), &mut action);
+    let mut workspace = model.workspace(0);
+    model.act(observation, &[], false, &mut memory, &mut workspace, &mut action);
     let reals = &model.actions.reals;
     let mut response: Vec<f64> = reals.iter().map(|real| action[real.slot] / real.scale.max(1e-30)).collect();
-    let mut features = vec![0.0; model.encoder.width()];
-    model.encoder.encode(&memory.stack, &mut features);
     for choice in &model.actions.choices {
-        let mut scratch = Scratch::new(model.network.shape());
-        let scores = &model.network.forward_one(&features, &mut scratch)[reals.len()..][choice.entries.clone()];
+        let scores = &workspace.outputs[reals.len()..][choice.entries.clone()];
         let top = scores.iter().copied().fold(f32::MIN, f32::max);
         let weights = scores.iter().map(|score| f64::from(score - top).exp());
         let total: f64 = weights.clone().sum();

@@ -249,6 +249,11 @@ impl Episodes {
             return Some(fault);
         }
         let episode = &self.episodes[instance];
+        if let Some(turn) = self.frame.turn(instance)
+            && let Some(&value) = turn.state.iter().chain([&turn.reward]).find(|&&value| !is_sound(value))
+        {
+            return Some(bad_number("an agent's reward or the state", value, episode));
+        }
         let reward = self.frame.rewards[instance];
         if !is_sound(episode.total_reward + reward) {
             return Some(bad_number("the reward", reward, episode));
@@ -279,6 +284,10 @@ impl Episodes {
 
     pub fn batch(&self) -> &dyn BatchEnv {
         self.batch.as_ref()
+    }
+
+    pub fn batch_mut(&mut self) -> &mut dyn BatchEnv {
+        self.batch.as_mut()
     }
 
     /// From now on the batch keeps tallies of every numeric entry of info.

@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn each_aggregate_matches_a_hand_computed_figure() {
-        let spaces = Spaces { observation: Space::discrete(9), action: Space::discrete(2), masked: false };
+        let spaces = Spaces::new(Space::discrete(9), Space::discrete(2));
         let cases = [("sum(reward)", 6.0), ("- Mean(2 * reward)", -4.0), ("max(reward)", 4.0), ("min(reward)", -1.0)];
         for (text, expected) in cases.into_iter().chain([("last(reward) ", 3.0)]) {
             let mut meter = Aggregate::parse(text).unwrap().meter(&Names::default(), &spaces, 1).unwrap();

@@ -7,12 +7,11 @@ use crate::{Frame, Names, Space, Spaces};
 fn compile(text: &str) -> Result<Program, FormulaError> {
     let space = Space::continuous(&[-9.0; 2], &[9.0; 2]);
     let names = Names { observation: vec!["x".into(), "ray_0".into()], info: vec!["gap".into()] };
-    Formula::parse(text)?.compile(&names, &Spaces { observation: space, action: Space::discrete(9), masked: false }, 1)
+    Formula::parse(text)?.compile(&names, &Spaces::new(space, Space::discrete(9)), 1)
 }
 
 fn frame(x: f64, gap: f64) -> Frame {
-    let spaces =
-        Spaces { observation: Space::continuous(&[0.0; 2], &[9.0; 2]), action: Space::discrete(9), masked: false };
+    let spaces = Spaces::new(Space::continuous(&[0.0; 2], &[9.0; 2]), Space::discrete(9));
     let mut frame = Frame::new(&spaces, 1).with_infos(1);
     (frame.observations, frame.infos, frame.rewards) = (vec![x, -4.0], vec![gap], vec![0.5]);
     frame

@@ -17,9 +17,14 @@ pub(crate) trait Agent: Send {
     fn learn(&mut self, instances: &[InstanceState], context: &mut Context) -> Result<(), LearnError>;
 
     /// The episodes under way will not be continued.
-    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &Context);
+    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &mut Context);
 
     fn actor(&self) -> (&Network, Head);
+
+    /// Where agents have policies of their own, those after the first.
+    fn other_actors(&self) -> Vec<Network> {
+        Vec::new()
+    }
 
     /// The network of [`actor`](Self::actor), if it can be taught by imitation.
     fn actor_mut(&mut self) -> Option<&mut Network> {
@@ -28,6 +33,9 @@ pub(crate) trait Agent: Send {
 
     /// Takes in a transition that somebody else decided on, if it can learn from such.
     fn remember(&mut self, _transition: Transition) {}
+
+    /// Takes in a transition that never happened, such as one with another goal, if it can learn from such.
+    fn imagine(&mut self, _transition: Transition) {}
 
     /// Readies it to improve on what it was shown, which it has imitated if `is_clone`.
     fn end_head_start(&mut self, _is_clone: bool, _context: &mut Context) {}

@@ -3,6 +3,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::separate::Separate;
 use super::{Algorithm, Built, uses_of};
 use crate::context::Context;
 use crate::settings::{Kind, Setting, Settings};
@@ -99,7 +100,12 @@ impl Config {
     }
 
     pub(crate) fn build(&self, context: &mut Context) -> Built {
-        (self.algorithm.definition().build)(self, context)
+        let build = self.algorithm.definition().build;
+        if context.settings.separate_policies && context.spaces.agent_count() > 1 {
+            let agents = (0..context.spaces.agent_count()).map(|_| build(self, context));
+            return Ok(Box::new(Separate(agents.collect::<Result<_, _>>()?)));
+        }
+        build(self, context)
     }
 }
 

@@ -11,13 +11,14 @@ use super::{Adjustments, Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
-use crate::settings::{Settings, settings};
-use crate::trainable::{ADAM_EPSILON, Trainable, clipping_scale};
+use crate::settings::{Settings, groups, settings};
+use crate::trainable::{ADAM_EPSILON, Trainable, step_together};
 use crate::transition::Situation;
 
 pub(super) static DEFINITION: Definition = Definition {
     name: "dqn",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
     has_replay: true,
     is_optional: false,
     unmet_need: needs_one_choice,
@@ -189,10 +190,8 @@ impl OffPolicyAlgorithm for Dqn {
             gradient[at] = (values[at] - target).clamp(-1.0, 1.0) * share;
         }
         anchor.pull_values(&sample.inputs, values, gradient, context);
-        self.online.backward(&sample.inputs, None);
-        let scale = clipping_scale(&[&self.online.optimiser.gradient], context.settings.max_grad_norm)?;
-        self.online.step(context.learning_rate(), scale);
-        Ok(())
+        self.online.backward_into(&sample.inputs, 0, &mut context.perception);
+        step_together(&mut self.online, context)
     }
 
     fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {

@@ -12,6 +12,7 @@ mod ppo;
 mod pqn;
 mod rollout;
 mod sac;
+mod separate;
 mod tabular;
 mod td3;
 #[cfg(test)]
@@ -29,7 +30,7 @@ use self::cost::{Cost, Sizes};
 pub use self::cost::{flops_per_step, memory_bytes};
 use crate::context::Context;
 use crate::error::LearnError;
-use crate::settings::{Setting, Settings};
+use crate::settings::{Setting, Settings, groups};
 
 /// The first is the default, and must suit every space.
 static REGISTRY: &[&Definition] = &[
@@ -48,6 +49,8 @@ static REGISTRY: &[&Definition] = &[
 struct Definition {
     name: &'static str,
     settings: &'static [Setting],
+    /// Those of [`groups`](crate::settings::groups) that it takes.
+    groups: &'static [&'static [Setting]],
     has_replay: bool,
     is_optional: bool,
     /// What it needs of the spaces, if they fall short.
@@ -98,7 +101,7 @@ impl Algorithm {
     }
 
     pub fn settings(self) -> impl Iterator<Item = &'static Setting> + Clone {
-        self.definition().settings.iter()
+        self.definition().settings.iter().chain(self.definition().groups.iter().copied().flatten())
     }
 
     pub fn setting(self, name: &str) -> Option<&'static Setting> {
@@ -107,7 +110,10 @@ impl Algorithm {
 
     /// Says why, if the algorithm cannot act in these spaces.
     pub fn suits(self, spaces: &Spaces) -> Result<(), String> {
-        let Some(need) = (self.definition().unmet_need)(spaces) else { return Ok(()) };
+        let is_alone = self.setting("separate_policies").is_none() && spaces.agents.is_some();
+        let Some(need) = is_alone.then_some("a single agent").or((self.definition().unmet_need)(spaces)) else {
+            return Ok(());
+        };
         Err(format!(
             "{self} needs {need}, and the action space is {}, for observations {}; {} takes any",
             spaces.action,
@@ -146,15 +152,18 @@ impl<'de> Deserialize<'de> for Algorithm {
 /// The name of every setting, in an order that agrees with each algorithm's.
 pub fn setting_names() -> Vec<&'static str> {
     let mut names = Vec::new();
-    for definition in REGISTRY {
+    for algorithm in Algorithm::all() {
         // Going backwards puts a new name just before the one that follows it in its algorithm.
         let mut place = names.len();
-        for setting in definition.settings.iter().rev() {
+        for setting in algorithm.definition().settings.iter().rev() {
             match names.iter().position(|&name| name == setting.name) {
                 Some(known) => place = known,
                 None => names.insert(place, setting.name),
             }
         }
+    }
+    for setting in [groups::NETWORKS, groups::ROLLOUTS, groups::GOALS, groups::AGENTS].into_iter().flatten() {
+        names.push(setting.name);
     }
     names
 }

@@ -12,13 +12,14 @@ use super::{Agent, Built, Config, Cost, Definition, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
-use crate::settings::settings;
-use crate::trainable::{ADAM_EPSILON, Trainable, clipping_scale};
+use crate::settings::{groups, settings};
+use crate::trainable::{ADAM_EPSILON, Trainable, step_together};
 use crate::transition::{InstanceState, Situation, Transition};
 
 pub(super) static DEFINITION: Definition = Definition {
     name: "pqn",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::AGENTS],
     has_replay: false,
     is_optional: true,
     unmet_need: needs_one_choice,
@@ -68,7 +69,7 @@ fn cost(_: &Config, sizes: &Sizes) -> Cost {
     let network =
         Cost::of_network(&settings.actor_shape(sizes.inputs, sizes.outputs), settings.batch_size.min(rollout));
     Cost {
-        flops: (2.0 + 3.0 * settings.n_epochs as f64) * network.flops,
+        flops: (2.0 + 3.0 * settings.n_epochs as f64) * (network.flops + sizes.extractor.flops),
         bytes: network.bytes + rollout as f64 * (sizes.feature_bytes + sizes.extra_bytes),
     }
 }
@@ -111,19 +112,19 @@ fn best_value(value: impl Fn(usize) -> f32, mask: &[bool], context: &Context) ->
 
 impl Pqn {
     /// Of the state that an instance's last transition reached.
-    fn value_reached(&mut self, instance: usize, stack: &[f64], context: &Context) -> f32 {
-        context.normaliser.encoder.encode(stack, &mut self.features);
+    fn value_reached(&mut self, instance: usize, stack: &[f64], context: &mut Context) -> f32 {
+        context.glance(instance, stack, false, &mut self.features);
         let values = self.online.network.forward_one(&self.features, &mut self.scratch);
         best_value(|entry| values[entry], &self.next_masks[instance * context.mask_len..][..context.mask_len], context)
     }
 
     /// With each state's greatest action value as its value, value plus generalised advantage is the Q(λ) return.
-    fn compute_returns(&mut self, context: &Context) {
+    fn compute_returns(&mut self, context: &mut Context) {
         let training_reward = context.normaliser.reward_map();
         self.order.clear();
         self.order.extend(0..self.rollout.entries.len());
         for picks in self.order.chunks(self.inputs.columns()) {
-            self.rollout.gather_features(picks, &mut self.inputs);
+            self.rollout.gather_features(picks, &mut self.inputs, context);
             let values = self.online.forward(&self.inputs);
             for (column, &pick) in picks.iter().enumerate() {
                 let value = best_value(|entry| values[(entry, column)], self.rollout.mask(pick), context);
@@ -139,7 +140,7 @@ impl Pqn {
         let size = self.inputs.columns();
         self.order.shuffle(&mut context.rng);
         for picks in self.order.chunks(size).filter(|picks| 4 * picks.len() >= size) {
-            self.rollout.gather_features(picks, &mut self.inputs);
+            self.rollout.gather_features(picks, &mut self.inputs, context);
             self.rollout.gather(picks, &mut self.minibatch);
             self.online.forward(&self.inputs);
             let (values, gradient) = self.online.pass.output_and_gradient();
@@ -148,9 +149,8 @@ impl Pqn {
                 let at = (action as usize, column);
                 gradient[at] = (values[at] - self.minibatch.returns[column]) / picks.len() as f32;
             }
-            self.online.backward(&self.inputs, None);
-            let scale = clipping_scale(&[&self.online.optimiser.gradient], context.settings.max_grad_norm)?;
-            self.online.step(context.learning_rate(), scale);
+            self.online.backward_into(&self.inputs, 0, &mut context.perception);
+            step_together(&mut self.online, context)?;
         }
         Ok(())
     }
@@ -164,7 +164,7 @@ impl Agent for Pqn {
             let values = self.online.network.forward_one(situation.features, &mut self.scratch);
             decision[0] = greedy_choice(&context.actions.choices[0], |entry| values[entry], situation.mask) as f32;
         }
-        self.rollout.open(&situation, 0.0);
+        self.rollout.open(&situation, 0.0, context);
     }
 
     fn observe(&mut self, transition: Transition, context: &mut Context) {
@@ -189,7 +189,7 @@ impl Agent for Pqn {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &Context) {
+    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &mut Context) {
         for (instance, state) in instances.iter().enumerate() {
             if self.rollout.is_unfinished(instance) {
                 let value = self.value_reached(instance, &state.stack, context);

@@ -1,7 +1,8 @@
 //! The transitions since the last update, in the order in which they were completed.
 
 use bytemuck::{Pod, Zeroable};
-use rlsmith_nn::{Matrix, slice};
+use rand::seq::SliceRandom;
+use rlsmith_nn::{Matrix, Rng, slice};
 use rlsmith_policy::internal::ActionMap;
 
 use super::Adjustments;
@@ -88,6 +89,7 @@ pub(super) fn fit_to_length(settings: &Settings, decisions: u64, n_envs: usize) 
 
 pub(super) struct Rollout {
     pub entries: Vec<Entry>,
+    /// For each entry: the encoder's outputs, any recurrent state that it started from, and any global state.
     features: Vec<f32>,
     decisions: Vec<f32>,
     masks: Vec<bool>,
@@ -104,7 +106,7 @@ pub(super) struct Rollout {
 
 impl Rollout {
     pub fn new(context: &Context) -> Self {
-        let feature_len = context.input_len();
+        let feature_len = context.normaliser.encoder.width() + context.settings.memory + context.global_state(0).len();
         let decision_len = context.actions.decision_len();
         let mask_len = context.mask_len;
         let instances = context.settings.n_envs;
@@ -127,9 +129,21 @@ impl Rollout {
     }
 
     #[inline]
-    pub fn open(&mut self, situation: &Situation, log_probability: f32) {
+    pub fn open(&mut self, situation: &Situation, log_probability: f32, context: &Context) {
         let instance = situation.instance;
-        self.open_features[instance * self.feature_len..][..self.feature_len].copy_from_slice(situation.features);
+        let mut row = &mut self.open_features[instance * self.feature_len..][..self.feature_len];
+        if context.perception.is_none() && context.global_states.is_empty() {
+            row.copy_from_slice(situation.features);
+        } else {
+            let perception = context.perception.as_ref();
+            let (inputs, state) =
+                perception.map_or((situation.features, &[][..]), |own| (&own.input, own.state_before(instance)));
+            for part in [inputs, state, context.global_state(instance)] {
+                let own;
+                (own, row) = row.split_at_mut(part.len());
+                own.copy_from_slice(part);
+            }
+        }
         self.open_masks[instance * self.mask_len..][..self.mask_len].copy_from_slice(situation.mask);
         self.open_log_probabilities[instance] = log_probability;
     }
@@ -180,10 +194,47 @@ impl Rollout {
     }
 
     /// Columns beyond the picks repeat them, so that every column holds a real sample.
-    pub fn gather_features(&self, picks: &[usize], inputs: &mut Matrix) {
-        for (column, &pick) in (0..inputs.columns()).zip(picks.iter().cycle()) {
-            inputs.set_column(column, 0, &self.features[pick * self.feature_len..][..self.feature_len]);
+    #[inline]
+    fn row(&self, picks: &[usize], column: usize) -> &[f32] {
+        let pick = picks.get(column).unwrap_or_else(|| &picks[column % picks.len()]);
+        &self.features[pick * self.feature_len..][..self.feature_len]
+    }
+
+    /// Fills in the networks' inputs, through any extractor. A recurrent state runs on wherever one pick follows another.
+    pub fn gather_features(&self, picks: &[usize], inputs: &mut Matrix, context: &mut Context) {
+        let width = context.normaliser.encoder.width();
+        let Some(perception) = &mut context.perception else {
+            return inputs.set_columns(0, width, |column| self.row(picks, column));
+        };
+        let batch = perception.batch_of(inputs.columns());
+        batch.inputs.set_columns(0, width, |column| self.row(picks, column));
+        for column in (0..inputs.columns()).filter(|_| context.settings.memory > 0) {
+            let follows = (1..picks.len()).contains(&column)
+                && self.entries[picks[column - 1]].successor as usize == picks[column];
+            batch
+                .pass
+                .start_from(column, (!follows).then(|| &self.row(picks, column)[width..][..context.settings.memory]));
         }
+        perception.forward(inputs);
+    }
+
+    /// Fills the first `len` rows.
+    pub fn gather_global_states(&self, picks: &[usize], len: usize, inputs: &mut Matrix) {
+        inputs.set_columns(0, len, |column| &self.row(picks, column)[self.feature_len - len..]);
+    }
+
+    /// Puts every entry in `order`: in runs of up to `len` that follow each other, and the runs at random.
+    pub fn shuffle_runs(&self, len: usize, rng: &mut Rng, order: &mut Vec<usize>) {
+        let mut places = vec![0; self.entries.len()];
+        for (index, entry) in self.entries.iter().enumerate().filter(|own| own.1.successor != NONE) {
+            places[entry.successor as usize] = (places[index] + 1) % len;
+        }
+        let mut firsts: Vec<usize> = (0..places.len()).filter(|&index| places[index] == 0).collect();
+        firsts.shuffle(rng);
+        let next =
+            |&index: &usize| Some(self.entries[index].successor).filter(|&own| own != NONE).map(|own| own as usize);
+        order.clear();
+        order.extend(firsts.into_iter().flat_map(|first| std::iter::successors(Some(first), next).take(len)));
     }
 
     pub fn gather(&self, picks: &[usize], minibatch: &mut Minibatch) {

@@ -27,6 +27,7 @@ const UNTRIED: f32 = -1e15;
 pub(super) static DEFINITION: Definition = Definition {
     name: "tabular",
     settings: SETTINGS,
+    groups: &[],
     has_replay: false,
     is_optional: false,
     unmet_need,
@@ -201,7 +202,7 @@ impl Agent for Tabular {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, _: &[InstanceState], _: &Context) {}
+    fn abandon_episodes(&mut self, _: &[InstanceState], _: &mut Context) {}
 
     fn actor(&self) -> (&Network, Head) {
         (&self.actor, Head::Greedy)

@@ -11,13 +11,14 @@ use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
 use crate::exploration::ColouredNoise;
-use crate::settings::settings;
+use crate::settings::{groups, settings};
 use crate::trainable::{ADAM_EPSILON, Trainable};
 use crate::transition::Situation;
 
 pub(super) static DEFINITION: Definition = Definition {
     name: "td3",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
     has_replay: true,
     is_optional: false,
     unmet_need: off_policy::needs_bounded_reals,
@@ -117,7 +118,7 @@ impl Td3 {
                 *action = (*action + smoothing).clamp(-1.0, 1.0);
             }
         }
-        self.critics.fit(sample, &self.actions, |_| 0.0, context.learning_rate())
+        self.critics.fit(sample, &self.actions, |_| 0.0, context)
     }
 
     fn update_actor(&mut self, sample: &Sample, anchor: &mut Anchor, context: &Context) {

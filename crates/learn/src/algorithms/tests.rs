@@ -16,13 +16,13 @@ fn named(name: &str) -> Algorithm {
 fn spaces() -> [Spaces; 5] {
     let real = |bound: f64| Space::continuous(&[-bound], &[bound]);
     [Space::discrete(3), real(1.0), real(1e6), real(f64::INFINITY), Space::tuple([real(1.0), Space::discrete(2)])]
-        .map(|action| Spaces { observation: real(1.0), action, masked: false })
+        .map(|action| Spaces::new(real(1.0), action))
 }
 
 #[test]
 fn every_default_and_search_range_is_valid() {
     for algorithm in Algorithm::all() {
-        let table = Spaces { observation: Space::discrete(4), action: Space::discrete(2), masked: false };
+        let table = Spaces::new(Space::discrete(4), Space::discrete(2));
         let spaces = spaces().into_iter().chain([table]).find(|spaces| algorithm.suits(spaces).is_ok()).unwrap();
         for setting in algorithm.settings() {
             let default: Value = serde_json::from_str(setting.default).unwrap();
@@ -39,7 +39,7 @@ fn every_default_and_search_range_is_valid() {
                 config.set(setting.name, &value).unwrap();
                 assert!(config.settings().n_envs > 0);
                 assert!(flops_per_step(&config, &spaces) > 0.0 && memory_bytes(&config, &spaces, 1000) > 0.0);
-                config.build(&mut Context::new(config.settings(), spaces.clone(), 0, 1)).unwrap();
+                config.build(&mut Context::new(config.settings(), spaces.clone(), 0, 1).unwrap()).unwrap();
             }
         }
     }
@@ -53,7 +53,8 @@ fn no_name_is_declared_twice() {
     }
     for name in setting_names() {
         let uses = uses_of(name).unwrap();
-        assert_eq!(uses.len() > 1, shared::NAMES.contains(&name), "`{name}` is shared if and only if several have it");
+        let is_read_around = uses.len() > 1 || groups::ROLLOUTS.iter().any(|setting| setting.name == name);
+        assert_eq!(is_read_around, shared::NAMES.contains(&name), "`{name}` is shared only if it must be");
         let first = uses[0].1;
         assert!(uses.iter().all(|(_, other)| (other.help, other.live) == (first.help, first.live)), "{name}");
     }

@@ -20,8 +20,7 @@ struct ThreeLevels {
 
 impl ThreeLevels {
     fn open(instances: usize) -> Episodes {
-        let spaces =
-            Spaces { observation: Space::continuous(&[-9.0; 6], &[9.0; 6]), action: Space::discrete(2), masked: false };
+        let spaces = Spaces::new(Space::continuous(&[-9.0; 6], &[9.0; 6]), Space::discrete(2));
         Episodes::new(
             Box::new(Self { spaces, states: vec![(0, 0, 0.0, true); instances], rng: Rng::seed_from_u64(0) }),
             100,

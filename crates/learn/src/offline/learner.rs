@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rlsmith_logs::Logs;
 use rlsmith_nn::{Init, Matrix, Rng, slice};
-use rlsmith_policy::internal::{ActionMap, Head, Model, greedy_choice};
+use rlsmith_policy::internal::{ActionMap, Design, Head, Model, greedy_choice};
 
 use super::critic::Critic;
 use super::data::{Batch, Data, Part};
@@ -181,7 +181,10 @@ impl<'a> OfflineLearner<'a> {
         Ok(Model {
             spaces: self.logs.spaces.clone(),
             encoder: self.data.encoder.clone(),
+            design: Design::default(),
+            extractor: None,
             network: self.actor.network.clone(),
+            other_networks: Vec::new(),
             head: Head::Greedy,
             scale_wide_actions: true,
             actions: self.data.actions.clone(),

@@ -16,6 +16,10 @@ pub enum Kind {
     /// A list of any of these.
     Words(&'static [&'static str]),
     Widths,
+    /// A list of names, or one.
+    Names,
+    /// A list of layers, each as its filters, their side and its stride.
+    Convolutions,
     /// A reward formula, or empty text for none.
     Formula,
     /// A positive number up to this, or `lin_` and one.
@@ -53,6 +57,15 @@ impl Kind {
                 let widths = value.as_array().filter(|widths| widths.len() <= MAX_LAYERS)?;
                 widths.iter().map(|width| whole(width, 1.0, MAX_WIDTH)).collect()
             }
+            Self::Names if value.is_string() => Some(json!([value])),
+            Self::Names => {
+                value.as_array().is_some_and(|names| names.iter().all(Value::is_string)).then(|| value.clone())
+            }
+            Self::Convolutions => {
+                let layers = value.as_array().filter(|layers| (1..=MAX_LAYERS).contains(&layers.len()))?;
+                let is_triple = |layer: &Value| layer.as_array().is_some_and(|sizes| sizes.len() == 3);
+                layers.iter().map(|layer| Self::Widths.check(layer).filter(is_triple)).collect()
+            }
             Self::Formula => {
                 let text = if value.is_number() { value.to_string() } else { value.as_str()?.trim().to_owned() };
                 (text.is_empty() || Formula::parse(&text).is_ok()).then(|| text.into())
@@ -84,6 +97,10 @@ impl std::fmt::Display for Kind {
             Self::Word(words) => write!(f, "one of {}", words.join(", ")),
             Self::Words(words) => write!(f, "a list of any of {}", words.join(", ")),
             Self::Widths => write!(f, "a list of up to {MAX_LAYERS} widths from 1 to {MAX_WIDTH}, such as [64,64]"),
+            Self::Names => write!(f, "a name, or a list of names"),
+            Self::Convolutions => {
+                write!(f, "a list of 1 to {MAX_LAYERS} layers as [filters,side,stride], such as [[16,8,4],[32,4,2]]")
+            }
             Self::Formula => write!(f, "a formula such as 'reward + potential(abs(obs[1]))'"),
             Self::Scheduled(high) => {
                 write!(f, "a number above 0 and up to {high}, or lin_X to fall linearly from X to 0")

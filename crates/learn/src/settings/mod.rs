@@ -1,8 +1,9 @@
 //! How settings are declared. Names are Stable-Baselines3's where it has one.
 //!
 //! Each algorithm lists its settings in its own file, with `settings!`. Those that several have are described once, in
-//! `shared`.
+//! `shared`. Those of `groups` are the same in every algorithm that takes the group.
 
+pub(crate) mod groups;
 mod kind;
 pub(crate) mod shared;
 
@@ -79,7 +80,15 @@ macro_rules! settings {
         #[serde(default)]
         struct $own { $($($name: $ty,)?)* }
 
-        static SETTINGS: &[$crate::settings::Setting] = {
+        static SETTINGS: &[$crate::settings::Setting] = settings!(@list $(
+            $(#[doc = $help])* $name $(: $when)? = $kind, $default, $search $(, if $condition)?;
+        )*);
+    };
+    (@list $(
+        $(#[doc = $help:literal])*
+        $name:ident $(: $when:ident)? = $kind:expr, $default:literal, $search:expr $(, if $condition:path)?;
+    )*) => {
+        {
             use $crate::settings::{Kind::*, Range::*, shared::*, *};
             &[$({
                 let Description { help, live } = settings!(@describe $name $($when)? $($help)*);
@@ -87,7 +96,7 @@ macro_rules! settings {
                 let name = stringify!($name);
                 Setting { name, help, live, kind: $kind, default: $default, search: $search, condition }
             }),*]
-        };
+        }
     };
     (@describe $name:ident) => { descriptions::$name };
     (@describe $name:ident live $($help:literal)+) => {

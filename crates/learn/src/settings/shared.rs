@@ -1,4 +1,5 @@
-//! The settings that several algorithms have. Each algorithm gives them its own valid values, default and search range.
+//! The settings that several algorithms have, or that the code around them reads.
+//! Each algorithm gives them its own valid values, default and search range.
 
 use rlsmith_nn::Activation;
 use serde::Deserialize;
@@ -129,4 +130,45 @@ shared! {
     lagrange_rate: live f32;
     /// How far inside each limit training aims, in deviations of the episodes' figures.
     limit_margin: live f32;
+
+    /// The policy's weights are their moving average over about this share of the training so far; 0 takes the latest.
+    weight_averaging: built f32;
+
+    /// Parts of the observation that the policy does not see, named by their keys with dots between.
+    leave_out: built Vec<String>;
+    /// Images are shrunk by a whole factor until no side is longer than this; 0 leaves them as they are.
+    image_size: built usize;
+    /// Makes colour images grey.
+    greyscale: built bool;
+    /// How images are read: as a `flat` list of numbers, by convolutions and a dense layer (`conv`), or as a few feature
+    /// `points` that convolutions find (a spatial softmax).
+    image_encoder: built String;
+    /// The convolutions; null picks them by the image's size.
+    conv_arch: built Option<Vec<[usize; 3]>>;
+    /// The width of the dense layer after the convolutions.
+    image_features: built usize;
+    /// The weight of a loss for redrawing a small grey copy of each image from its features.
+    reconstruction_coef: built f32;
+    /// How lists are read: by the same layers for each item, whose results are pooled (`pool`), or as a `flat` list of
+    /// numbers in which an item's place counts.
+    list_encoder: built String;
+    /// The widths of those layers.
+    list_arch: built Vec<usize>;
+    /// Takes the action for the place of an item in a list, and scores each item by what it holds.
+    pointer: built bool;
+    /// Above 0, the policy has a recurrent state of this many units, and sees its last action.
+    memory: built usize;
+    /// With `memory`, it also sees the last reward, where it is given one.
+    memory_sees_reward: built bool;
+
+    /// With goals and a `compute_reward`, each step is also replayed with this many goals that were reached later in
+    /// its episode (hindsight experience replay).
+    hindsight: built usize;
+
+    /// With several agents, gives each a network of its own.
+    separate_policies: built bool;
+    /// With several agents, the critic also sees the environment's `state()` (MAPPO).
+    central_critic: built bool;
+    /// In a competitive game, the share of the games that are played against earlier snapshots and not the latest policy.
+    pool_share: live f32;
 }

@@ -13,7 +13,7 @@ use pulp::Simd;
 
 pub(crate) use self::one::forward_one;
 pub(crate) use self::outer::backward_parameters;
-use self::reduce::is_roomy;
+pub(crate) use self::reduce::{is_roomy, sum_each};
 use crate::matrix::Rows;
 use crate::simd::{Vector, kernel, lanewise};
 use crate::{Activation, Matrix};

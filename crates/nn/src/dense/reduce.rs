@@ -10,13 +10,13 @@ use crate::simd::Vector;
 
 /// Whether the registers hold sixteen sums and their operands.
 #[inline(always)]
-pub(super) fn is_roomy<S: Simd>() -> bool {
+pub(crate) fn is_roomy<S: Simd>() -> bool {
     S::F32_LANES == 16
 }
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop)]
-pub(super) fn sum_each<S: Simd, const ROWS: usize, const COLUMNS: usize>(
+pub(crate) fn sum_each<S: Simd, const ROWS: usize, const COLUMNS: usize>(
     vectors: &[[Vector<S>; COLUMNS]; ROWS],
 ) -> [[f32; COLUMNS]; ROWS] {
     let mut sums = [[0.0; COLUMNS]; ROWS];

@@ -9,6 +9,7 @@ use crate::settings::settings;
 pub(in crate::algorithms) static DEFINITION: Definition = Definition {
     name: "ars",
     settings: SETTINGS,
+    groups: &[],
     has_replay: false,
     is_optional: true,
     unmet_need: |_| None,

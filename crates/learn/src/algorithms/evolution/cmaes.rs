@@ -18,6 +18,7 @@ const MOST_CORRELATED: usize = 200;
 pub(in crate::algorithms) static DEFINITION: Definition = Definition {
     name: "cmaes",
     settings: SETTINGS,
+    groups: &[],
     has_replay: false,
     is_optional: true,
     unmet_need: |_| None,

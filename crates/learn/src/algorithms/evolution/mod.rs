@@ -123,7 +123,7 @@ impl<S: Strategy> Agent for Evolution<S> {
         if is_finite { Ok(()) } else { Err(LearnError::Diverged("weights")) }
     }
 
-    fn abandon_episodes(&mut self, _: &[InstanceState], _: &Context) {
+    fn abandon_episodes(&mut self, _: &[InstanceState], _: &mut Context) {
         self.round.unplayed.extend(self.round.playing.iter_mut().filter_map(Option::take).map(|own| own.0));
     }
 

@@ -8,7 +8,9 @@ use super::Sample;
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
-use crate::trainable::{ADAM_EPSILON, Trainable};
+use crate::trainable::{ADAM_EPSILON, Trainable, clipping_scale};
+
+const MOST_EXTRACTOR_GRADIENT: f32 = 10.0;
 
 #[derive(Clone)]
 pub(crate) struct Critics {
@@ -83,7 +85,7 @@ impl Critics {
         sample: &Sample,
         next_actions: &Matrix,
         penalty: impl Fn(usize) -> f32,
-        learning_rate: f32,
+        context: &mut Context,
     ) -> Result<(), LearnError> {
         self.compute_targets(sample, next_actions, penalty);
         self.set_inputs(&sample.inputs, &sample.decisions);
@@ -103,9 +105,12 @@ impl Critics {
             if !slice::squared_norm(gradient.row(0)).is_finite() {
                 return Err(LearnError::Diverged("value estimates"));
             }
-            critic.backward(&self.inputs, None);
-            critic.step(learning_rate, 1.0);
+            critic.backward_into(&self.inputs, sample.decisions.rows(), &mut context.perception);
+            critic.step(context.learning_rate(), 1.0);
         }
+        // Only the critics train an extractor, since an actor's gradient does it harm (Yarats et al., 2021).
+        let scale = clipping_scale(&[context.extractor_gradient()], MOST_EXTRACTOR_GRADIENT)?;
+        context.step_extractor(scale);
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod anchor;
 mod critics;
+mod frames;
 mod population;
 mod replay;
 
@@ -12,6 +13,7 @@ use rlsmith_policy::internal::{ActionMap, Head};
 
 pub(super) use self::anchor::Anchor;
 pub(super) use self::critics::Critics;
+pub(super) use self::frames::replayed_bytes;
 use self::population::{Population, UPDATES_PER_TRANSITION};
 pub(super) use self::replay::{Replay, Sample};
 use super::{Adjustments, Agent, Built, Config, Cost, Sizes};
@@ -102,10 +104,11 @@ pub(super) fn cost(sizes: &Sizes, decision_flops: f64, update: Cost) -> Cost {
     };
     // A population holds two generations at once, whose networks grow.
     let copies = if settings.population > 1 { 8.0 * settings.population as f64 } else { 1.0 };
-    let kept = sizes.decisions.min(settings.buffer_size as u64) as f64;
+    let kept = sizes.decisions.saturating_mul(1 + settings.hindsight as u64).min(settings.buffer_size as u64) as f64;
+    let learning = update.flops + 4.0 * sizes.extractor.flops + sizes.curiosity_flops();
     Cost {
-        flops: decision_flops + updates * settings.batch_size as f64 * (update.flops + sizes.curiosity_flops()),
-        bytes: copies * update.bytes + kept * (2.0 * sizes.stack_bytes + sizes.extra_bytes),
+        flops: decision_flops + sizes.extractor.flops + updates * settings.batch_size as f64 * learning,
+        bytes: copies * update.bytes + kept * (sizes.replayed_bytes + sizes.extra_bytes),
     }
 }
 
@@ -230,7 +233,7 @@ impl<A: OffPolicyAlgorithm> Agent for Single<A> {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, _: &[InstanceState], _: &Context) {
+    fn abandon_episodes(&mut self, _: &[InstanceState], _: &mut Context) {
         self.experience.replay.abandon_episodes();
     }
 
@@ -244,6 +247,10 @@ impl<A: OffPolicyAlgorithm> Agent for Single<A> {
 
     fn remember(&mut self, transition: Transition) {
         self.experience.replay.add(&transition);
+    }
+
+    fn imagine(&mut self, transition: Transition) {
+        self.experience.replay.add_imagined(&transition);
     }
 
     fn end_head_start(&mut self, is_clone: bool, context: &mut Context) {

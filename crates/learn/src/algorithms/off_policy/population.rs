@@ -160,6 +160,10 @@ impl<A: OffPolicyAlgorithm> Agent for Population<A> {
         }
     }
 
+    fn imagine(&mut self, transition: Transition) {
+        self.experience.replay.add_imagined(&transition);
+    }
+
     fn is_busy(&self) -> bool {
         self.generation.pending_updates > 0
     }
@@ -185,7 +189,7 @@ impl<A: OffPolicyAlgorithm> Agent for Population<A> {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, _: &[InstanceState], _: &Context) {
+    fn abandon_episodes(&mut self, _: &[InstanceState], _: &mut Context) {
         self.experience.replay.abandon_episodes();
         self.generation.turn_decisions = 0;
         self.generation.turn_episodes = 0;

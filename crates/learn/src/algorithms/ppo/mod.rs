@@ -1,9 +1,11 @@
 //! Proximal policy optimisation (Schulman et al., 2017), for any mix of discrete and continuous actions.
 //!
-//! As in Stable-Baselines3, actor and critic are separate networks whose gradients are clipped together.
+//! As in Stable-Baselines3, actor and critic are separate networks whose gradients are clipped together. They
+//! share any feature extractor.
 //! Departures: rewards are scaled when the rollout ends, with all that is known by then; and a last batch under a
 //! quarter full is skipped.
 
+mod critic;
 mod loss;
 
 use rand::seq::SliceRandom;
@@ -11,6 +13,7 @@ use rlsmith_env::Spaces;
 use rlsmith_nn::{Init, Matrix, Network, Scratch};
 use rlsmith_policy::internal::{ActionMap, Head, sampled_choice};
 
+use self::critic::Critic;
 use self::loss::PolicyLoss;
 use super::rollout::{Minibatch, Next, Rollout, fit_to_length};
 use super::{Agent, Built, Config, Cost, Definition, Sizes};
@@ -19,7 +22,8 @@ use crate::context::Context;
 use crate::curiosity::Curiosity;
 use crate::error::LearnError;
 use crate::exploration::{ColouredNoise, StateDependentNoise};
-use crate::settings::{Schedule, settings};
+use crate::perception::Perception;
+use crate::settings::{Schedule, groups, settings};
 use crate::trainable::{Optimiser, Trainable, clipping_scale};
 use crate::transition::{InstanceState, Situation, Transition};
 
@@ -32,6 +36,7 @@ const CLONE_LOG_STD_SHIFT: f32 = -1.0;
 pub(super) static DEFINITION: Definition = Definition {
     name: "ppo",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::ROLLOUTS, groups::AGENTS],
     has_replay: false,
     is_optional: false,
     unmet_need: |_| None,
@@ -88,6 +93,8 @@ settings! {
     vf_coef: live f32 = Number(0.0, 100.0), "0.5", Fixed;
     /// Ends an update early once the policy has moved 1.5 times this far.
     target_kl: live Option<f32> = Optional(&Number(0.0, 100.0)), "null", Fixed;
+    /// With `memory`, the most consecutive decisions that a gradient is carried back through.
+    sequence_length: live usize = Integer(1, MILLION), "64", Fixed;
     max_grad_norm = Number(1e-6, 1e9), "0.5", Fixed;
 
     head_start = HEAD_STARTS, "\"auto\"", Unordered(r#"["auto", "clone", "none"]"#);
@@ -109,7 +116,7 @@ fn cost(_: &Config, sizes: &Sizes) -> Cost {
     let passes = 3.0 * settings.n_epochs as f64;
     let learning = critic.flops + sizes.curiosity_flops() + passes * (actor.flops + critic.flops);
     Cost {
-        flops: actor.flops + learning,
+        flops: actor.flops + learning + (2.0 + passes) * sizes.extractor.flops,
         bytes: actor.bytes + critic.bytes + rollout as f64 * (sizes.feature_bytes + sizes.extra_bytes),
     }
 }
@@ -125,7 +132,7 @@ fn build(config: &Config, context: &mut Context) -> Built {
 struct Ppo {
     own: PpoSettings,
     actor: Trainable,
-    critic: Trainable,
+    critic: Critic,
     log_std: Vec<f32>,
     log_std_optimiser: Optimiser,
     coloured: ColouredNoise,
@@ -137,8 +144,9 @@ struct Ppo {
     minibatch: Minibatch,
     loss: PolicyLoss,
     actor_scratch: Scratch,
-    critic_scratch: Scratch,
-    features: Vec<f32>,
+    /// With a pointer: the items' scores, and their gradient. The actor then gives a query.
+    scores: Option<[Matrix; 2]>,
+    one_scores: Vec<f32>,
     /// Updates in which the actor is still left as it is.
     warm_up: u32,
 }
@@ -149,12 +157,14 @@ impl Ppo {
         let inputs = context.input_len();
         let reals = context.actions.reals.len();
         let batch_size = settings.batch_size.min(settings.n_steps * settings.n_envs);
+        let query_len = context.perception.as_ref().and_then(|own| own.extractor.layout().query_len());
+        let (scores, state_len) = (context.actions.score_len(), context.global_state(0).len());
         let mut build = |shape, output_gain| {
             let init = if own.ortho_init { Init::Orthogonal { output_gain } } else { Init::Uniform };
             Trainable::new(shape, init, batch_size, ADAM_EPSILON, &mut context.rng)
         };
-        let actor = build(settings.actor_shape(inputs, reals + context.actions.score_len()), 0.01);
-        let critic = build(settings.critic_shape(inputs), 1.0);
+        let actor = build(settings.actor_shape(inputs, query_len.unwrap_or(reals + scores)), 0.01);
+        let critic = Critic::new(build(settings.critic_shape(state_len + inputs), 1.0), state_len);
         let rollout = Rollout::new(context);
         Self {
             own,
@@ -173,18 +183,13 @@ impl Ppo {
             minibatch: Minibatch::new(&context.actions, context.mask_len, batch_size),
             loss: PolicyLoss::new(&context.actions, batch_size),
             actor_scratch: Scratch::new(actor.network.shape()),
-            critic_scratch: Scratch::new(critic.network.shape()),
-            features: vec![0.0; inputs],
+            scores: query_len.map(|_| [(); 2].map(|()| Matrix::zeros(scores, batch_size))),
+            one_scores: vec![0.0; scores],
             warm_up: 0,
             actor,
             critic,
             rollout,
         }
-    }
-
-    fn value_of(&mut self, stack: &[f64], context: &Context) -> f32 {
-        context.normaliser.encoder.encode(stack, &mut self.features);
-        self.critic.network.forward_one(&self.features, &mut self.critic_scratch)[0]
     }
 
     /// Fills in each entry's training reward, value and advantage.
@@ -197,8 +202,8 @@ impl Ppo {
             self.order.shuffle(&mut context.rng);
         }
         for picks in self.order.chunks(self.inputs.columns()) {
-            self.rollout.gather_features(picks, &mut self.inputs);
-            let values = self.critic.forward(&self.inputs).row(0);
+            self.rollout.gather_features(picks, &mut self.inputs, context);
+            let values = self.critic.forward(&self.rollout, picks, &self.inputs);
             let bonuses = self.curiosity.as_mut().map(|curiosity| curiosity.visit(&self.inputs));
             for (column, &pick) in picks.iter().enumerate() {
                 let entry = &mut self.rollout.entries[pick];
@@ -214,13 +219,18 @@ impl Ppo {
     fn update(&mut self, context: &mut Context) -> Result<(), LearnError> {
         let batch_size = self.inputs.columns();
         for _ in 0..context.settings.n_epochs {
-            self.order.shuffle(&mut context.rng);
+            if context.settings.memory > 0 {
+                self.rollout.shuffle_runs(self.own.sequence_length, &mut context.rng, &mut self.order);
+            } else {
+                self.order.shuffle(&mut context.rng);
+            }
             for first in (0..self.order.len()).step_by(batch_size) {
                 let picks = &self.order[first..self.order.len().min(first + batch_size)];
                 if 4 * picks.len() < batch_size {
                     break;
                 }
-                self.rollout.gather_features(picks, &mut self.inputs);
+                self.rollout.gather_features(picks, &mut self.inputs, context);
+                self.critic.forward(&self.rollout, picks, &self.inputs);
                 self.rollout.gather(picks, &mut self.minibatch);
                 if self.own.normalize_advantage {
                     self.minibatch.standardise_advantages();
@@ -237,7 +247,7 @@ impl Ppo {
     }
 
     /// Returns an estimate of how far the policy has moved from the one that collected the rollout.
-    fn actor_gradient(&mut self, context: &Context) -> f32 {
+    fn actor_gradient(&mut self, context: &mut Context) -> f32 {
         self.actor.forward(&self.inputs);
         match &mut self.state_dependent {
             Some(noise) => noise.forward(self.actor.pass.latent(&self.inputs), &mut self.loss.log_std),
@@ -250,8 +260,18 @@ impl Ppo {
         let (outputs, gradient) = self.actor.pass.output_and_gradient();
         let clip_range = self.own.clip_range.at(context.progress());
         let ent_coef = context.settings.ent_coef.start;
-        let divergence =
-            self.loss.differentiate(&context.actions, &self.minibatch, outputs, clip_range, ent_coef, gradient);
+        let mut differentiate = |outputs: &Matrix, gradient: &mut Matrix| {
+            self.loss.differentiate(&context.actions, &self.minibatch, outputs, clip_range, ent_coef, gradient)
+        };
+        let divergence = match self.scores.as_mut().zip(context.perception.as_mut()) {
+            Some(([scores, on_scores], Perception { extractor, batch, .. })) => {
+                extractor.point(outputs, &batch.pass, scores);
+                let divergence = differentiate(scores, on_scores);
+                extractor.point_backward(outputs, on_scores, &mut batch.pass, gradient);
+                divergence
+            }
+            None => differentiate(outputs, gradient),
+        };
         match &mut self.state_dependent {
             // The latent gets no gradient from the noise, which keeps the actor from shrinking it to be certain.
             Some(noise) => noise.backward(self.actor.pass.latent(&self.inputs), &self.loss.log_std_gradient),
@@ -261,29 +281,28 @@ impl Ppo {
                 }
             }
         }
-        self.actor.backward(&self.inputs, None);
+        self.actor.backward_into(&self.inputs, 0, &mut context.perception);
         divergence
     }
 
-    fn critic_gradient(&mut self, context: &Context) {
-        self.critic.forward(&self.inputs);
-        let (values, gradient) = self.critic.pass.output_and_gradient();
+    fn critic_gradient(&mut self, context: &mut Context) {
+        let (values, gradient) = self.critic.network.pass.output_and_gradient();
         let clip_range = self.own.clip_range_vf.map_or(f32::INFINITY, |schedule| schedule.at(context.progress()));
         loss::value_gradient(&self.minibatch, values.row(0), clip_range, self.own.vf_coef, gradient.row_mut(0));
-        self.critic.backward(&self.inputs, None);
+        self.critic.backward(&self.inputs, context);
     }
 
-    fn apply_gradients(&mut self, context: &Context) -> Result<(), LearnError> {
+    fn apply_gradients(&mut self, context: &mut Context) -> Result<(), LearnError> {
         let deviations = self.state_dependent.as_ref().map_or(&self.log_std_optimiser, |noise| &noise.optimiser);
-        let gradients =
-            [&self.actor.optimiser, &self.critic.optimiser, deviations].map(|optimiser| &optimiser.gradient[..]);
-        let scale = clipping_scale(&gradients, context.settings.max_grad_norm)?;
-        let rate = context.learning_rate();
-        self.critic.step(rate, scale);
+        let (rate, most) = (context.learning_rate(), context.settings.max_grad_norm);
+        let [actor, critic] = [&self.actor, &self.critic.network].map(|own| &own.optimiser.gradient[..]);
+        let scale = clipping_scale(&[actor, critic, &deviations.gradient, context.extractor_gradient()], most)?;
+        self.critic.network.step(rate, scale);
         if self.warm_up > 0 {
             return Ok(());
         }
         self.actor.step(rate, scale);
+        context.step_extractor(scale);
         match &mut self.state_dependent {
             Some(noise) => noise.step(rate, scale),
             None => self.log_std_optimiser.step(&mut self.log_std, rate, scale),
@@ -294,7 +313,12 @@ impl Ppo {
 
 impl Agent for Ppo {
     fn decide(&mut self, situation: Situation, context: &mut Context, decision: &mut [f32]) {
-        let (outputs, latent) = self.actor.network.forward_one_with_latent(situation.features, &mut self.actor_scratch);
+        let (mut outputs, latent) =
+            self.actor.network.forward_one_with_latent(situation.features, &mut self.actor_scratch);
+        if let Some(perception) = context.perception.as_ref().filter(|_| self.scores.is_some()) {
+            perception.extractor.point_one(outputs, &perception.scratch, &mut self.one_scores);
+            outputs = &self.one_scores;
+        }
         let reals = self.log_std.len();
         let mut log_probability = 0.0;
         if let Some(noise) = &mut self.state_dependent {
@@ -316,13 +340,15 @@ impl Agent for Ppo {
             *picked = index as f32;
             log_probability += own;
         }
-        self.rollout.open(&situation, log_probability);
+        self.rollout.open(&situation, log_probability, context);
     }
 
     fn observe(&mut self, transition: Transition, context: &mut Context) {
         let next = match (transition.terminated, transition.truncated) {
             (true, _) => Next::Bootstrap(0.0),
-            (_, true) => Next::Bootstrap(self.value_of(transition.next_stack, context)),
+            (_, true) => {
+                Next::Bootstrap(self.critic.value_of(transition.instance, transition.next_stack, false, context))
+            }
             _ => Next::Follows,
         };
         self.rollout.close(&transition, next);
@@ -340,10 +366,10 @@ impl Agent for Ppo {
         Ok(())
     }
 
-    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &Context) {
+    fn abandon_episodes(&mut self, instances: &[InstanceState], context: &mut Context) {
         for (instance, state) in instances.iter().enumerate() {
             if self.rollout.is_unfinished(instance) {
-                let value = self.value_of(&state.stack, context);
+                let value = self.critic.value_of(instance, &state.stack, state.holds > 0, context);
                 self.rollout.bootstrap(instance, value);
             }
         }
@@ -367,7 +393,7 @@ impl Agent for Ppo {
     }
 
     fn value(&mut self, features: &[f32], _: &[bool], _: &Context) -> f32 {
-        self.critic.network.forward_one(features, &mut self.critic_scratch)[0]
+        self.critic.value(features)
     }
 
     fn actor(&self) -> (&Network, Head) {
@@ -381,7 +407,7 @@ impl Agent for Ppo {
 
     fn persist(&mut self, archive: &mut Archive, _: &mut Context) -> Result<(), LearnError> {
         self.actor.persist("actor", archive)?;
-        self.critic.persist("critic", archive)?;
+        self.critic.network.persist("critic", archive)?;
         self.log_std_optimiser.persist("log_std", &mut self.log_std, archive)?;
         self.coloured.persist("noise", archive)?;
         if let Some(noise) = &mut self.state_dependent {

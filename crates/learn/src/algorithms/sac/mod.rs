@@ -20,7 +20,7 @@ use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
 use crate::exploration::{ColouredNoise, StateDependentNoise};
-use crate::settings::settings;
+use crate::settings::{groups, settings};
 use crate::trainable::{ADAM_EPSILON, Optimiser, Trainable};
 use crate::transition::Situation;
 
@@ -30,6 +30,7 @@ const EXPERTS_RATE_FACTOR: f32 = 5.0;
 pub(super) static DEFINITION: Definition = Definition {
     name: "sac",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
     has_replay: true,
     is_optional: false,
     unmet_need: off_policy::needs_bounded_reals,
@@ -115,6 +116,13 @@ fn build(config: &Config, context: &mut Context) -> Built {
     if config.typed::<SacSettings>().has_experts() && (context.settings.use_sde || context.settings.population > 1) {
         return Err(LearnError::Input("policy=experts cannot go with use_sde or a population; leave one out".into()));
     }
+    let is_seen_whole = context.perception.is_none() && context.normaliser.encoder.view().is_none();
+    if config.typed::<SacSettings>().has_experts() && !(is_seen_whole && context.spaces.agents.is_none()) {
+        return Err(LearnError::Input(
+            "policy=experts writes rules on one agent's whole observation; use flat encoders, and shrink or leave out nothing"
+                .into(),
+        ));
+    }
     off_policy::build::<Sac>(config, context)
 }
 
@@ -161,7 +169,7 @@ impl Sac {
         self.draw_actions(&sample.next_inputs, false, &mut context.rng);
         let Draws { actions, log_probabilities, .. } = &self.draws;
         let log_probabilities = &log_probabilities[..actions.columns()];
-        self.critics.fit(sample, actions, |column| alpha * log_probabilities[column], context.learning_rate())
+        self.critics.fit(sample, actions, |column| alpha * log_probabilities[column], context)
     }
 
     /// Descends mean(alpha * log_probability - value).

@@ -6,11 +6,12 @@ use crate::algorithms::off_policy::{self, Critics};
 use crate::algorithms::{Built, Config, Cost, Definition, Sizes};
 use crate::context::Context;
 use crate::error::LearnError;
-use crate::settings::settings;
+use crate::settings::{groups, settings};
 
 pub(in crate::algorithms) static DEFINITION: Definition = Definition {
     name: "tqc",
     settings: SETTINGS,
+    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
     has_replay: true,
     is_optional: true,
     unmet_need: off_policy::needs_bounded_reals,

@@ -1,11 +1,14 @@
 //! The inference path as an ONNX graph. The network runs in float32 and all around it in float64, as in the policy.
 
-use rlsmith_env::{Slot, Space};
-use rlsmith_nn::{Activation, LayerKind};
-use rlsmith_policy::internal::{Head, LOG_STD_RANGE, Model};
+mod extractor;
+mod graph;
 
-use super::graph::{Element, Graph};
-use super::{MARK, MASK_HELP, STATE_HELP, features, layout, noise_help};
+use rlsmith_env::{Slot, Space};
+use rlsmith_nn::{Activation, LayerKind, Network};
+use rlsmith_policy::internal::{Head, LOG_STD_RANGE, Model, Piece};
+
+use self::graph::{Element, Graph};
+use super::{MARK, MASK_HELP, STATE_HELP, features, layout, noise_help, observation_layout, observation_len};
 
 /// Float32 if that holds every member of the space exactly, since that is what callers usually have.
 fn element_for(space: &Space) -> (Element, &'static str) {
@@ -27,14 +30,12 @@ pub(super) fn write(model: &Model) -> (Vec<u8>, String) {
     let spaces = &model.spaces;
     let actions = &model.actions;
     let mut graph = Graph::default();
-    let observation_len = spaces.observation.flat_len();
+    let observation_len = observation_len(model);
     let action_len = actions.decision_len();
     let state_len = model.state_len();
     let (element, type_name) = element_for(&spaces.observation);
-    let mut usage = format!(
-        "Inputs\n  observation  {type_name} [batch, {observation_len}]\n{}",
-        layout(&spaces.observation, "observation")
-    );
+    let mut usage =
+        format!("Inputs\n  observation  {type_name} [batch, {observation_len}]\n{}", observation_layout(model));
     let observation = graph.input("observation", element, observation_len);
     let observation = graph.cast(&observation, Element::Double);
     let mask = (spaces.mask_len() > 0).then(|| {
@@ -51,13 +52,16 @@ pub(super) fn write(model: &Model) -> (Vec<u8>, String) {
         graph.optional_input("noise", len)
     });
 
-    let decide = |graph: &mut Graph, stack: &str| {
-        let outputs = network(graph, model, stack);
-        decision(graph, model, &outputs, mask.as_deref(), noise.as_deref())
+    let decide = |graph: &mut Graph, stack: &str, hidden: Option<&str>| {
+        let (outputs, hidden) = outputs(graph, model, &observation, stack, hidden);
+        (decision(graph, model, &outputs, mask.as_deref(), noise.as_deref()), hidden)
     };
     let (decision, next_state) = match &state {
         Some(state) => remembering(&mut graph, model, &observation, state, mask.as_deref(), decide),
-        None => (decide(&mut graph, &observation), String::new()),
+        None => {
+            let frame = pieces(&mut graph, model, &observation);
+            (decide(&mut graph, &frame, None).0, String::new())
+        }
     };
     let is_whole = actions.reals.iter().all(|real| real.integer);
     let (element, type_name) = if is_whole { (Element::Int64, "int64") } else { element_for(&spaces.action) };
@@ -73,7 +77,40 @@ pub(super) fn write(model: &Model) -> (Vec<u8>, String) {
     (graph.encode(MARK, &usage), usage)
 }
 
-fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
+/// A frame, without the last action and reward.
+fn pieces(graph: &mut Graph, model: &Model, observation: &str) -> String {
+    let Some(view) = model.encoder.view() else { return observation.into() };
+    let piece = |piece: &Piece| match piece {
+        Piece::Copied(slots) => graph.columns(observation, slots.clone()),
+        Piece::Means { origins, taps, rounds } => {
+            let patches = graph.patches(observation, origins, taps);
+            let sums = graph.sum_along(&patches, 2);
+            let means = graph.with("Div", &sums, [taps.len() as f64]);
+            if *rounds { graph.op("Round", &[&means]) } else { means }
+        }
+    };
+    let pieces: Vec<String> = view.pieces.iter().map(piece).collect();
+    graph.side_by_side(&pieces)
+}
+
+/// The observation's frame as an episode's first, and as one that follows `decision`. `zero` is a column of zeros.
+fn frames(graph: &mut Graph, model: &Model, observation: &str, decision: &str, zero: &str) -> [String; 2] {
+    let own = pieces(graph, model, observation);
+    let Some(view) = model.encoder.view().filter(|view| !view.first_tail.is_empty()) else { return [own.clone(), own] };
+    let first = [own.clone(), graph.with("Add", zero, view.first_tail.iter().copied())];
+    let mut later = vec![own];
+    if view.viewing.last_action {
+        later.extend([decision.into(), graph.with("Add", zero, [1.0])]);
+    }
+    if view.viewing.last_reward {
+        let reward = graph.columns(observation, [model.encoder.observation_len()]);
+        let is_known = graph.op("Equal", &[&reward, &reward]);
+        later.extend([graph.op("Where", &[&is_known, &reward, zero]), graph.cast(&is_known, Element::Double)]);
+    }
+    [graph.side_by_side(&first), graph.side_by_side(&later)]
+}
+
+fn encoded(graph: &mut Graph, model: &Model, stack: &str) -> String {
     let features = features(model);
     let raw = graph.columns(stack, features.iter().map(|feature| feature.source));
     let mut value = graph.with("Sub", &raw, features.iter().map(|feature| feature.centre));
@@ -89,11 +126,23 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
         let lit = graph.cast(&lit, Element::Double);
         value = graph.op("Where", &[&is_one_hot, &lit, &value]);
     }
-    value = graph.cast(&value, Element::Float);
-    let inputs = value.clone();
-    for layer in model.network.layers() {
+    graph.cast(&value, Element::Float)
+}
+
+fn activated(graph: &mut Graph, value: String, activation: Activation) -> String {
+    match activation {
+        Activation::Identity => value,
+        Activation::Relu => graph.op("Relu", &[&value]),
+        Activation::Tanh => graph.op("Tanh", &[&value]),
+        Activation::Elu => graph.op("Elu", &[&value]),
+    }
+}
+
+fn network(graph: &mut Graph, network: &Network, inputs: &str) -> String {
+    let mut value = inputs.to_owned();
+    for layer in network.layers() {
         let (weights, biases) =
-            model.network.parameters()[layer.parameters.clone()].split_at(layer.parameters.len() - layer.outputs);
+            network.parameters()[layer.parameters.clone()].split_at(layer.parameters.len() - layer.outputs);
         let biases = graph.floats(&[layer.outputs], biases);
         value = match layer.kind {
             LayerKind::Dense => {
@@ -106,13 +155,36 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
                 graph.op("LayerNormalization", &[&value, &gains, &biases])
             }
         };
-        value = match layer.activation {
-            Activation::Identity => value,
-            Activation::Relu => graph.op("Relu", &[&value]),
-            Activation::Tanh => graph.op("Tanh", &[&value]),
-            Activation::Elu => graph.op("Elu", &[&value]),
-        };
+        value = activated(graph, value, layer.activation);
     }
+    value
+}
+
+/// With the next recurrent state, if there is one.
+fn outputs(
+    graph: &mut Graph,
+    model: &Model,
+    observation: &str,
+    stack: &str,
+    hidden: Option<&str>,
+) -> (String, Option<String>) {
+    let inputs = encoded(graph, model, stack);
+    let extracted = model.extractor.as_ref().map(|own| extractor::extract(graph, own, &inputs, hidden));
+    let features = extracted.as_ref().map_or(&inputs, |own| &own.features);
+    let mut value = network(graph, &model.network, features);
+    for (before, own) in model.other_networks.iter().enumerate() {
+        let agent = graph.columns(observation, [0]);
+        let is_later = graph.with("Greater", &agent, [before as f64]);
+        let own = network(graph, own, features);
+        value = graph.op("Where", &[&is_later, &own, &value]);
+    }
+    match extracted {
+        Some(extracted) => (extracted.scores(graph, value), extracted.hidden),
+        None => (of_expert(graph, model, &inputs, value), None),
+    }
+}
+
+fn of_expert(graph: &mut Graph, model: &Model, inputs: &str, value: String) -> String {
     let Head::Rules { tree } = &model.head else { return value };
     // From the last branch to the root, each is the values of the expert that it leads to.
     let reals = model.actions.reals.len();
@@ -120,7 +192,7 @@ fn network(graph: &mut Graph, model: &Model, stack: &str) -> String {
     let mut branches = vec![String::new(); count];
     branches.extend((0..tree.experts).map(|expert| graph.columns(&value, expert * reals..(expert + 1) * reals)));
     for (index, split) in tree.splits.iter().enumerate().rev() {
-        let input = graph.columns(&inputs, [split.input]);
+        let input = graph.columns(inputs, [split.input]);
         let threshold = graph.floats(&[], &[split.threshold]);
         let is_below = graph.op("LessOrEqual", &[&input, &threshold]);
         branches[index] = graph.op("Where", &[&is_below, &branches[split.below], &branches[split.above]]);
@@ -179,12 +251,12 @@ fn remembering(
     observation: &str,
     state: &str,
     mask: Option<&str>,
-    decide: impl FnOnce(&mut Graph, &str) -> String,
+    decide: impl FnOnce(&mut Graph, &str, Option<&str>) -> (String, Option<String>),
 ) -> (String, String) {
     let actions = &model.actions;
     let frame_len = model.encoder.inputs().len();
     let stack_start = 2 + actions.decision_len();
-    let end = model.state_len();
+    let end = stack_start + model.encoder.raw_len();
     let [started, holds, held, old_stack] =
         [0..1, 1..2, 2..stack_start, stack_start..end].map(|columns| graph.columns(state, columns));
     let has_started = graph.with("Greater", &started, [0.0]);
@@ -198,27 +270,36 @@ fn remembering(
         let is_legal = graph.op_with("GatherElements", &[&legal, &index], &[("axis", 1)]);
         keeps = graph.op("And", &[&keeps, &is_legal]);
     }
-    let both = graph.side_by_side(&[old_stack.clone(), observation.into()]);
+    let zero = graph.with("Mul", &started, [0.0]);
+    let [first, later] = frames(graph, model, observation, &held, &zero);
+    let both = graph.side_by_side(&[old_stack.clone(), later]);
     let frames_len = model.encoder.frames_len();
     let raw_len = model.encoder.raw_len();
     let mut pushed = graph.columns(&both, (frame_len..frames_len).chain(raw_len..raw_len + frame_len));
-    let mut repeated = graph.columns(observation, (0..frames_len).map(|index| index % frame_len));
+    let mut repeated = graph.columns(&first, (0..frames_len).map(|index| index % frame_len));
     if model.encoder.clock.is_some() {
         let clock = graph.columns(&old_stack, [frames_len]);
         let later = graph.with("Add", &clock, [1.0]);
-        let zero = graph.with("Mul", &clock, [0.0]);
         pushed = graph.side_by_side(&[pushed, later]);
-        repeated = graph.side_by_side(&[repeated, zero]);
+        repeated = graph.side_by_side(&[repeated, zero.clone()]);
     }
     let stack = graph.op("Where", &[&has_started, &pushed, &repeated]);
-    let fresh = decide(graph, &stack);
+    let old_hidden = (model.design.memory > 0).then(|| {
+        let stored = graph.columns(state, end..model.state_len());
+        graph.op("Where", &[&has_started, &stored, &zero])
+    });
+    let (fresh, hidden) = decide(graph, &stack, old_hidden.as_deref());
+    let hidden = old_hidden.zip(hidden).map(|(kept, new)| graph.op("Where", &[&keeps, &kept, &new]));
 
     let fewer = graph.with("Sub", &holds, [1.0]);
     let all = graph.doubles([model.action_repeat as f64 - 1.0]);
     let [holds, decision, stack] =
         [(fewer, all), (held, fresh), (old_stack, stack)].map(|(kept, new)| graph.op("Where", &[&keeps, &kept, &new]));
     let started = graph.with("Max", &started, [1.0]);
-    (decision.clone(), graph.side_by_side(&[started, holds, decision, stack]))
+    (
+        decision.clone(),
+        graph.side_by_side(&[started, holds, decision, stack].into_iter().chain(hidden).collect::<Vec<_>>()),
+    )
 }
 
 /// A choice is a real with its start as the centre and no bounds.

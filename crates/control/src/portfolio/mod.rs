@@ -1,10 +1,14 @@
 //! The configurations that a search starts from. `benchmarks/portfolio.py` derives the lists in portfolio.json.
 
+mod traits;
+
 use rlsmith_learn::Algorithm;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+pub(crate) use self::traits::open_domain;
 use crate::sizing::Sizing;
+use crate::spec::EnvSpec;
 
 /// Each list has the best first.
 #[derive(Deserialize)]
@@ -34,10 +38,10 @@ impl Start {
 }
 
 fn portfolios() -> Portfolios {
-    serde_json::from_str(include_str!("portfolio.json")).expect("a test reads the portfolio")
+    serde_json::from_str(include_str!("../portfolio.json")).expect("a test reads the portfolio")
 }
 
-pub(crate) fn clock_span(sizing: &Sizing) -> u64 {
+fn clock_span(sizing: &Sizing) -> u64 {
     sizing.check.episode_steps.1.clamp(1, 1_000_000)
 }
 
@@ -47,7 +51,7 @@ fn real_actions(sizing: &Sizing) -> usize {
 }
 
 /// Those of the derived list that suit the spaces.
-pub(crate) fn listed(sizing: &Sizing) -> Vec<Start> {
+fn listed(sizing: &Sizing) -> Vec<Start> {
     let own = if real_actions(sizing) == 0 { portfolios().discrete } else { portfolios().continuous };
     let mut starts = if sizing.steps_are_scarce() { own.steps_are_scarce } else { own.time_is_scarce };
     starts.retain(|start| start.algorithm.suits(&sizing.check.spaces).is_ok());
@@ -55,7 +59,7 @@ pub(crate) fn listed(sizing: &Sizing) -> Vec<Start> {
 }
 
 /// The derived list, with the starts that the environment's own traits call for.
-pub(crate) fn starts(sizing: &Sizing, has_limits: bool) -> Vec<Start> {
+pub(crate) fn starts(sizing: &Sizing, env: &EnvSpec) -> Vec<Start> {
     let check = &sizing.check;
     let mut starts = listed(sizing);
     let insert = |starts: &mut Vec<Start>, place: usize, start| starts.insert(place.min(starts.len()), start);
@@ -70,7 +74,7 @@ pub(crate) fn starts(sizing: &Sizing, has_limits: bool) -> Vec<Start> {
     }
     // Noisy training must stay further inside a limit than the policy needs to, so some starts explore quietly.
     let reals = real_actions(sizing) as f64;
-    if reals > 0.0 && has_limits {
+    if reals > 0.0 && !env.limits.is_empty() {
         let quiet = json!([
             {"algorithm": "sac", "settings": {"n_steps": 3, "learning_rate": 0.002, "target_entropy": -3.0 * reals}},
             {"algorithm": "ppo", "settings": {"learning_rate": 0.002, "log_std_init": -1.5}},
@@ -84,7 +88,7 @@ pub(crate) fn starts(sizing: &Sizing, has_limits: bool) -> Vec<Start> {
         let clocked = starts[after_table].clone().with("clock", clock_span(sizing));
         insert(&mut starts, if check.timing_matters { after_table + 1 } else { usize::MAX }, clocked);
     }
-    starts
+    traits::adapted(starts, after_table, sizing, env)
 }
 
 #[cfg(test)]

@@ -42,11 +42,12 @@ messages! {
         #[prost(string, repeated, tag = "1")] input: Vec<String>,
         #[prost(string, repeated, tag = "2")] output: Vec<String>,
         #[prost(string, tag = "4")] op_type: String,
-        #[prost(message, repeated, tag = "5")] attribute: Vec<IntegerAttribute>,
+        #[prost(message, repeated, tag = "5")] attribute: Vec<Attribute>,
     }
-    IntegerAttribute {
+    Attribute {
         #[prost(string, tag = "1")] name: String,
-        #[prost(int64, required, tag = "3")] value: i64,
+        #[prost(int64, optional, tag = "3")] value: Option<i64>,
+        #[prost(int64, repeated, packed = "false", tag = "8")] values: Vec<i64>,
         #[prost(int32, tag = "20")] kind: i32,
     }
     Tensor {
@@ -75,7 +76,7 @@ messages! {
     }
 }
 
-/// Every value that flows through it is a matrix with a row for each episode. Values are known by name.
+/// The first axis of every value that flows through it is the episode. Values are known by name.
 #[derive(Default)]
 pub(super) struct Graph(GraphProto);
 
@@ -147,7 +148,7 @@ impl Graph {
         let name = format!("{}_{}", op_type.to_lowercase(), self.0.node.len());
         let attribute = attributes
             .iter()
-            .map(|&(name, value)| IntegerAttribute { name: name.into(), value, kind: INTEGER })
+            .map(|&(name, value)| Attribute { name: name.into(), value: Some(value), values: vec![], kind: INTEGER })
             .collect();
         let input = inputs.iter().map(|&input| input.into()).collect();
         self.0.node.push(Node { input, output: vec![name.clone()], op_type: op_type.into(), attribute });
@@ -164,10 +165,41 @@ impl Graph {
         self.op_with("Cast", &[value], &[("to", element as i64)])
     }
 
+    fn integers(&mut self, dims: &[usize], values: impl IntoIterator<Item = usize>) -> String {
+        self.constant(Element::Int64, dims, values.into_iter().flat_map(|value| (value as i64).to_le_bytes()).collect())
+    }
+
     pub fn columns(&mut self, value: &str, indices: impl IntoIterator<Item = usize>) -> String {
-        let bytes: Vec<u8> = indices.into_iter().flat_map(|index| (index as i64).to_le_bytes()).collect();
-        let indices = self.constant(Element::Int64, &[bytes.len() / 8], bytes);
+        let indices: Vec<usize> = indices.into_iter().collect();
+        let indices = self.integers(&[indices.len()], indices);
         self.op_with("Gather", &[value, &indices], &[("axis", 1)])
+    }
+
+    /// For each episode, a matrix with a row for each origin, of the columns at these offsets from it.
+    pub fn patches(&mut self, value: &str, origins: &[usize], taps: &[usize]) -> String {
+        let indices = origins.iter().flat_map(|origin| taps.iter().map(move |tap| origin + tap));
+        let indices = self.integers(&[origins.len(), taps.len()], indices);
+        self.op_with("Gather", &[value, &indices], &[("axis", 1)])
+    }
+
+    pub fn sum_along(&mut self, value: &str, axis: usize) -> String {
+        let axes = self.integers(&[1], [axis]);
+        self.op_with("ReduceSum", &[value, &axes], &[("keepdims", 0)])
+    }
+
+    pub fn largest_along(&mut self, value: &str, axis: i64) -> String {
+        const INTEGERS: i32 = 7;
+        let largest = self.op_with("ReduceMax", &[value], &[("keepdims", 0)]);
+        if let Some(node) = self.0.node.last_mut() {
+            node.attribute.push(Attribute { name: "axes".into(), value: None, values: vec![axis], kind: INTEGERS });
+        }
+        largest
+    }
+
+    /// `value` combined with one float.
+    pub fn with_float(&mut self, op_type: &str, value: &str, constant: f32) -> String {
+        let constant = self.floats(&[], &[constant]);
+        self.op(op_type, &[value, &constant])
     }
 
     pub fn side_by_side(&mut self, values: &[String]) -> String {

@@ -1,10 +1,12 @@
 //! The inference path as one C99 header: tables generated here, and the code in `template.h`.
 
-use rlsmith_nn::{Activation, LayerKind};
-use rlsmith_policy::internal::Head;
-use rlsmith_policy::internal::Model;
+mod extractor;
 
-use super::{MARK, MASK_HELP, STATE_HELP, features, layout, noise_help};
+use rlsmith_nn::{Activation, LayerKind, Network};
+use rlsmith_policy::internal::{Head, Model};
+
+use self::extractor::Tables;
+use super::{MARK, MASK_HELP, STATE_HELP, features, layout, noise_help, observation_layout, observation_len};
 
 /// The shortest digits that read back exactly. C has no literal for infinity, and no action reaches 1e308.
 fn double(value: f64) -> String {
@@ -15,6 +17,11 @@ fn double(value: f64) -> String {
 fn table(rows: impl Iterator<Item = String>, per_line: usize, spare: &str) -> String {
     let rows: Vec<String> = rows.chain([spare.to_owned()]).collect();
     rows.chunks(per_line).map(|line| format!("    {},", line.join(", "))).collect::<Vec<_>>().join("\n")
+}
+
+fn activation_number(activation: Activation) -> usize {
+    let all = [Activation::Identity, Activation::Relu, Activation::Tanh, Activation::Elu];
+    all.iter().position(|&kind| kind == activation).unwrap_or(0)
 }
 
 /// Names from the environment appear in a comment, which they must not be able to end or continue.
@@ -34,7 +41,7 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
     let spaces = &model.spaces;
     let actions = &model.actions;
     let shape = model.network.shape();
-    let observation_len = spaces.observation.flat_len();
+    let observation_len = observation_len(model);
     let state_len = model.state_len();
     let samples = model.samples && model.head.can_sample();
     let noise_len = if samples { actions.reals.len() + actions.score_len() } else { 0 };
@@ -51,7 +58,7 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
              each episode:\n"
         ),
         part("observations", "double", observation_len, ""),
-        layout(&spaces.observation, "observation"),
+        observation_layout(model),
         part("masks", "unsigned char", actions.score_len(), &format!("{MASK_HELP}; {without_mask}")),
         part("noise", "float", noise_len, "or NULL"),
         part("states", "double", state_len, &format!("{STATE_HELP} there")),
@@ -67,13 +74,10 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
         format!("{{{}, {}, {centre}, {scale}, {clip}}}", feature.source, u8::from(feature.lit_by.is_some()))
     });
     let layer_rows = model.network.layers().iter().map(|layer| {
-        let activation = [Activation::Identity, Activation::Relu, Activation::Tanh, Activation::Elu]
-            .iter()
-            .position(|&kind| kind == layer.activation);
         let is_norm = u8::from(layer.kind == LayerKind::Norm);
         format!(
             "{{{is_norm}, {}, {}, {}, {}}}",
-            activation.unwrap_or(0),
+            activation_number(layer.activation),
             layer.inputs,
             layer.outputs,
             layer.parameters.start
@@ -101,28 +105,49 @@ pub(super) fn write(model: &Model, file_stem: &str) -> (Vec<u8>, String) {
     let split_rows = splits
         .iter()
         .map(|split| format!("{{{}, {:e}f, {}, {}}}", split.input, split.threshold, split.below, split.above));
+    let tables = Tables::new(model);
+    let parameters =
+        model.networks().map(Network::parameters).chain(model.extractor.iter().map(|own| own.parameters()));
     let sizes = [
         ("OBSERVATION_LEN", observation_len),
         ("ACTION_LEN", actions.decision_len()),
         ("MASK_LEN", actions.score_len()),
         ("NOISE_LEN", noise_len),
         ("STATE_LEN", state_len),
+        ("FRAME_LEN", model.encoder.inputs().len()),
         ("STACK_LEN", model.encoder.frames_len()),
         ("CLOCK", model.encoder.clock.is_some().into()),
         ("REPEAT", model.action_repeat),
         ("FEATURES", features.len()),
-        ("WIDEST", shape.hidden.iter().copied().fold(shape.inputs.max(shape.outputs), usize::max)),
+        (
+            "WIDEST",
+            shape
+                .hidden
+                .iter()
+                .copied()
+                .fold(shape.inputs.max(shape.outputs).max(features.len()).max(actions.score_len()), usize::max),
+        ),
+        ("NETWORKS", model.networks().count()),
+        ("NETWORK_LEN", shape.parameter_count()),
         ("LAYERS", model.network.layers().len()),
         ("REALS", actions.reals.len()),
         ("CHOICES", actions.choices.len()),
         ("SPLITS", splits.len()),
         ("SQUASHED", model.head.is_squashed().into()),
     ];
+    let sizes = sizes
+        .into_iter()
+        .chain(tables.sizes)
+        .map(|(size, value)| format!("    {}_{size} = {value}", name.to_uppercase()));
     let fields = [
-        ("@SIZES@", sizes.map(|(size, value)| format!("    {}_{size} = {value}", name.to_uppercase())).join(",\n")),
+        ("@INDICES@", table(tables.indices.iter().map(usize::to_string), 16, "0")),
+        ("@PIECES@", table(tables.pieces.into_iter(), 1, "{0, 0, 0, 0, 0}")),
+        ("@CONVOLUTIONS@", table(tables.convolutions.into_iter(), 1, "{0, 0, 0, 0, 0, 0, 0}")),
+        ("@BRANCHES@", table(tables.branches.into_iter(), 1, "{0, 0, 0, 0, 0}")),
+        ("@SIZES@", sizes.collect::<Vec<_>>().join(",\n")),
         ("@FEATURES@", table(feature_rows, 1, "{0, 0, 0, 0, 0}")),
         ("@LAYERS@", table(layer_rows, 1, "{0, 0, 0, 0, 0}")),
-        ("@PARAMETERS@", table(model.network.parameters().iter().map(|value| format!("{value:e}f")), 8, "0")),
+        ("@PARAMETERS@", table(parameters.flatten().map(|value| format!("{value:e}f")), 8, "0")),
         ("@REALS@", table(real_rows, 1, "{0, 0, 0, 0, 0, 0, 0}")),
         ("@CHOICES@", table(choice_rows, 1, "{0, 0, 0, 0}")),
         ("@SPLITS@", table(split_rows, 1, "{0, 0, 0, 0}")),
