@@ -19,7 +19,7 @@ from common import HERE, RLSMITH, print_table, run, set_flags
 PACKAGES = {
     "rejax": ["rejax==0.1.3", "gymnax<1", "jax==0.10.2"],
     "arlbench": ["arlbench==0.1.3", "gymnasium", "numpy<2", "mujoco==3.1.6", "mujoco-mjx==3.1.6"],
-    "sb3": ["stable-baselines3", "optuna", "gymnasium[mujoco,box2d]", "minatar", "minigrid", "popgym"],
+    "sb3": ["stable-baselines3", "sb3-contrib", "optuna", "gymnasium[mujoco,box2d]", "minatar", "minigrid", "popgym"],
     "trl": ["trl==1.20.0", "peft"],
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"}
@@ -50,6 +50,13 @@ def sac(width: int, steps: int) -> Workload:
     return Workload("Pendulum-v1", "sac", steps, {**SAC, "net_arch": [width, width]}, flops)
 
 
+def free(task: str, steps: int, settings: dict[str, Any], products: int, features: int) -> Workload:
+    """PPO on one of free_tasks.py, with so many products before the dense layers."""
+    flops = 13 * (2 * products + forward(features, 64, 4) + forward(features, 64, 1))
+    return Workload(f"{HERE}/peers/free_tasks.py:{task}", "ppo", steps, PPO | settings, flops, ("sb3",))
+
+
+NATURE = {"image_encoder": "conv", "conv_arch": [[32, 8, 4], [64, 4, 2], [64, 3, 1]], "image_features": 512}
 WORKLOADS = {
     "W1": Workload("CartPole-v1", "ppo", 100_352, PPO, 13 * (forward(4, 64, 2) + forward(4, 64, 1))),
     "W2": sac(64, 5000),
@@ -58,6 +65,9 @@ WORKLOADS = {
     "W4": Workload(
         "HalfCheetah-v5", "ppo", 30_720, PPO, 13 * (forward(17, 64, 6) + forward(17, 64, 1)), ("bare", "sb3")
     ),
+    "W5": free("small_pictures", 10_240, {"image_encoder": "conv"}, 81 * 108 * 16 + 16 * 144 * 32 + 512 * 64, 64),
+    "W5big": free("large_pictures", 2048, NATURE, 400 * 256 * 32 + 81 * 512 * 64 + 49 * 576 * 64 + 3136 * 512, 512),
+    "W6": free("numbers", 20_480, {"memory": 64}, 13 * 64 + 64 * 128, 77),
 }
 
 

@@ -94,7 +94,7 @@ class StackedJobs(Jobs):
 
 
 class Offers(Rounds):
-    """Pick the dearest of two to eight offers if selling, and else the cheapest. A place beyond the list is an error."""
+    """Pick the dearest of two to eight offers if selling, and else the cheapest. A place beyond them is an error."""
 
     observation_space = spaces.Dict(offers=spaces.Sequence(spaces.Box(0, 9, (1,))), selling=spaces.Discrete(2))
     action_space = spaces.Discrete(8)
