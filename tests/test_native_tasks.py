@@ -42,7 +42,7 @@ def test_every_step_matches(task):
                 endings.add(terminated)
                 break
     assert (True in endings) == (task != "Pendulum-v1")
-    assert json.loads(spaces) == json.loads(Spaces.of(env).to_json(masked=False))
+    assert json.loads(spaces) | {"agents": None} == json.loads(Spaces.of(env).to_json(masked=False))
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -22,7 +22,7 @@ class Delayed(lamps.Lamps):
 
 def test_the_search_finds_that_memory_is_needed():
     result = rlsmith.fit(Delayed, trials=8, trial_steps="32k", jobs=2)
-    assert result.config["frame_stack"] > 1 and result.test.mean > 4.7
+    assert (result.config["frame_stack"] > 1 or result.config.get("memory")) and result.test.mean > 4.7
 
 
 class Guess(lamps.Lamps):

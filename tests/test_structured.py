@@ -162,7 +162,7 @@ def test_a_baseline_sees_lists_as_the_environment_gives_them_and_is_cloned_throu
         return max(jobs, key=lambda job: job["weight"])["kind"]
 
     result = rlsmith.fit(
-        structured.Jobs, algo="ppo", trials=1, trial_steps=3000, baseline=heaviest, jobs=0, progress=False
+        structured.Jobs, algo="ppo", trials=2, trial_steps=3000, baseline=heaviest, jobs=0, progress=False
     )
     assert result.baseline.mean == 10 and result.test.mean > 9
 

@@ -129,6 +129,23 @@ impl Spaces {
         self.parts().into_iter().filter(fits).min_by_key(|part| !part.is_indexed)
     }
 
+    /// Where the flat observation holds a mask, as a range and a step through it: in an entry that is named as one and
+    /// is as long as one, or in the flags of a list that the action indexes.
+    pub fn observed_mask(&self) -> Option<(std::ops::Range<usize>, usize)> {
+        let len = self.action.choice_counts().iter().sum::<u64>() as usize;
+        let (own, start) = match (&self.agents, &self.observation) {
+            (Some(_), Space::Dict { entries }) => (&entries.last()?.1, 1),
+            (_, observation) => (observation, 0),
+        };
+        let entries = ["action_mask", "action_masks"].into_iter().filter_map(|name| own.entry(name));
+        if let Some(entry) = entries.filter(|entry| len > 0 && entry.len() == len).min_by_key(|entry| entry.start) {
+            return Some((start + entry.start..start + entry.end, 1));
+        }
+        let list = self.candidates().filter(|list| list.is_indexed)?;
+        let Form::List { item_len, .. } = list.form else { return None };
+        Some((list.slots.start..list.slots.start + len * item_len, item_len))
+    }
+
     /// Where the flat observation holds `achieved_goal` and `desired_goal`, if it has both and they are alike.
     pub fn goals(&self) -> Option<[Range<usize>; 2]> {
         let [achieved, desired] = ["achieved_goal", "desired_goal"].map(|name| self.observation.entry(name));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Agents, EnvError, Form, Slot, Space};
+use crate::{Agents, EnvError, Slot, Space};
 
 /// All that a learner needs to know of an environment before it starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -84,23 +84,6 @@ impl Spaces {
             && actions.len() == other_actions.len()
             && actions.into_iter().zip(other_actions).all(fits);
         self.mismatch(other).filter(|_| !fit)
-    }
-
-    /// Where the flat observation holds a mask, as a range and a step through it: in an entry that is named as one and
-    /// is as long as one, or in the flags of a list that the action indexes.
-    pub fn observed_mask(&self) -> Option<(std::ops::Range<usize>, usize)> {
-        let len = self.action.choice_counts().iter().sum::<u64>() as usize;
-        let (own, start) = match (&self.agents, &self.observation) {
-            (Some(_), Space::Dict { entries }) => (&entries.last()?.1, 1),
-            (_, observation) => (observation, 0),
-        };
-        let entries = ["action_mask", "action_masks"].into_iter().filter_map(|name| own.entry(name));
-        if let Some(entry) = entries.filter(|entry| len > 0 && entry.len() == len).min_by_key(|entry| entry.start) {
-            return Some((start + entry.start..start + entry.end, 1));
-        }
-        let list = self.candidates().filter(|list| list.is_indexed)?;
-        let Form::List { item_len, .. } = list.form else { return None };
-        Some((list.slots.start..list.slots.start + len * item_len, item_len))
     }
 
     /// The length of an action mask, or 0 if the environment gives none.

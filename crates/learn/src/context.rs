@@ -8,6 +8,7 @@ use crate::lagrangian::Lagrangian;
 use crate::normaliser::Normaliser;
 use crate::perception::Perception;
 use crate::settings::Settings;
+use crate::trainable::{Trainable, clipping_scale};
 
 /// What every algorithm works with.
 pub(crate) struct Context {
@@ -105,6 +106,15 @@ impl Context {
         let Some(perception) = &mut self.perception else { return &[] };
         perception.backward(rate);
         &perception.optimiser.gradient
+    }
+
+    /// Steps a network and any extractor that it has passed its gradient to, with their gradients clipped together.
+    pub fn step_together(&mut self, network: &mut Trainable) -> Result<(), LearnError> {
+        let most = self.settings.max_grad_norm;
+        let scale = clipping_scale(&[&network.optimiser.gradient, self.extractor_gradient()], most)?;
+        network.step(self.learning_rate(), scale);
+        self.step_extractor(scale);
+        Ok(())
     }
 
     pub fn step_extractor(&mut self, gradient_scale: f32) {

@@ -16,6 +16,7 @@ mod imitation;
 mod lagrangian;
 mod learner;
 mod lesson;
+mod moments;
 mod normaliser;
 pub mod offline;
 mod perception;

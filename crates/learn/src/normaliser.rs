@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::archive::Archive;
 use crate::error::LearnError;
+use crate::moments::Moments;
 use crate::pooled::Pooled;
 use crate::settings::Settings;
 
@@ -16,29 +17,6 @@ const CLIP: f64 = 10.0;
 /// A value that stands for "nothing there" is at least this large, and this many deviations beyond all the others.
 const SMALLEST_STAND_IN: f64 = 99.0;
 const STAND_IN_DEVIATIONS: f64 = 30.0;
-
-/// Welford's running mean and sum of squared deviations.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Moments {
-    pub mean: f64,
-    squares: f64,
-}
-
-impl Moments {
-    /// `weight` is one over the count, this value included.
-    #[inline]
-    pub fn add(&mut self, value: f64, weight: f64) {
-        let offset = value - self.mean;
-        self.mean += offset * weight;
-        self.squares += offset * (value - self.mean);
-    }
-
-    /// `None` while the values have differed by no more than rounding.
-    #[inline]
-    pub fn inverse_deviation(&self, count: f64) -> Option<f64> {
-        (self.squares > count * (1e-30 * self.mean * self.mean + 1e-60)).then(|| (count / self.squares).sqrt())
-    }
-}
 
 /// One entry's values, with the largest kept apart. If that is a huge stand-in, as a range finder gives when it sees
 /// nothing, scaling by it would flatten all the others.

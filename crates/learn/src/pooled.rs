@@ -5,7 +5,7 @@ use rlsmith_env::{Form, Part, Slot};
 use rlsmith_policy::internal::Encoder;
 use serde::{Deserialize, Serialize};
 
-use crate::normaliser::Moments;
+use crate::moments::Moments;
 
 /// After the first few frames, only one in this many is looked at.
 const STRIDE: u64 = 64;

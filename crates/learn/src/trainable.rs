@@ -1,7 +1,6 @@
 use rlsmith_nn::{Adam, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice};
 
 use crate::archive::Archive;
-use crate::context::Context;
 use crate::error::LearnError;
 use crate::perception::Perception;
 use crate::settings::Settings;
@@ -108,14 +107,4 @@ impl Trainable {
 pub(crate) fn clipping_scale(gradients: &[&[f32]], max_norm: f32) -> Result<f32, LearnError> {
     let norm = gradients.iter().map(|gradient| slice::squared_norm(gradient)).sum::<f32>().sqrt();
     if norm.is_finite() { Ok((max_norm / (norm + 1e-6)).min(1.0)) } else { Err(LearnError::Diverged("gradient")) }
-}
-
-/// Steps a network and any extractor that it has passed its gradient to, with their gradients clipped together.
-pub(crate) fn step_together(network: &mut Trainable, context: &mut Context) -> Result<(), LearnError> {
-    let rate = context.learning_rate();
-    let most = context.settings.max_grad_norm;
-    let scale = clipping_scale(&[&network.optimiser.gradient, context.extractor_gradient()], most)?;
-    network.step(rate, scale);
-    context.step_extractor(scale);
-    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
 use crate::settings::{Settings, groups, settings};
-use crate::trainable::{ADAM_EPSILON, Trainable, step_together};
+use crate::trainable::{ADAM_EPSILON, Trainable};
 use crate::transition::Situation;
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -191,7 +191,7 @@ impl OffPolicyAlgorithm for Dqn {
         }
         anchor.pull_values(&sample.inputs, values, gradient, context);
         self.online.backward_into(&sample.inputs, 0, &mut context.perception);
-        step_together(&mut self.online, context)
+        context.step_together(&mut self.online)
     }
 
     fn value(&mut self, features: &[f32], mask: &[bool], context: &Context) -> f32 {

@@ -13,7 +13,7 @@ use crate::archive::Archive;
 use crate::context::Context;
 use crate::error::LearnError;
 use crate::settings::{groups, settings};
-use crate::trainable::{ADAM_EPSILON, Trainable, step_together};
+use crate::trainable::{ADAM_EPSILON, Trainable};
 use crate::transition::{InstanceState, Situation, Transition};
 
 pub(super) static DEFINITION: Definition = Definition {
@@ -150,7 +150,7 @@ impl Pqn {
                 gradient[at] = (values[at] - self.minibatch.returns[column]) / picks.len() as f32;
             }
             self.online.backward_into(&self.inputs, 0, &mut context.perception);
-            step_together(&mut self.online, context)?;
+            context.step_together(&mut self.online)?;
         }
         Ok(())
     }
