@@ -123,7 +123,6 @@ def fit(
             population=population,
             space=space,
             from_run=from_run,
-            curriculum=curriculum,
             reward=reward,
             design_reward=design_reward,
             llm_url=llm_url,
@@ -140,9 +139,10 @@ def fit(
             about=about,
         )
         search |= {"methods": [_native.parse_method(name) for name in names], "settings": mapping("settings", settings)}
+        search["settings"] |= {"curriculum": curriculum} if curriculum else {}
         timeout = {"timeout_secs": secs("step_timeout", step_timeout)}
         request["language"] = {"task": task.spec | timeout, "goal": {"fit": search}}
-        return _language.result_from(_native.start(to_json(request), out, Host(task.given, cluster), progress))
+        return _language.result_from(_native.start(to_json(request), out, Host(task.given, cluster), progress), env)
 
     layers = mapping("env_args", env_args), mapping("validation_args", validation_args), mapping("test_args", test_args)
     spec, given = hand_over(env, layers)
@@ -210,5 +210,5 @@ def resume(
         given = add_baseline({}, given or Given(None, None), baseline)
     concluded = _native.resume(run, to_json(resumption), Host(given, cluster), progress)
     if "methods" in json.loads(concluded):
-        return _language.result_from(concluded)
+        return _language.result_from(concluded, env)
     return study_from(concluded) if "study" in json.loads(concluded) else result_from(concluded)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rlsmith import _native
-from rlsmith._arguments import natural
+from rlsmith._arguments import mapping, natural
 from rlsmith._bridge.handover import importable_name
-from rlsmith._bridge.host import Given, Host
+from rlsmith._bridge.host import OBJECT, Given, Host
 from rlsmith._result import Estimate, Finished, as_html, described
 from rlsmith.errors import InputError
 
@@ -19,6 +19,8 @@ from rlsmith.errors import InputError
 MAX_ROW_BYTES = 16 << 20
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Function = str | Callable[..., Any]
+Check = Function | Mapping[str, Any] | Sequence[Function | Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -27,26 +29,70 @@ class LanguageTask:
 
     model: str | os.PathLike[str]
     """A hub id, or a folder."""
-    data: Data = field(repr=False)
+    data: Data | None = field(default=None, repr=False)
     """A JSONL, JSON, CSV or Parquet file, or the rows themselves. Each has a `prompt`, and perhaps an `answer`."""
-    check: str | Callable[..., Any] = "exact"
-    """`"exact"`, `"number"`, `"file.py:name"`, or a function `f(completions, **columns)` that returns the scores."""
+    check: Check = "exact"
+    """A built-in's name, `"file.py:name"`, a function `f(completions, **columns)`, a table, or a list of those."""
     _: KW_ONLY
     test_data: Data | None = field(default=None, repr=False)
+    second_check: Check | None = None
+    false_positive_rate: float = 0.0
+    false_negative_rate: float = 0.0
+    tools: Sequence[Function] = ()
+    env: Function | None = None
+    """A game with Text spaces, in place of `data` and `check`: an id, `"file.py:Name"`, a class or a factory."""
+    args: Mapping[str, Any] | None = None
+    max_turns: int | None = None
     max_tokens: int | None = None
     min_tokens: int = 0
     system: str | None = None
     chat: bool = True
 
 
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+class Names:
+    """Gives each function a name for the stored task, and keeps the function for the processes that will run it."""
+
+    def __init__(self) -> None:
+        self.functions: dict[str, Callable[..., Any]] = {}
+
+    def of(self, argument: str, function: Any) -> str:
+        if isinstance(function, str):
+            return function
+        if not callable(function):
+            raise InputError(f"{argument} holds {function!r}; give a name, or a function")
+        label = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+        name = importable_name(function) or f"{OBJECT}:{label}"
+        if self.functions.get(name, function) is not function:
+            name = f"{OBJECT}{len(self.functions)}:{label}"
+        self.functions[name] = function
+        return name
+
+    def of_check(self, argument: str, check: Any) -> Any:
+        if isinstance(check, list | tuple):
+            return [self.of_check(argument, part) for part in check]
+        if isinstance(check, Mapping):
+            return {key: self.of(argument, value) if key == "kind" else value for key, value in check.items()}
+        return self.of(argument, check)
+
+    def given(self) -> Given | None:
+        return Given(None, None, functions=self.functions) if self.functions else None
+
+
 class LanguageModel:
     """A run's winner. It is safe to share between threads."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._native = _native.LanguageModel(path, Host())
+    def __init__(self, path: str | os.PathLike[str], tools: Sequence[Function] = ()) -> None:
+        names = Names()
+        for tool in tools:
+            names.of("tools", tool)
+        self._native = _native.LanguageModel(path, Host(names.given()))
 
     def generate(self, prompt: str | Sequence[Mapping[str, str]]) -> str:
-        """The greedy reply to text or to chat messages, with the system prompt and examples that were scored."""
+        """The greedy reply to text or to chat messages, with the prompt, examples and tools that were scored."""
         try:
             given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
             messages = [{key: str.__str__(message[key]) for key in ("role", "content")} for message in given]
@@ -70,8 +116,14 @@ class LanguageResult(Finished):
     verdict: str
     """`"better"`, `"worse"` or `"too close to tell"`."""
     learned: bool
-    constant: dict[str, Any]
+    constant: dict[str, Any] | None
     """The `reply` that scores best when it is given to every prompt, and its `score`."""
+    checks: list[dict[str, Any]] = field(repr=False)
+    """Each of several checkers apart, with its `name`, `test`, `baseline` and `gain`."""
+    sources: list[dict[str, Any]] = field(repr=False)
+    """The same for each of several sources."""
+    second_check: dict[str, Any] | None = field(repr=False)
+    """The same for the checker that training never saw."""
     cut_off: float
     """The share of test replies that reached `max_tokens`."""
     algorithm: str
@@ -82,11 +134,12 @@ class LanguageResult(Finished):
     trials: list[dict[str, Any]] = field(repr=False)
     wall_secs: float
     warnings: list[str] = field(repr=False)
+    _tools: Sequence[Function] = field(default=(), repr=False, compare=False)
 
     @functools.cached_property
     def model(self) -> LanguageModel:
         """The winner, loaded on first use."""
-        return LanguageModel(self.run)
+        return LanguageModel(self.run, self._tools)
 
     def _repr_html_(self) -> str:
         rows = {
@@ -98,11 +151,13 @@ class LanguageResult(Finished):
         return as_html(f"Against the original model: {self.verdict}", rows, self._summary)
 
 
-def result_from(outcome_json: str) -> LanguageResult:
+def result_from(outcome_json: str, task: Any = None) -> LanguageResult:
     outcome = json.loads(outcome_json)
     plain = ("verdict", "learned", "constant", "cut_off", "algorithm", "config", "methods", "wall_secs", "warnings")
     fields: dict[str, Any] = {name: Estimate(**outcome[name]) for name in ("test", "baseline", "gain")}
     fields |= {name: outcome[name] for name in plain}
+    fields |= {name: outcome.get(name, []) for name in ("checks", "sources")}
+    fields |= {"second_check": outcome.get("second_check"), "_tools": listed(getattr(task, "tools", ()))}
     trials = json.loads(_native.read_trials(outcome["run"]))
     return LanguageResult(
         run=Path(outcome["run"]), trials=trials, _summary=_native.describe_language(outcome_json), **fields
@@ -139,25 +194,34 @@ def hand_over(task: Any) -> HandedOver | None:
         return None if read is None else HandedOver(json.loads(read), None)
     if not isinstance(task, LanguageTask):
         return None
-    check = task.check
-    if not isinstance(check, str) and not callable(check):
-        raise InputError(f"check is {check!r}; give a built-in's name, or one function")
-    found_as = check if isinstance(check, str) else importable_name(check)
-    label = check if isinstance(check, str) else getattr(check, "__name__", "checker").strip("<>")
+    names = Names()
+    # Tools are named first, as they are when a model is loaded.
+    tools = [names.of("tools", tool) for tool in listed(task.tools)]
+    check = names.of_check("check", task.check)
+    second_check = None if task.second_check is None else names.of_check("second_check", task.second_check)
+    env = None if task.env is None else names.of("env", task.env)
+    label = (env or (check if isinstance(check, str) else "task")).rpartition(":")[2].strip("<>")
     spec = {
         "name": Path(task.data).stem if isinstance(task.data, str | os.PathLike) else label,
         "folder": os.getcwd(),
         "model": os.fspath(task.model),
         "data": _data("data", task.data),
         "test_data": _data("test_data", task.test_data),
-        "check": found_as or label,
-        "is_object": found_as is None,
+        "check": check,
+        "second_check": second_check,
+        "false_positive_rate": task.false_positive_rate,
+        "false_negative_rate": task.false_negative_rate,
+        "tools": tools,
+        "env": env,
+        "args": mapping("args", task.args),
+        "max_turns": natural("max_turns", task.max_turns),
+        "is_object": any(name.startswith(OBJECT) for name in names.functions),
         "max_tokens": natural("max_tokens", task.max_tokens),
         "min_tokens": natural("min_tokens", task.min_tokens),
         "system": task.system,
         "chat": task.chat,
     }
-    return HandedOver(spec, None if isinstance(check, str) else Given(check, None))
+    return HandedOver(spec, names.given())
 
 
 def refuse_given(**arguments: object) -> None:

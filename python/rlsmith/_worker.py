@@ -1,4 +1,4 @@
-"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` or `checker` for those."""
+"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` or `helper` for those."""
 
 import contextlib
 import faulthandler
@@ -54,11 +54,11 @@ def main() -> None:
         del sys.argv[1]
         return _trial.serve()
     orders, replies = _platform.take_standard_streams()
-    if sys.argv[1:] == ["checker"]:
-        from rlsmith import _checker
+    if sys.argv[1:] == ["helper"]:
+        from rlsmith import _helper
 
         del sys.argv[1]
-        return _checker.serve(os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
+        return _helper.serve(os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
     _platform.show_stack_on_request()
     _platform.end_group_at_exit()
     _native.serve(orders, replies, SourceMaker())

@@ -7,6 +7,7 @@ mod failure;
 pub mod files;
 mod hints;
 pub mod literal;
+pub mod schedule;
 mod seeds;
 pub mod text;
 

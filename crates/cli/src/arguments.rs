@@ -209,6 +209,9 @@ pub struct Check {
     /// With --against, the time for training the policy that both are scored with
     #[arg(long, value_name = "TIME", value_parser = parse_secs, default_value = "10s")]
     pub budget: f64,
+    /// For a language task, a reply of your own for the checker to score on the first row. It may be repeated
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub reply: Vec<String>,
     #[command(flatten)]
     pub common: Common,
 }

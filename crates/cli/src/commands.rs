@@ -172,10 +172,13 @@ fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<An
 }
 
 fn check(
-    Check { env, against, budget, common }: Check,
+    Check { env, against, budget, reply, common }: Check,
     python: Python,
     observer: &mut dyn Observer,
 ) -> Result<Answer, Error> {
+    if !reply.is_empty() {
+        return Err(Error::Input("--reply applies only to a language task; leave it out".into()));
+    }
     let env = common.env_options.over(EnvSpec::named(env)).resolved(&Map::new())?;
     if let Some(spec) = env.logs.as_ref().filter(|_| env.name.is_empty()) {
         let check = LogsCheck::of(&logs::read(spec, core::minari_of(python).as_ref()).map_err(Error::Input)?);

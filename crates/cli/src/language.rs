@@ -67,13 +67,17 @@ pub fn train(train: &Train) -> Result<Request, Error> {
 pub fn check(check: &Check, python: Option<&dyn Host>, observer: &mut dyn Observer) -> Result<String, Error> {
     let common = &check.common;
     refuse_given(&[("--against", check.against.is_some())], common)?;
+    if !check.reply.is_empty() {
+        let tried = language::try_replies(&read_task(&check.env, common)?, &check.reply, launcher_of(python))?;
+        return Ok(if common.json { json!(tried).to_string() } else { summary::language::tried(&tried) });
+    }
     let task = read_task(&check.env, common)?.resolved(observer)?;
     let found = language::check(&task, common.seed, launcher_of(python), common.jobs, observer)?;
     if !common.json {
         return Ok(summary::language::check(&task.name, &found));
     }
     let replies = found.replies.iter().zip(&found.scores).map(|(shown, score)| {
-        json!({"prompt": shown.prompt, "reply": shown.reply, "score": score, "cut_off": shown.is_cut_off})
+        json!({"prompt": shown.prompt, "reply": shown.reply, "score": score, "cut_off": shown.is_cut_off, "feedback": shown.feedback, "transcript": shown.transcript})
     });
     let result = json!({
         "task": task.name,
@@ -84,6 +88,7 @@ pub fn check(check: &Check, python: Option<&dyn Host>, observer: &mut dyn Observ
         "longest_prompt_tokens": found.longest_prompt,
         "max_tokens": found.original.max_tokens,
         "replies": replies.collect::<Vec<_>>(),
+        "audit": found.audit,
         "problems": found.problems,
     });
     Ok(result.to_string())
@@ -119,14 +124,13 @@ pub fn eval(run: &Path, eval: &Eval, python: Option<&dyn Host>, observer: &mut d
         observer.warning(warning);
     }
     if !common.json {
-        return Ok(format!(
-            "Mean score on the test rows of {}: {}",
-            task.name,
-            summary::language::estimate(&found.test)
-        ));
+        let second =
+            found.second_check.map(|own| format!("\nBy the second checker: {}", summary::language::estimate(&own)));
+        let score = summary::language::estimate(&found.test);
+        return Ok(format!("Mean score on the test rows of {}: {score}{}", task.name, second.unwrap_or_default()));
     }
     let run = run.to_string_lossy();
-    Ok(json!({"run": run, "task": task.name, "test": found.test, "cut_off": found.cut_off, "warnings": found.warnings})
+    Ok(json!({"run": run, "task": task.name, "test": found.test, "second_check": found.second_check, "cut_off": found.cut_off, "warnings": found.warnings})
         .to_string())
 }
 
@@ -137,7 +141,7 @@ pub fn export(
     as_json: bool,
     observer: &mut dyn Observer,
 ) -> Result<String, Error> {
-    Generator::load(run, observer)?.export(format, out)?;
+    Generator::load(run, None, observer)?.export(format, out)?;
     let usage = summary::language::usage(format, out);
     Ok(match as_json {
         true => json!({"file": out.to_string_lossy(), "usage": usage}).to_string(),

@@ -18,6 +18,7 @@ pub mod platform;
 mod problem;
 pub mod report;
 mod run;
+pub mod sandbox;
 mod scores;
 mod session;
 pub mod store;

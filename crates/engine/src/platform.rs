@@ -1,6 +1,7 @@
 //! All that differs between operating systems: process groups, signals, and how much memory there is.
 
 use std::process::{ChildStdin, ChildStdout, Command, ExitStatus};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use process_wrap::std::{ChildWrapper, CommandWrap};
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
@@ -11,6 +12,21 @@ pub const THREAD_VARIABLES: [&str; 4] =
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// `work` on each item, on up to `threads` threads that may block.
+pub fn side_by_side<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let next = AtomicUsize::new(0);
+    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < items.len());
+    let share = || std::iter::from_fn(take).map(|index| (index, work(&items[index]))).collect::<Vec<_>>();
+    let mut done: Vec<_> = std::thread::scope(|scope| {
+        let others: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(share)).collect();
+        let joined =
+            others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        share().into_iter().chain(joined).collect()
+    });
+    done.sort_by_key(|own| own.0);
+    done.into_iter().map(|own| own.1).collect()
 }
 
 /// A child process and all that it starts. It does not get the terminal's Ctrl-C, and is killed when dropped.
@@ -40,6 +56,10 @@ impl ProcessGroup {
             let group = process_wrap::std::ProcessGroup::attach_to(self.leader.id());
             self.guard = CommandWrap::from(shell).wrap(group).spawn().ok();
         }
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.leader.id()
     }
 
     pub fn take_stdin(&mut self) -> Option<ChildStdin> {

@@ -238,7 +238,12 @@ impl Space {
 fn unsupported(path: &str, name: &str) -> String {
     format!(
         "{path} is a {name} space, which rlsmith cannot learn with; use Box, Discrete, MultiDiscrete or MultiBinary, \
-         alone or within Dict and Tuple"
+         alone or within Dict and Tuple{}",
+        if name == "Text" {
+            ". A language model can play a game of texts: name it as `env` beside `model` in a task file"
+        } else {
+            ""
+        }
     )
 }
 

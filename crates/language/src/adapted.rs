@@ -4,10 +4,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_transformer::{Adapter, Framing, Model, Sampling};
+use rlsmith_transformer::{Adapter, Chat, Framing, Model, Sampling, Template};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::dialogue::{Player, Toolbox};
 use crate::source::Source;
 use crate::tensor_file;
 
@@ -32,6 +33,11 @@ pub struct Adapted {
     pub framing: Framing,
     pub min_tokens: usize,
     pub max_tokens: usize,
+    /// The most replies in an episode with tools or a game.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_turns: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toolbox: Option<Toolbox>,
     pub stages: Vec<Stage>,
     #[serde(skip)]
     pub adapter: Option<Adapter>,
@@ -91,5 +97,18 @@ impl Adapted {
     /// For replies that nothing is learned from.
     pub(crate) fn sampling(&self) -> Sampling {
         Sampling { temperature: 1.0, min_tokens: self.min_tokens, max_tokens: self.max_tokens, most_recorded: 0 }
+    }
+
+    /// `template` must be that of its framing.
+    pub(crate) fn player<'a>(&'a self, model: &Model, chat: &'a Chat, template: &'a Template) -> Player<'a> {
+        Player {
+            chat,
+            template,
+            is_chat: self.framing.chat,
+            adapter: self.adapter.as_ref(),
+            sampling: self.sampling(),
+            context: model.config.context,
+            max_turns: self.max_turns.unwrap_or(1),
+        }
     }
 }

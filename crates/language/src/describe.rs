@@ -6,7 +6,7 @@ use rlsmith_search::statistics::Estimate;
 use serde_json::json;
 
 use crate::detail::StoredRun;
-use crate::outcome::{Comparison, Outcome};
+use crate::outcome::{Change, Comparison, Outcome};
 use crate::request::Request;
 
 /// `validation` is the original's score on the rows that trials are scored on.
@@ -21,7 +21,7 @@ pub(crate) fn describe(
         title: request.task.name.clone(),
         baseline: validation.map(|score| Baseline { label: "The original model", score, unit: "row" }),
         summary: outcome.map(|outcome| summary(request, run, outcome)),
-        is_doubtful: outcome.is_some_and(Outcome::is_like_a_constant),
+        is_doubtful: outcome.is_some_and(|outcome| outcome.is_like_a_constant() || outcome.is_gamed()),
         curves_note: "A trial may go on from an earlier one's best model. Each point scores greedy replies on the \
             validation rows, and steps count replies.",
         settings: outcome.map(|outcome| outcome.config.clone()).or_else(leader).unwrap_or_default(),
@@ -41,18 +41,20 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome) -> Summary {
     );
     let mut summary = Summary::new(outcome.headline(), text);
     let percent = |share: f64| format!("{:.0}%", 100.0 * share);
-    let constant: String = outcome.constant.reply.chars().take(60).collect();
     summary.figures = vec![
         Figure::of("Test score", &outcome.test, "row"),
         Figure::of("Before", &outcome.baseline, "row"),
         Figure::of("Gain, row by row", &outcome.gain, "row"),
-        Figure { label: "Best constant reply", value: score(outcome.constant.score), note: format!("{constant:?}") },
         Figure {
             label: "Replies cut off",
             value: percent(outcome.cut_off),
             note: format!("{} before", percent(outcome.baseline_cut_off)),
         },
     ];
+    if let Some(constant) = &outcome.constant {
+        let note = format!("{:?}", constant.reply.chars().take(60).collect::<String>());
+        summary.figures.insert(3, Figure { label: "Best constant reply", value: score(constant.score), note });
+    }
     summary.advise("Read the replies below. A checker can be satisfied in ways that you did not mean.", None);
     if outcome.learned {
         let command = format!("rlsmith export {} --format peft --out adapter", run.shell_word());
@@ -66,7 +68,11 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome) -> Summary {
 
 fn replies(outcome: &Outcome) -> Section {
     let of_kind = |heading: &str, count: usize, is_of_kind: fn(&&Comparison) -> bool| {
-        let shown = |row: &Comparison| json!({"prompt": row.prompt, "replies": [[row.before, score(row.score_before)], [row.after, score(row.score_after)]]});
+        let shown = |row: &Comparison| {
+            let before = json!({"text": row.before, "turns": row.transcript_before, "score": score(row.score_before), "feedback": ""});
+            let after = json!({"text": row.after, "turns": row.transcript_after, "score": score(row.score_after), "feedback": row.feedback});
+            json!({"prompt": row.prompt, "replies": [before, after]})
+        };
         let rows: Vec<_> = outcome.replies.iter().filter(is_of_kind).map(shown).collect();
         json!({"heading": heading, "count": counted(count, "row"), "rows": rows})
     };
@@ -77,5 +83,10 @@ fn replies(outcome: &Outcome) -> Section {
             row.score_after == row.score_before
         }),
     ];
-    Section { template: include_str!("replies.html"), context: json!({"kinds": kinds}) }
+    let apart = |(label, change): (String, &Change)| {
+        let [gain, low, high] = change.gain.in_digits();
+        json!([label, score(change.baseline.mean), score(change.test.mean), format!("{gain} ({low} to {high})")])
+    };
+    let apart: Vec<_> = outcome.changes().into_iter().map(apart).collect();
+    Section { template: include_str!("replies.html"), context: json!({"kinds": kinds, "apart": apart}) }
 }

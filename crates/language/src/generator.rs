@@ -1,40 +1,16 @@
-//! An adapted model at work. Validation, the test and the user's own calls all come through [`greedy`].
+//! An adapted model at work, for the user's own calls.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rlsmith_base::Error;
-use rlsmith_engine::{Observer, platform};
+use rlsmith_engine::{Launcher, Monitor, Observer, platform};
 use rlsmith_transformer::export::{Export, Format};
-use rlsmith_transformer::{Chat, Decoder, Message, Model, Reply, Stopped, Template, batches};
+use rlsmith_transformer::{Chat, Decoder, Message, Model, Template};
 
 use crate::adapted::Adapted;
-
-/// These bound the keys and values that a batch holds.
-pub(crate) const MOST_TOKENS: usize = 4096;
-pub(crate) const MOST_PROMPTS: usize = 64;
-
-pub(crate) fn greedy(decoder: &mut Decoder, adapted: &Adapted, prompts: &[Vec<u32>]) -> Result<Vec<Reply>, Stopped> {
-    let items: Vec<(&[u32], usize)> = prompts.iter().map(|prompt| (&prompt[..], adapted.max_tokens)).collect();
-    let mut replies = Vec::new();
-    for batch in batches(&items, MOST_TOKENS) {
-        let prompts: Vec<&[u32]> = items[batch].iter().map(|item| item.0).collect();
-        replies.extend(decoder.generate(adapted.adapter.as_ref(), &prompts, adapted.sampling(), None)?);
-    }
-    Ok(replies)
-}
-
-pub(crate) fn refuse_past_context(prompt_tokens: usize, max_tokens: usize, model: &Model) -> Result<(), String> {
-    let context = model.config.context;
-    if prompt_tokens.saturating_add(max_tokens) <= context {
-        return Ok(());
-    }
-    Err(format!(
-        "its {prompt_tokens} tokens and a reply of {max_tokens} are past the model's context of {context}; shorten it, \
-         or lower max_tokens"
-    ))
-}
+use crate::dialogue::{Start, Table, World};
 
 pub(crate) fn pool(threads: usize) -> Result<ThreadPool, Error> {
     let built = ThreadPoolBuilder::new().num_threads(threads).build();
@@ -46,38 +22,55 @@ pub struct Generator {
     model: Arc<Model>,
     chat: Chat,
     template: Template,
-    /// With the process that made it. Threads do not survive a fork, and servers fork after loading.
-    pool: Mutex<(u32, Arc<ThreadPool>)>,
+    launcher: Option<Launcher>,
+    own: Mutex<OfProcess>,
+}
+
+/// Threads do not survive a fork, and servers fork after loading.
+struct OfProcess {
+    id: u32,
+    pool: Arc<ThreadPool>,
+    idle_worlds: Vec<World>,
+}
+
+impl OfProcess {
+    fn new() -> Result<Self, Error> {
+        Ok(Self { id: std::process::id(), pool: pool(platform::cores())?.into(), idle_worlds: Vec::new() })
+    }
 }
 
 impl Generator {
-    /// From a run's folder, or its adapted model's file.
-    pub fn load(path: &Path, observer: &mut dyn Observer) -> Result<Self, Error> {
+    /// From a run's folder, or its adapted model's file. `launcher` starts its tools, when one is first called.
+    pub fn load(path: &Path, launcher: Option<Launcher>, observer: &mut dyn Observer) -> Result<Self, Error> {
         let adapted = Adapted::load(path)?;
         let folder = adapted.source.fetch(observer)?;
-        let pool = pool(platform::cores())?;
-        let model = pool.install(|| Model::shared(&folder))?;
+        let own = OfProcess::new()?;
+        let model = own.pool.install(|| Model::shared(&folder))?;
         adapted.verify_for(&model)?;
         let chat = Chat::load(&folder)?;
         let template = chat.template(&adapted.framing)?;
-        Ok(Self { adapted, model, chat, template, pool: Mutex::new((std::process::id(), pool.into())) })
+        Ok(Self { adapted, model, chat, template, launcher, own: own.into() })
     }
 
-    fn pool(&self) -> Result<Arc<ThreadPool>, Error> {
-        let mut own = self.pool.lock().unwrap_or_else(PoisonError::into_inner);
-        if own.0 != std::process::id() {
-            std::mem::forget(std::mem::replace(&mut *own, (std::process::id(), pool(platform::cores())?.into())));
+    fn own(&self) -> Result<MutexGuard<'_, OfProcess>, Error> {
+        let mut own = self.own.lock().unwrap_or_else(PoisonError::into_inner);
+        if own.id != std::process::id() {
+            std::mem::forget(std::mem::replace(&mut *own, OfProcess::new()?));
         }
-        Ok(own.1.clone())
+        Ok(own)
     }
 
+    /// The last reply, after whatever tools it calls on the way.
     pub fn generate(&self, messages: &[Message]) -> Result<String, Error> {
-        let refuse = |problem| Error::Input(format!("the prompt cannot be used: {problem}"));
-        let prompt = self.chat.prompt(&self.template, messages).map_err(refuse)?;
-        refuse_past_context(prompt.len(), self.adapted.max_tokens, &self.model).map_err(refuse)?;
+        let (pool, idle) = self.own().map(|mut own| (own.pool.clone(), own.idle_worlds.pop()))?;
+        let mut world = idle.unwrap_or_else(|| World::with_tools(self.adapted.toolbox.as_ref(), self.launcher.clone()));
         let mut decoder = Decoder::new(&self.model, &self.chat.end_tokens, &|| false);
-        let replies = self.pool()?.install(|| greedy(&mut decoder, &self.adapted, &[prompt]));
-        Ok(self.chat.decode(&replies.expect("nothing stops it")[0].tokens))
+        let mut table = Table { decoder: &mut decoder, world: &mut world, monitor: &Monitor::default(), rng: None };
+        let player = self.adapted.player(&self.model, &self.chat, &self.template);
+        let episodes =
+            pool.install(|| player.play(&[Start { messages, ..Start::default() }], &mut table, &mut |_, _| {}))?;
+        self.own()?.idle_worlds.push(world);
+        Ok(episodes[0].text().into())
     }
 
     pub fn export(&self, format: Format, out: &Path) -> Result<(), Error> {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::checker;
 use crate::data::Dataset;
 use crate::methods::{Config, Method, Setting};
+use crate::source::Source;
 use crate::task::Task;
 
 const MOST_STEPS: u64 = 1_000_000_000;
@@ -49,11 +50,29 @@ pub struct Training {
 
 impl Task {
     /// Checks the rows, and only then fetches the model, which may take minutes.
-    pub fn resolved(mut self, observer: &mut dyn Observer) -> Result<Self, Error> {
+    pub fn resolved(self, observer: &mut dyn Observer) -> Result<Self, Error> {
+        let mut task = self.with_checkers_resolved(observer)?;
+        task.source.settle(&task.folder)?;
+        task.source.fetch(observer)?;
+        Ok(task)
+    }
+
+    pub(crate) fn with_checkers_resolved(mut self, observer: &mut dyn Observer) -> Result<Self, Error> {
         self.validate()?;
-        checker::validate(&self, &Dataset::load(&self, 0)?.rows())?;
-        self.source.settle(&self.folder)?;
-        self.source.fetch(observer)?;
+        checker::validate(&self, &Dataset::load(&self, 0)?)?;
+        for written in [Some(&mut self.check), self.second_check.as_mut()].into_iter().flatten() {
+            let tables = match written {
+                Value::Array(tables) => &mut tables[..],
+                table => std::slice::from_mut(table),
+            };
+            // Only a judge has a model.
+            for table in tables.iter_mut().filter(|table| table["model"].is_string()) {
+                let mut source = Source::deserialize(&*table).map_err(|error| Error::Input(error.to_string()))?;
+                source.settle(&self.folder)?;
+                source.fetch(observer)?;
+                (table["model"], table["commit"]) = (source.model.into(), source.commit.into());
+            }
+        }
         Ok(self)
     }
 }

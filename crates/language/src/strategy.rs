@@ -170,6 +170,7 @@ impl Chain {
             set("temperature", json!(1.2));
         } else if notes.is_barren {
             set("group_size", doubled("group_size"));
+            set("second_attempts", json!(4));
             set("temperature", json!([0.7, 1.0, 1.3].choose(rng)));
         } else if last.state == State::Failed || scores[scores.len() - 1] < scores[0] - self.noise {
             set("learning_rate", rate(1.0 / 3.0));
@@ -182,6 +183,9 @@ impl Chain {
             let variant = VARIANTS[rng.random_range(0..VARIANTS.len())];
             set("variant", json!(variant));
             set("n_epochs", json!(if variant == "gspo" { 2 } else { 1 }));
+            // Rollouts cost nothing where replies have one step.
+            set("step_rewards", json!(if rng.random_bool(0.25) { "rollouts" } else { "checker" }));
+            set("beta", json!([0.03, 0.1, 0.3].choose(rng)));
         }
         new
     }

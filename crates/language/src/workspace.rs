@@ -5,11 +5,11 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rlsmith_base::Error;
 use rlsmith_engine::Silent;
-use rlsmith_transformer::{Chat, Framing, Model, Template};
+use rlsmith_transformer::{Chat, Framing, Model, Template, Tool};
 
 use crate::adapted::Adapted;
 use crate::data::{Dataset, Row};
-use crate::generator::refuse_past_context;
+use crate::dialogue::{Player, Toolbox, refuse_past_context};
 use crate::task::Task;
 
 /// Where no row has an answer to go by.
@@ -26,6 +26,8 @@ pub struct Workspace {
     /// These two are in tokens, with the original's framing.
     pub longest_prompt: usize,
     pub longest_answer: usize,
+    /// The checker's false-positive and false-negative rates.
+    pub noise: [f64; 2],
 }
 
 pub(crate) fn bad_row(row: &Row, problem: String) -> Error {
@@ -34,21 +36,26 @@ pub(crate) fn bad_row(row: &Row, problem: String) -> Error {
 
 impl Workspace {
     /// Refuses any row that the model cannot take.
-    pub fn load(task: &Task, seed: u64) -> Result<Self, Error> {
+    pub fn load(task: &Task, seed: u64, tools: Vec<Tool>) -> Result<Self, Error> {
         let data = Dataset::load(task, seed)?;
         let folder = task.source.fetch(&mut Silent)?;
         let chat = Chat::load(&folder)?;
         let model = Model::shared(&folder)?;
-        let framing = Framing { chat: task.chat, system: task.system.clone(), examples: Vec::new() };
+        let framing = Framing { chat: task.chat, system: task.system.clone(), examples: Vec::new(), tools };
         let template = chat.template(&framing)?;
 
         let answers = data.training.par_iter().filter_map(|row| chat.encode(row.answer.as_ref()?).ok());
         let longest_answer = answers.map(|tokens| tokens.len() + 1).max().unwrap_or(0);
-        let usual = if longest_answer == 0 { USUAL_MAX_TOKENS } else { (2 * longest_answer).max(32) };
+        let usual = match longest_answer {
+            0 if task.env.is_none() => USUAL_MAX_TOKENS,
+            // A call may be longer than any answer.
+            _ => (2 * longest_answer).max(if task.tools.is_empty() { 32 } else { 64 }),
+        };
         let max_tokens = task.max_tokens.unwrap_or(usual.min(model.config.context / 2).max(task.min_tokens).max(1));
         let length = |row: &&Row| {
             let tokens = chat.prompt(&template, &row.messages).map_err(|problem| bad_row(row, problem))?;
-            refuse_past_context(tokens.len(), max_tokens, &model).map_err(|problem| bad_row(row, problem))?;
+            refuse_past_context(tokens.len(), max_tokens, model.config.context)
+                .map_err(|problem| bad_row(row, problem))?;
             Ok(tokens.len())
         };
         let mut longest_prompt = 0;
@@ -61,10 +68,17 @@ impl Workspace {
             framing,
             min_tokens: task.min_tokens,
             max_tokens,
+            max_turns: task.has_turns().then(|| task.most_turns()),
+            toolbox: Toolbox::of(task),
             stages: Vec::new(),
             adapter: None,
         };
-        Ok(Self { model, chat, data, original, longest_prompt, longest_answer })
+        let noise = [task.false_positive_rate, task.false_negative_rate];
+        Ok(Self { model, chat, data, original, longest_prompt, longest_answer, noise })
+    }
+
+    pub fn player<'a>(&'a self, adapted: &'a Adapted, template: &'a Template) -> Player<'a> {
+        adapted.player(&self.model, &self.chat, template)
     }
 
     pub fn prompts(&self, template: &Template, rows: &[&Row]) -> Result<Vec<Vec<u32>>, Error> {

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use rlsmith::internal::language::{Adapted, Generator, Method, Task};
+use rlsmith::internal::launcher_of;
 
 use crate::convert::{bad_input, from_json, raise, to_json};
 use crate::host::{PythonHost, watched};
@@ -15,7 +16,9 @@ pub struct LanguageModel(Generator);
 impl LanguageModel {
     #[new]
     fn new(py: Python, path: PathBuf, host: Bound<PyAny>) -> PyResult<Self> {
-        watched(py, true, &PythonHost::new(host, false)?, |observer| Generator::load(&path, observer)).map(Self)
+        let host = PythonHost::new(host, false)?;
+        let launcher = launcher_of(Some(&host));
+        watched(py, true, &host, |observer| Generator::load(&path, launcher, observer)).map(Self)
     }
 
     fn generate(&self, py: Python, messages: &str) -> PyResult<String> {

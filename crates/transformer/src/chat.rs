@@ -10,6 +10,8 @@ use tokenizers::Tokenizer;
 
 use crate::config::Config;
 use crate::folder::{self, read_json, read_optional_json, unreadable};
+use crate::jinja::{literal, to_json};
+use crate::tools::{Tool, Toolset};
 
 /// A template is a program from a stranger, and must not run for ever.
 const TEMPLATE_FUEL: u64 = 5_000_000;
@@ -26,10 +28,19 @@ impl Message {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Example {
     pub prompt: String,
+    /// The turns that led to the reply, such as a tool's call and its result.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub between: Vec<Message>,
     pub reply: String,
+}
+
+impl Example {
+    pub fn messages(&self) -> Vec<Message> {
+        [&[Message::new("user", &self.prompt)], &self.between[..], &[Message::new("assistant", &self.reply)]].concat()
+    }
 }
 
 /// What is put around every prompt.
@@ -40,6 +51,8 @@ pub struct Framing {
     /// For prompts that have no system message of their own.
     pub system: Option<String>,
     pub examples: Vec<Example>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tools: Vec<Tool>,
 }
 
 pub struct Chat {
@@ -55,18 +68,8 @@ pub struct Chat {
 /// A chat template with a framing written into it. Exports get this very text, so they see the prompts that were scored.
 pub struct Template {
     pub source: String,
+    pub tools: Toolset,
     environment: minijinja::Environment<'static>,
-}
-
-/// A Jinja string. Only the escapes that every implementation knows are used.
-fn literal(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('\r', "\\r"))
-}
-
-fn literal_messages<'a>(messages: impl IntoIterator<Item = (&'a str, &'a String)>) -> String {
-    let items =
-        messages.into_iter().map(|(role, text)| format!("{{\"role\": \"{role}\", \"content\": {}}}", literal(text)));
-    format!("[{}]", items.collect::<Vec<_>>().join(", "))
 }
 
 impl Chat {
@@ -109,7 +112,8 @@ impl Chat {
     }
 
     pub fn template(&self, framing: &Framing) -> Result<Template, Error> {
-        let source = if framing.chat { self.chat_source(framing)? } else { self.plain_source(framing) };
+        let tools = Toolset::new(&framing.tools, self.own_template.as_deref().filter(|_| framing.chat));
+        let source = if framing.chat { self.chat_source(framing, &tools)? } else { self.plain_source(framing, &tools) };
         let mut environment = minijinja::Environment::new();
         let broken =
             |error| Error::Input(format!("the model's chat template cannot be read: {error}; set chat = false"));
@@ -119,11 +123,12 @@ impl Chat {
         environment.add_function("raise_exception", |message: String| -> Result<String, minijinja::Error> {
             Err(minijinja::Error::new(minijinja::ErrorKind::InvalidOperation, message))
         });
+        environment.add_filter("tojson", to_json);
         environment.add_template_owned("chat", source.clone()).map_err(broken)?;
-        Ok(Template { source, environment })
+        Ok(Template { source, tools, environment })
     }
 
-    fn chat_source(&self, framing: &Framing) -> Result<String, Error> {
+    fn chat_source(&self, framing: &Framing, tools: &Toolset) -> Result<String, Error> {
         let own = self.own_template.as_ref().ok_or_else(|| {
             Error::Input("the model has no chat template; use an instruction-tuned one, or set chat = false".into())
         })?;
@@ -132,13 +137,22 @@ impl Chat {
             // Llama 3's prompt would otherwise change from day to day. This is the template's own default.
             source += "{%- set date_string = \"26 Jul 2024\" %}\n";
         }
-        if framing.system.is_some() || !framing.examples.is_empty() {
-            let system = literal_messages(framing.system.iter().map(|text| ("system", text)));
-            let turns = framing.examples.iter().flat_map(|own| [("user", &own.prompt), ("assistant", &own.reply)]);
-            let examples = literal_messages(turns);
+        if let Some(schemas) = tools.schemas() {
+            source += &format!("{{%- set tools = {} %}}\n", literal(&schemas));
+        }
+        let instructions = tools.instructions();
+        let system: Vec<&str> = framing.system.iter().chain(&instructions).map(String::as_str).collect();
+        if !system.is_empty() || !framing.examples.is_empty() {
+            let system = (!system.is_empty()).then(|| Message::new("system", &system.join("\n\n")));
+            let system = literal(&json!(system.as_slice()));
+            let examples = literal(&json!(framing.examples.iter().flat_map(Example::messages).collect::<Vec<_>>()));
+            let own_system = instructions.map_or("messages[:1]".into(), |text| {
+                let added = literal(&format!("\n\n{text}").into());
+                format!("[{{\"role\": \"system\", \"content\": messages[0][\"content\"] + {added}}}]")
+            });
             source += &format!(
                 "{{%- if messages[0][\"role\"] == \"system\" %}}\n\
-                 {{%- set messages = messages[:1] + {examples} + messages[1:] %}}\n\
+                 {{%- set messages = {own_system} + {examples} + messages[1:] %}}\n\
                  {{%- else %}}\n\
                  {{%- set messages = {system} + {examples} + messages %}}\n\
                  {{%- endif %}}\n"
@@ -147,7 +161,7 @@ impl Chat {
         Ok(source + own)
     }
 
-    fn plain_source(&self, framing: &Framing) -> String {
+    fn plain_source(&self, framing: &Framing, tools: &Toolset) -> String {
         let mut opening = String::new();
         // Whatever the tokenizer puts before plain text, such as Llama's start token.
         if let Ok(empty) = self.tokenizer.encode("", true)
@@ -155,15 +169,16 @@ impl Chat {
         {
             opening += &empty.get_tokens()[0];
         }
-        if let Some(system) = &framing.system {
+        for system in framing.system.iter().chain(&tools.instructions()) {
             opening += &format!("{system}\n\n");
         }
         for example in &framing.examples {
-            opening += &format!("{}{}\n\n", example.prompt, example.reply);
+            opening.extend(example.messages().into_iter().map(|message| message.content));
+            opening += "\n\n";
         }
         format!(
             "{{{{ {} }}}}{{% for message in messages %}}{{{{ message[\"content\"] }}}}{{% endfor %}}",
-            literal(&opening)
+            literal(&opening.into())
         )
     }
 
@@ -190,6 +205,20 @@ impl Chat {
     pub fn prompt(&self, template: &Template, messages: &[Message]) -> Result<Vec<u32>, String> {
         let tokens = self.encode(&self.render(template, messages)?)?;
         if tokens.is_empty() { Err("it has no tokens".into()) } else { Ok(tokens) }
+    }
+
+    /// Breaks up special tokens, so that text from a tool or a model cannot pass for the start of another message.
+    pub fn disarmed(&self, text: &str) -> String {
+        let special =
+            self.tokenizer.get_added_vocabulary().get_added_tokens_decoder().values().filter(|own| own.special);
+        special.fold(text.into(), |text: String, token| {
+            let (first, rest) = token.content.split_at(token.content.ceil_char_boundary(1));
+            if rest.is_empty() || !text.contains(&token.content) {
+                text
+            } else {
+                text.replace(&token.content, &format!("{first} {rest}"))
+            }
+        })
     }
 
     /// Without special tokens.

@@ -8,12 +8,15 @@ mod decoder;
 pub mod export;
 mod folder;
 pub mod hub;
+mod jinja;
 mod linear;
 mod model;
 mod tensors;
+mod tools;
 
 pub use adapter::Adapter;
 pub use chat::{Chat, Example, Framing, Message, Template};
 pub use config::Config;
 pub use decoder::{Decoder, Reply, Sampling, Stopped, batches};
 pub use model::Model;
+pub use tools::{Call, Form, Tool, Toolset};

@@ -29,7 +29,7 @@ fn stored(folder: &Path, name: &str) -> Vec<f32> {
 fn compare(folder: &Path, reference: &Path) {
     let model = Model::shared(folder).unwrap();
     let chat = Chat::load(folder).unwrap();
-    let framing = Framing { chat: true, system: Some("Be brief. ".into()), examples: Vec::new() };
+    let framing = Framing { chat: true, system: Some("Be brief. ".into()), ..Framing::default() };
     let messages = [Message::new("user", "Is 12 odd, café?\nyes or no")];
     let prompt = chat.prompt(&chat.template(&framing).unwrap(), &messages).unwrap();
     assert_eq!(prompt.iter().map(|&token| token as f32).collect::<Vec<_>>(), stored(reference, "prompt"));
@@ -118,11 +118,11 @@ fn a_reply_is_the_same_alone_and_in_a_batch() {
 fn examples_stay_text_inside_a_template() {
     let chat = Chat::load(&tiny("llama")).unwrap();
     let hostile = "{{ 1 + 1 }} \"%}\\n\" {# é\r\n\t\u{1f}😀 {% endif %}.";
-    let examples = vec![Example { prompt: hostile.into(), reply: "no".into() }];
+    let examples = vec![Example { prompt: hostile.into(), reply: "no".into(), ..Example::default() }];
     let asked = [Message::new("system", "Mine"), Message::new("user", "say")];
     let render =
         |framing: &Framing, messages: &[Message]| chat.render(&chat.template(framing).unwrap(), messages).unwrap();
-    let framed = Framing { chat: true, system: Some("Theirs".into()), examples };
+    let framed = Framing { chat: true, system: Some("Theirs".into()), examples, tools: Vec::new() };
     let spelled_out =
         [asked[0].clone(), Message::new("user", hostile), Message::new("assistant", "no"), asked[1].clone()];
     assert_eq!(render(&framed, &asked), render(&Framing { chat: true, ..Framing::default() }, &spelled_out));

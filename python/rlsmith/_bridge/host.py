@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rlsmith import _native
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rlsmith._cluster.driver import Link
 
 CALLER = "RLSMITH_CALLER"
+# The place in the name of a function that was passed as an object, and that no import finds.
+OBJECT = "<object>"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
@@ -24,12 +26,14 @@ class Given(NamedTuple):
     # The arguments for training, then those that differ in validation, then in the test.
     layers: tuple[dict[str, Any], ...] | None
     baseline: Any = None
+    # A language task's checkers, tools and game, by their names in it.
+    functions: Mapping[str, Callable[..., Any]] = {}
 
 
 class Host:
     def __init__(self, given: Given | None = None, cluster: Any = None) -> None:
         self.given, self.cluster = given, cluster
-        self.has_object = given is not None and given.factory is not None
+        self.has_object = given is not None and (given.factory is not None or bool(given.functions))
         self.has_baseline = given is not None and given.baseline is not None
 
     def path(self) -> list[str]:

@@ -72,33 +72,50 @@ def _texts(value: Any) -> Iterator[str]:
         yield from _texts(item)
 
 
+def _code_of(task: dict[str, Any]) -> list[Any]:
+    """The parts of a language task that may name functions and files."""
+    return [task.get(key) for key in ("check", "second_check", "tools", "env", "args")]
+
+
 def _arguments(env: dict[str, Any]) -> list[Any]:
     """Whatever may name a file."""
     if "model" in env:
-        return [data for data in (env["data"], env["test_data"]) if isinstance(data, str)]
+        return [*(data for data in (env["data"], env["test_data"]) if isinstance(data, str)), _code_of(env)]
     variations = [parameter["values"] for own in env["task"]["variations"] for parameter in own["parameters"]]
     files = [env.get("baseline", {}).get("policy"), env.get("logs", {}).get("file")]
     return [env["args"], env["validation_args"], env["test_args"], *variations, *files]
 
 
-def _problem(request: dict[str, Any]) -> tuple[dict[str, Any], str]:
-    """The part of a request that holds its paths, and the key under which that names the user's code."""
-    return (request["language"]["task"], "check") if "language" in request else (request["env"], "name")
+def _problem(request: dict[str, Any]) -> dict[str, Any]:
+    """The part of a request that holds its paths."""
+    problem: dict[str, Any] = request["language"]["task"] if "language" in request else request["env"]
+    return problem
 
 
-def _code_names(problem: dict[str, Any], code: str) -> list[tuple[dict[str, Any], str]]:
-    """Each dictionary and key that may hold a `FILE_OR_MODULE:NAME`."""
-    return [(holder, key) for holder, key in [(problem, code), (problem.get("baseline", {}), "named")] if key in holder]
+def _code_names(problem: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """Each dictionary or list, with a key or index under which it may hold a `FILE_OR_MODULE:NAME`."""
+    places: list[tuple[Any, Any]] = [(problem, "name"), (problem.get("baseline", {}), "named")]
+    if "model" in problem:
+        places = [(problem, key) for key in ("check", "second_check", "tools", "env")]
+    found = []
+    while places:
+        holder, key = places.pop()
+        value = holder.get(key) if isinstance(holder, dict) else holder[key]
+        if isinstance(value, str):
+            found.append((holder, key))
+        elif value:
+            places += [(value, inner) for inner in (["kind"] if isinstance(value, dict) else range(len(value)))]
+    return found
 
 
 def pack(request_json: str, host: Host) -> Bundle:
     request = json.loads(request_json)
-    problem, code = _problem(request)
+    problem = _problem(request)
     study = request.get("goal", {}).get("tune")
     folder = Path(problem["folder"])
     path = [Path(entry) for entry in host.path() if _is_own(entry)]
     files: list[Path] = []
-    for holder, key in _code_names(problem, code):
+    for holder, key in _code_names(problem):
         if place := holder[key].rpartition(":")[0]:
             files += [folder / os.path.expanduser(place), *_module_files(place, [folder, *path])]
     for named in map(Path, study["files"] if study else ()):
@@ -152,9 +169,9 @@ def unpack(bundle: Bundle, mirror: Path) -> str:
         return str(mirrored(mirror, value)) if is_sent else value
 
     request = json.loads(bundle["request"])
-    problem, code = _problem(request)
+    problem = _problem(request)
     problem.update(moved(problem))
-    for holder, key in _code_names(problem, code):
+    for holder, key in _code_names(problem):
         place, colon, own = holder[key].rpartition(":")
         holder[key] = moved(place) + colon + own
     problem["folder"] = str(mirrored(mirror, problem["folder"]))

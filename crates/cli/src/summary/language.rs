@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rlsmith::Estimate;
 use rlsmith::internal::base::text::{self, counted};
-use rlsmith::internal::language::{Config, Format, Method, Outcome, SETTINGS, TaskCheck};
+use rlsmith::internal::language::{Audited, Change, Config, Format, Method, Outcome, SETTINGS, TaskCheck, Tried};
 use serde_json::json;
 
 use super::table;
@@ -32,13 +32,21 @@ pub fn outcome(outcome: &Outcome) -> String {
         ("test score", estimate(&outcome.test)),
         ("before", estimate(&outcome.baseline)),
         ("gain", format!("{}; {} won, {} lost", estimate(&outcome.gain), outcome.wins, outcome.losses)),
-        ("constant reply", format!("{} for {}", text::score(outcome.constant.score), excerpt(&outcome.constant.reply))),
         (
             "cut off",
             format!("{} of replies, and {} before", percent(outcome.cut_off), percent(outcome.baseline_cut_off)),
         ),
         ("methods", outcome.chain()),
     ];
+    if let Some(constant) = &outcome.constant {
+        rows.insert(3, ("constant reply", format!("{} for {}", text::score(constant.score), excerpt(&constant.reply))));
+    }
+    rows.extend(outcome.tool_calls.map(|calls| ("tools", format!("{calls:.2} calls a row"))));
+    let apart = |(label, own): (String, &Change)| {
+        (printable(&label), format!("{}, and {} before", text::score(own.test.mean), text::score(own.baseline.mean)))
+    };
+    let apart: Vec<_> = outcome.changes().into_iter().map(apart).collect();
+    rows.extend(apart.iter().map(|(label, figures)| (label.as_str(), figures.clone())));
     if let Ok(config) = Method::parse(&outcome.algorithm).and_then(|method| Config::new(method, &outcome.config)) {
         let changes: Vec<String> = config.changes().iter().map(|(name, value)| text::assignment(name, value)).collect();
         rows.push(("settings", if changes.is_empty() { "the defaults".into() } else { changes.join(" ") }));
@@ -89,11 +97,33 @@ pub fn check(name: &str, check: &TaskCheck) -> String {
     for (shown, &score) in check.replies.iter().zip(&check.scores).take(3) {
         text += &format!("  {} scores {}\n", excerpt(&shown.reply), text::score(score));
     }
+    if !check.audit.is_empty() {
+        let fared = |own: &Audited| {
+            format!("scores {}, and passes on {:.0}% of rows", text::score(own.score), 100.0 * own.passed)
+        };
+        text += &format!(
+            "\nThe checker, tried on:\n{}",
+            table(check.audit.iter().map(|own| (own.reply.as_str(), fared(own))))
+        );
+    }
     if check.problems.is_empty() {
         return text + "\nNo problems found.";
     }
     text += &format!("\n{}:", counted(check.problems.len(), "problem"));
     text.extend(check.problems.iter().map(|problem| format!("\n  - {}", printable(problem))));
+    text
+}
+
+pub fn tried(tried: &Tried) -> String {
+    let mut text = format!("For {}:", excerpt(&tried.prompt));
+    let score = |score: Option<f64>| score.map_or("nothing".into(), text::score);
+    for own in &tried.replies {
+        text += &format!("\n{} scores {}", excerpt(&own.reply), score(own.score));
+        let parts = own.checks.iter().filter(|_| own.checks.len() > 1);
+        text.extend(parts.map(|(name, value)| format!("\n    {}: {}", printable(name), score(value.as_f64()))));
+        let words = own.feedback.lines().chain(own.failure.iter().flat_map(|failure| failure.lines()));
+        text.extend(words.map(|line| format!("\n    {}", printable(line))));
+    }
     text
 }
 

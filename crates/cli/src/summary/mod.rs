@@ -12,7 +12,7 @@ use rlsmith::internal::learn::settings::{Range, Setting};
 use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
 use rlsmith::{Estimate, Outcome};
 
-fn table(rows: impl IntoIterator<Item = (&'static str, String)>) -> String {
+fn table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
     rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
 }
 

@@ -1,213 +1,287 @@
-//! Scores replies, with a built-in rule or the user's Python function.
+//! Scores replies, by rules, programs, a model or the user's Python function, and combines those scores.
 
+mod command;
+mod constraints;
+mod function;
+mod json;
+mod judge;
 mod number;
-mod process;
+mod rules;
+mod tally;
+#[cfg(test)]
+mod tests;
 
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
-use rlsmith_base::{Cause, Error, Failure, did_you_mean};
+use rlsmith_base::{Cause, Error, Failure};
 use rlsmith_engine::{Launcher, Monitor};
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use rlsmith_transformer::Message;
 
-use self::process::{CheckerProcess, Fault};
-use crate::data::Row;
+use self::command::Runner;
+use self::function::Function;
+use self::judge::Judge;
+use self::rules::extracted;
+pub use self::rules::places_of;
+pub use self::tally::{Checks, Grade, values};
+use crate::data::{Dataset, FEWEST_ANSWERED, Row, commonest};
 use crate::task::Task;
+use crate::task::checks::{Kind, Part, Pay};
 
-const USUAL_TIMEOUT_SECS: f64 = 10.0;
-/// With no answer before them, after which the function is taken never to give one.
-const HOPELESS_TIMEOUTS: u64 = 3;
+/// Grades that are kept for replies that come again.
+const MOST_REMEMBERED: usize = 20_000;
+const MOST_CHOICES: usize = 200;
+/// A Python function that takes longer over a reply is run while other replies are still being written.
+const SLOW_SECS: f64 = 0.02;
 
-/// Whether a reply agrees with the answer.
-type Rule = fn(&str, &str) -> bool;
-const BUILT_IN: [(&str, Rule); 2] =
-    [("exact", |reply, answer| reply.trim() == answer.trim()), ("number", number::agree)];
-
+#[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub row: &'a Row,
     pub text: &'a str,
     pub tokens: &'a [u32],
+    /// The messages between the prompt and this reply.
+    pub earlier: &'a [Message],
 }
 
-/// How the checker has fared.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Checks {
-    pub made: u64,
-    /// It raised, crashed or ran out of time.
-    pub failed: u64,
-    /// It returned `None`.
-    pub declined: u64,
-    pub first_failure: Option<String>,
-    pub highest: Option<f64>,
-    pub secs: f64,
-}
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key(usize, Option<String>, String, Vec<u32>, Vec<Message>);
 
-impl Checks {
-    pub fn add(&mut self, other: &Self) {
-        self.made += other.made;
-        self.failed += other.failed;
-        self.declined += other.declined;
-        self.first_failure = self.first_failure.take().or(other.first_failure.clone());
-        self.highest = self.highest.into_iter().chain(other.highest).reduce(f64::max);
-        self.secs += other.secs;
-    }
-
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let Self { made, failed, declined, .. } = self;
-        let mut warnings = Vec::new();
-        if let Some(first) = &self.first_failure {
-            warnings
-                .push(format!("the checker failed on {failed} of {made} replies, which earned nothing. First {first}"));
-        }
-        if *declined > 0 {
-            warnings.push(format!(
-                "the checker gave no score to {declined} of {made} replies. Training left those out, and in scores they \
-                 earn nothing"
-            ));
-        }
-        warnings
-    }
+/// What a part needs beside its table.
+enum Means {
+    /// The choices, where neither the table nor the row lists them.
+    Rule(Vec<String>),
+    Schema(Box<jsonschema::Validator>),
+    Judge(Box<Judge>),
+    Command(Runner),
+    Function(Box<Function>),
 }
 
 pub struct Checker {
-    task: Task,
-    launcher: Option<Launcher>,
-    process: Option<CheckerProcess>,
-    has_answered: bool,
-    timeouts: u64,
-    reply_secs: f64,
+    parts: Vec<Part>,
+    means: Vec<Means>,
+    known: HashMap<Key, Grade>,
+    /// Programs that may run at once.
+    pub threads: usize,
     /// Since they were last taken.
     pub checks: Checks,
 }
 
-fn built_in(task: &Task) -> Option<Rule> {
-    let found = BUILT_IN.iter().find(|(name, _)| !task.is_object && task.check.trim().eq_ignore_ascii_case(name));
-    found.map(|(_, rule)| *rule)
+impl Sample<'_> {
+    fn key(&self) -> Key {
+        Key(self.row.index, self.row.answer.clone(), self.text.into(), self.tokens.into(), self.earlier.into())
+    }
 }
 
-/// Refuses a checker that there is not, and a row that it cannot judge.
-pub(crate) fn validate(task: &Task, rows: &[&Row]) -> Result<(), Error> {
-    let name = &task.check;
-    let Some(rule) = built_in(task) else {
-        if task.is_object || name.contains(':') {
-            return Ok(());
+fn choices_in(data: &Dataset, part: &Part) -> Vec<String> {
+    if !matches!(part.kind, Kind::Choice { .. }) {
+        return Vec::new();
+    }
+    let answers: Vec<String> = data.rows().iter().flat_map(|row| row.references(&part.column)).collect();
+    let mut choices: Vec<String> =
+        commonest(answers.iter().map(String::as_str), MOST_CHOICES).into_iter().map(|own| own.0).collect();
+    // Feedback lists them, and their order must not tell which is the likeliest.
+    choices.sort();
+    choices
+}
+
+/// Refuses a row that a checker cannot judge, and a machine on which one cannot run.
+pub(crate) fn validate(task: &Task, data: &Dataset) -> Result<(), Error> {
+    if task.env.is_some() || data.scores_preferences {
+        return Ok(());
+    }
+    let all = data.rows();
+    let second = task.second_parts()?.unwrap_or_default();
+    let tested: Vec<&Row> = data.test.iter().collect();
+    for (part, rows) in task.parts()?.iter().map(|part| (part, &all)).chain(second.iter().map(|part| (part, &tested))) {
+        let refuse = |problem| Error::Input(format!("the checker `{}` cannot be used: {problem}", part.name));
+        match &part.kind {
+            Kind::Command(command) => {
+                Runner::new(command, task).and_then(|own| own.sandbox.verify()).map_err(refuse)?
+            }
+            Kind::Json { schema } => drop(json::validator(schema.as_ref(), &task.folder).map_err(refuse)?),
+            _ => {}
         }
-        let nearest = did_you_mean(name, BUILT_IN.map(|(name, _)| name));
-        return Err(Error::Input(format!(
-            "there is no checker `{name}`{nearest}; use exact, number, or a Python function as in checks.py:my_check"
-        )));
-    };
-    for row in rows {
-        let problem = match &row.answer {
-            None => "there is no `answer`",
-            Some(answer) if !rule(answer, answer) => "`answer` holds no number",
-            Some(_) => continue,
-        };
-        return Err(Error::Input(format!(
-            "{}: {problem}, which the checker `{name}` needs; add it, or name a Python function with `check`",
-            row.place
-        )));
+        let choices = choices_in(data, part);
+        let is_voted = |row: &Row| data.is_voted && row.index < data.training.len() && part.column == "answer";
+        for row in rows {
+            let problem = match &part.kind {
+                Kind::Command(command) => command::lack(command, part, row),
+                Kind::Judge(judge) => judge
+                    .against
+                    .as_ref()
+                    .filter(|column| row.references(column).is_empty())
+                    .map(|column| format!("there is no `{column}`")),
+                Kind::Constraints(given) => constraints::of_row(given, row, &part.column).err(),
+                kind if !kind.needs_answer() => None,
+                _ if !row.references(&part.column).is_empty() => rules::flaw(part, row, &choices),
+                _ if is_voted(row) => None,
+                _ => Some(format!("there is no `{}`", part.column)),
+            };
+            if let Some(problem) = problem {
+                let voting = match row.answer.is_none() && part.kind.needs_answer() && !data.is_voted {
+                    true => format!(
+                        ". Samples vote on missing answers only if at least half of the rows lack one, and {FEWEST_ANSWERED} have one"
+                    ),
+                    false => String::new(),
+                };
+                return Err(Error::Input(format!(
+                    "{}: {problem}, which the checker `{}` needs; add it, or name another with `check`{voting}",
+                    row.place, part.name
+                )));
+            }
+        }
     }
     Ok(())
 }
 
-/// What a reply without a score gets: nothing, and no more than any other.
-pub(crate) fn least(scores: &[Option<f64>]) -> f64 {
-    scores.iter().flatten().copied().fold(0.0, f64::min)
+/// The weighted mean of the parts that gave a score. Gates alone give 1.
+fn combined(parts: &[Part], grades: Vec<Grade>) -> Grade {
+    let scored = || parts.iter().zip(&grades).filter_map(|(part, grade)| Some((part, grade.score?)));
+    let total: f64 = scored().map(|(part, _)| part.weight.max(0.0)).sum();
+    let sum: f64 = scored().map(|(part, score)| part.weight * score).sum();
+    let is_barred = scored().any(|(part, score)| part.is_gate && score < 1.0);
+    let fault = grades.iter().find_map(|grade| grade.fault.clone());
+    let has_only_gates = parts.iter().all(|part| part.weight <= 0.0);
+    let score =
+        if total > 0.0 { Some(sum / total) } else { scored().next().filter(|_| has_only_gates).map(|_| 1.0 + sum) };
+    let words: Vec<&str> = grades.iter().map(|grade| grade.feedback.trim()).filter(|text| !text.is_empty()).collect();
+    let counts = !is_barred && fault.is_none();
+    Grade {
+        score: score.filter(|_| counts),
+        feedback: words.join("\n"),
+        steps: grades.iter().map(|grade| grade.steps.clone()).find(|own| counts && !own.is_empty()).unwrap_or_default(),
+        parts: grades.iter().map(|grade| grade.score).collect(),
+        is_barred,
+        fault,
+    }
 }
 
 impl Checker {
-    pub fn new(task: &Task, launcher: Option<Launcher>) -> Self {
-        let checks = Checks::default();
-        Self { task: task.clone(), launcher, process: None, has_answered: false, timeouts: 0, reply_secs: 0.0, checks }
+    /// Starts whatever the parts need, so that no reply is timed with that.
+    pub fn new(
+        parts: Vec<Part>,
+        task: &Task,
+        data: &Dataset,
+        launcher: Option<&Launcher>,
+        monitor: &Monitor,
+    ) -> Result<Self, Failure> {
+        let mut means = Vec::new();
+        for part in &parts {
+            let refuse =
+                |cause| Failure::new(Cause::Settings, format!("the checker `{}` cannot be used: {cause}", part.name));
+            means.push(match &part.kind {
+                Kind::Function(name) => Means::Function(Function::start(name, task, launcher, monitor)?.into()),
+                Kind::Json { schema } => {
+                    Means::Schema(json::validator(schema.as_ref(), &task.folder).map_err(refuse)?.into())
+                }
+                Kind::Judge(judge) => {
+                    Means::Judge(Judge::new(judge, task).map_err(|error| refuse(error.to_string()))?.into())
+                }
+                Kind::Command(command) => {
+                    let runner = Runner::new(command, task).map_err(refuse)?;
+                    // A cluster's worker is another machine than the one that was verified.
+                    runner.sandbox.verify().map_err(refuse)?;
+                    Means::Command(runner)
+                }
+                _ => Means::Rule(choices_in(data, part)),
+            });
+        }
+        Ok(Self { parts, means, known: HashMap::new(), threads: 1, checks: Checks::default() })
     }
 
-    /// A reply on which the checker fails gets the [`least`] score, so that breaking the checker never pays. `None`
-    /// is the checker's own.
-    pub fn score(&mut self, samples: &[Sample], monitor: &Monitor) -> Result<Vec<Option<f64>>, Failure> {
-        let scores = match built_in(&self.task) {
-            Some(rule) => {
-                let passes = |own: &Sample| own.row.answer.as_ref().is_some_and(|answer| rule(own.text, answer));
-                samples.iter().map(|sample| Some(f64::from(passes(sample)))).collect()
-            }
-            None => self.score_in_python(samples, monitor)?,
+    pub fn parts(&self) -> &[Part] {
+        &self.parts
+    }
+
+    /// Whether it is worth running while replies are still being written. A local judge and a timing need the cores.
+    pub fn runs_beside_generation(&self) -> bool {
+        let needs_cores =
+            self.parts.iter().any(|part| matches!(&part.kind, Kind::Command(own) if own.pay() == Pay::Speed))
+                || self.means.iter().any(|means| matches!(means, Means::Judge(judge) if judge.is_local()));
+        let is_slow = |means: &Means| match means {
+            Means::Function(function) => function.reply_secs > SLOW_SECS,
+            other => matches!(other, Means::Command(_) | Means::Judge(_)),
         };
-        self.checks.made += samples.len() as u64;
-        self.checks.declined += scores.iter().filter(|score| score.is_none()).count() as u64;
-        self.checks.highest = scores.iter().flatten().copied().chain(self.checks.highest).reduce(f64::max);
-        Ok(scores)
+        !needs_cores && self.means.iter().any(is_slow)
     }
 
-    fn score_in_python(&mut self, samples: &[Sample], monitor: &Monitor) -> Result<Vec<Option<f64>>, Failure> {
-        let as_json = |own: &Sample| json!({"row": own.row.columns, "text": own.text, "tokens": own.tokens});
-        let questions: Vec<Value> = samples.iter().map(as_json).collect();
-        if let Ok(scores) = self.ask(&questions, monitor)? {
-            return Ok(scores);
-        }
-        // Asked one by one, a reply that breaks the checker takes no other with it.
-        let mut scores = vec![None; samples.len()];
-        let mut failed = Vec::new();
-        for (index, question) in questions.chunks(1).enumerate() {
-            match self.ask(question, monitor)? {
-                Ok(score) => scores[index] = score[0],
-                Err(cause) => {
-                    let Sample { row, text, .. } = samples[index];
-                    let text: String = text.chars().take(200).collect();
-                    self.checks.first_failure.get_or_insert(format!("on {text:?} for {}: {cause}", row.place));
-                    failed.push(index);
-                }
+    /// The answer that a reply gives, in a form that equal answers share.
+    pub fn reading(&self, row: &Row, text: &str) -> Option<String> {
+        self.parts.iter().zip(&self.means).find_map(|(part, means)| match means {
+            Means::Rule(choices) if part.kind.needs_answer() && part.column == "answer" => {
+                Some(rules::reading(part, row, extracted(&part.extract, text)?, choices))
             }
-        }
-        self.checks.failed += failed.len() as u64;
-        let least = least(&scores);
-        for index in failed {
-            scores[index] = Some(least);
-        }
-        Ok(scores)
+            _ => None,
+        })?
     }
 
-    /// The inner error is the function's, on these replies.
-    fn ask(&mut self, questions: &[Value], monitor: &Monitor) -> Result<Result<Vec<Option<f64>>, String>, Failure> {
-        let mut process = self.process.take().map_or_else(|| self.start(monitor), Ok)?;
-        let timeout_secs = self.task.timeout_secs.unwrap_or(USUAL_TIMEOUT_SECS);
-        let allowed_secs = timeout_secs + 3.0 * self.reply_secs * questions.len().saturating_sub(1) as f64;
+    pub fn grade(&mut self, samples: &[Sample], monitor: &Monitor) -> Result<Vec<Grade>, Failure> {
+        self.grade_ahead(samples, monitor)?;
+        let mut grades: Vec<Grade> = samples.iter().map(|sample| self.known[&sample.key()].clone()).collect();
+        // A failure may be a passing one.
+        let has_room = self.known.len() < MOST_REMEMBERED;
+        self.known.retain(|_, grade| has_room && grade.fault.is_none());
+        let which = |index: usize| {
+            format!("{:?} for {}", samples[index].text.chars().take(200).collect::<String>(), samples[index].row.place)
+        };
+        self.checks.settle(&mut grades, which);
+        Ok(grades)
+    }
+
+    /// Does the work of a later [`grade`](Self::grade), once for each different reply.
+    pub fn grade_ahead(&mut self, samples: &[Sample], monitor: &Monitor) -> Result<(), Failure> {
         let started = Instant::now();
-        let answer = process.ask(questions, allowed_secs, monitor);
-        if matches!(answer, Ok(_) | Err(Fault::Raised(_))) {
-            self.process = Some(process);
-            self.has_answered = true;
-            self.reply_secs = started.elapsed().as_secs_f64() / questions.len().max(1) as f64;
-            self.checks.secs += started.elapsed().as_secs_f64();
-        }
-        let too_slow = format!("it gave no answer in {timeout_secs} s. If it is only slow, raise --step-timeout");
-        match answer {
-            Ok(scores) => Ok(Ok(scores)),
-            Err(Fault::Raised(cause) | Fault::Died(cause)) => Ok(Err(cause)),
-            Err(Fault::Stopped) => Err(Failure::new(Cause::Stopped, "stopped")),
-            Err(Fault::TimedOut) => {
-                self.timeouts += 1;
-                if !self.has_answered && self.timeouts >= HOPELESS_TIMEOUTS {
-                    return Err(self.unusable(&too_slow));
+        let mut seen = HashSet::new();
+        let is_new = |sample: &&Sample| !self.known.contains_key(&sample.key()) && seen.insert(sample.key());
+        let samples: Vec<&Sample> = samples.iter().filter(is_new).collect();
+        let mut grades = vec![vec![Grade::default(); self.parts.len()]; samples.len()];
+        let mut is_barred = vec![false; samples.len()];
+        let mut order: Vec<usize> = (0..self.parts.len()).collect();
+        order.sort_by_key(|&at| (!self.parts[at].is_gate, self.parts[at].kind.is_costly()));
+        for at in order {
+            let part = &self.parts[at];
+            let mut wanted = Vec::new();
+            for (index, sample) in samples.iter().enumerate() {
+                match extracted(&part.extract, sample.text) {
+                    _ if is_barred[index] && part.kind.is_costly() => grades[index][at] = Grade::of(0),
+                    Some(text) => wanted.push((index, Sample { text, ..**sample })),
+                    None => grades[index][at] = Grade::with(0, "The reply does not have the form that was asked for."),
                 }
-                Ok(Err(too_slow))
+            }
+            let (indices, wanted): (Vec<usize>, Vec<Sample>) = wanted.into_iter().unzip();
+            for (index, grade) in indices.into_iter().zip(self.means[at].grade(part, &wanted, self.threads, monitor)?) {
+                grades[index][at] = grade;
+            }
+            for (is_barred, grades) in is_barred.iter_mut().zip(&grades) {
+                *is_barred |= part.is_gate && grades[at].score.is_some_and(|score| score < 1.0);
             }
         }
+        for (sample, grades) in samples.iter().zip(grades) {
+            self.known.insert(sample.key(), combined(&self.parts, grades));
+        }
+        self.checks.secs += started.elapsed().as_secs_f64();
+        Ok(())
     }
+}
 
-    fn unusable(&self, cause: &str) -> Failure {
-        Failure::new(Cause::Settings, format!("the checker {} cannot be used: {cause}", self.task.check))
-    }
-
-    fn start(&self, monitor: &Monitor) -> Result<CheckerProcess, Failure> {
-        let launcher = self.launcher.as_ref().ok_or_else(|| {
-            self.unusable(
-                "it needs the Python package; install that with `pip install .`, and use its `rlsmith` command",
-            )
-        })?;
-        CheckerProcess::start(launcher, &self.task, monitor).map_err(|fault| match fault {
-            Fault::Raised(cause) | Fault::Died(cause) => self.unusable(&cause),
-            Fault::TimedOut => self.unusable("importing it took over ten minutes"),
-            Fault::Stopped => Failure::new(Cause::Stopped, "stopped"),
-        })
+impl Means {
+    fn grade(
+        &mut self,
+        part: &Part,
+        samples: &[Sample],
+        threads: usize,
+        monitor: &Monitor,
+    ) -> Result<Vec<Grade>, Failure> {
+        match (self, &part.kind) {
+            _ if samples.is_empty() => Ok(Vec::new()),
+            (Self::Function(function), _) => function.grade(samples, monitor),
+            (Self::Judge(judge), Kind::Judge(table)) => judge.grade(table, samples, monitor),
+            (Self::Command(runner), Kind::Command(table)) => runner.grade(table, part, samples, threads, monitor),
+            (Self::Schema(schema), _) => Ok(samples.iter().map(|own| json::by_schema(schema, own.text)).collect()),
+            (Self::Rule(choices), _) => {
+                Ok(samples.iter().map(|own| rules::grade(part, own.row, own.text, choices)).collect())
+            }
+            _ => unreachable!("the means were made for this part"),
+        }
     }
 }

@@ -1,30 +1,29 @@
 //! A task's rows, split into training, validation and test.
 
 mod files;
+mod row;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use rlsmith_base::text::{counted, plain};
-use rlsmith_base::{Error, mix};
-use rlsmith_transformer::Message;
-use serde_json::{Map, Value};
+use rlsmith_base::text::counted;
+use rlsmith_base::{Error, Role, Seeds, mix};
+use serde_json::Value;
 
+pub use self::row::Row;
+use crate::task::checks::Kind;
 use crate::task::{Data, Task};
 
 /// A fifth of the prompts is held out for each, up to these.
 const MOST_TEST_PROMPTS: usize = 1000;
 const MOST_VALIDATION_PROMPTS: usize = 500;
+/// The seeds that a game is trained on.
+const TRAINING_EPISODES: usize = 10_000;
+/// A column with more values names where each row came from, and not a kind of row.
+pub const MOST_SOURCES: usize = 64;
+/// Voting needs this many prompts with answers, to validate and test on.
+pub const FEWEST_ANSWERED: usize = 10;
 
-#[derive(Clone, Debug)]
-pub struct Row {
-    /// Its file and line.
-    pub place: String,
-    pub messages: Vec<Message>,
-    pub answer: Option<String>,
-    /// As they were written, with `prompt` and `answer`.
-    pub columns: Map<String, Value>,
-}
-
+#[derive(Default)]
 pub struct Dataset {
     pub training: Vec<Row>,
     /// These two are in random order, so that any part of them is a fair sample.
@@ -32,64 +31,18 @@ pub struct Dataset {
     pub test: Vec<Row>,
     /// The places of test rows whose prompt is also among the training data, where it is then left out.
     pub overlap: Vec<String>,
+    /// The training rows of each source. Empty unless there are several.
+    pub sources: Vec<Vec<usize>>,
+    /// Whether training rows lack the answer that the checker needs, so that the samples must vote on it.
+    pub is_voted: bool,
+    /// Whether there is no checker, and the score is how often the better reply of a pair is the likelier.
+    pub scores_preferences: bool,
 }
 
-fn messages_of(value: &Value) -> Option<Vec<Message>> {
-    let message = |item: &Value| Some(Message::new(&item["role"].as_str()?.to_lowercase(), item["content"].as_str()?));
-    value.as_array()?.iter().map(message).collect()
-}
+type Groups = Vec<(String, Vec<Row>)>;
 
-impl Row {
-    fn parse(place: String, record: Value, chat: bool) -> Result<Self, Error> {
-        let refuse = |problem: &str| Error::Input(format!("{place}: {problem}"));
-        let Value::Object(written) = record else {
-            return Err(refuse(
-                "this is not an object; write each row like {\"prompt\": \"...\", \"answer\": \"...\"}",
-            ));
-        };
-        let mut columns = Map::new();
-        for (name, value) in written {
-            let usual = ["prompt", "answer"].into_iter().find(|usual| name.trim().eq_ignore_ascii_case(usual));
-            if columns.insert(usual.map_or(name, str::to_owned), value).is_some() {
-                return Err(refuse("two columns differ only in their letter case; rename one"));
-            }
-        }
-        let messages = match columns.get("prompt") {
-            None => {
-                let names: Vec<&str> = columns.keys().take(10).map(String::as_str).collect();
-                return Err(refuse(&format!("there is no column `prompt`, only [{}]; rename one", names.join(", "))));
-            }
-            Some(Value::String(text)) if !text.trim().is_empty() => vec![Message::new("user", text)],
-            Some(Value::Array(_)) if !chat => return Err(refuse("with chat = false, `prompt` must be text")),
-            Some(other) => {
-                let messages = messages_of(other).filter(|all| all.last().is_some_and(|last| last.role != "assistant"));
-                messages.ok_or_else(|| {
-                    refuse(
-                        "`prompt` must be text that is not empty, or a list of messages like {\"role\": \"user\", \
-                         \"content\": \"...\"} that does not end with the assistant's",
-                    )
-                })?
-            }
-        };
-        let answer = columns.get("answer").filter(|answer| !answer.is_null()).map(|answer| {
-            messages_of(answer).and_then(|mut all| all.pop()).map_or_else(|| plain(answer), |last| last.content)
-        });
-        Ok(Self { answer: answer.filter(|text| !text.trim().is_empty()), place, messages, columns })
-    }
-
-    /// The last message, which is what tells rows apart for a reader.
-    pub fn request(&self) -> &str {
-        self.messages.last().map_or("", |message| &message.content)
-    }
-
-    /// Prompts that differ only in letter case and spacing count as equal.
-    fn key(&self) -> String {
-        let words = self.messages.iter().flat_map(|message| message.content.split_whitespace());
-        words.collect::<Vec<_>>().join(" ").to_lowercase()
-    }
-}
-
-fn read(data: &Data, label: &str, task: &Task) -> Result<Vec<Row>, Error> {
+/// In the order in which they were written. There is at least one.
+pub fn read(data: &Data, label: &str, task: &Task) -> Result<Vec<Row>, Error> {
     let (name, records) = match data {
         Data::File(path) => {
             (path.file_name().unwrap_or_default().to_string_lossy().into_owned(), files::read(&task.folder.join(path)))
@@ -101,11 +54,21 @@ fn read(data: &Data, label: &str, task: &Task) -> Result<Vec<Row>, Error> {
         let count = if records.is_empty() { "no rows" } else { "over a million rows" };
         return Err(Error::Input(format!("{name} has {count}; give from ten to a million")));
     }
-    records.into_iter().map(|(place, record)| Row::parse(format!("{name}, {place}"), record, task.chat)).collect()
+    let takes_several = task.parts()?.iter().any(|part| matches!(part.kind, Kind::F1 {}));
+    let parse = |(place, record)| {
+        let mut row = Row::parse(format!("{name}, {place}"), record, task.chat)?;
+        if let Some(several) = row.listed("answer").filter(|_| takes_several) {
+            row.answer = None;
+            row.columns.insert("answers".into(), several.into());
+        }
+        row.answer = row.answer.take().or_else(|| row.references("answers").into_iter().next());
+        Ok(row)
+    };
+    records.into_iter().map(parse).collect()
 }
 
 /// The rows of each distinct prompt, in an order that depends on the seed and not on the file's.
-fn shuffled_groups(rows: Vec<Row>, seed: u64) -> Vec<(String, Vec<Row>)> {
+fn shuffled_groups(rows: Vec<Row>, seed: u64) -> Groups {
     let mut groups: HashMap<String, Vec<Row>> = HashMap::new();
     for row in rows {
         groups.entry(row.key()).or_default().push(row);
@@ -116,7 +79,7 @@ fn shuffled_groups(rows: Vec<Row>, seed: u64) -> Vec<(String, Vec<Row>)> {
 }
 
 /// A row that is repeated whole is no more evidence, and would make an interval too narrow.
-fn without_copies(groups: Vec<(String, Vec<Row>)>) -> Vec<Row> {
+fn without_copies(groups: Groups) -> Vec<Row> {
     let mut seen = HashSet::new();
     let rows = groups.into_iter().flat_map(|group| group.1);
     rows.filter(|row| seen.insert(Value::from(row.columns.clone()).to_string())).collect()
@@ -124,9 +87,54 @@ fn without_copies(groups: Vec<(String, Vec<Row>)>) -> Vec<Row> {
 
 impl Dataset {
     pub fn load(task: &Task, seed: u64) -> Result<Self, Error> {
-        let mut groups = shuffled_groups(read(&task.data, "data", task)?, seed);
-        let hold_out = |groups: &mut Vec<_>, fewest: usize, most: usize| {
-            groups.split_off(groups.len().saturating_sub((groups.len() / 5).clamp(fewest, most)))
+        let mut dataset =
+            task.data.as_ref().map_or_else(|| Ok(Self::of_game(seed)), |data| Self::split(data, task, seed))?;
+        let Self { training, validation, test, .. } = &mut dataset;
+        for (index, row) in training.iter_mut().chain(validation).chain(test).enumerate() {
+            row.index = index;
+        }
+        let mut sources: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
+        for row in &dataset.training {
+            sources.entry(row.source()).or_default().push(row.index);
+        }
+        if (2..=MOST_SOURCES).contains(&sources.len()) {
+            dataset.sources = sources.into_values().collect();
+        }
+        let is_only_a_pair = |row: &&Row| row.pair.is_some() && !row.columns.contains_key("answer");
+        dataset.scores_preferences = task.has_usual_check() && dataset.rows().iter().all(is_only_a_pair);
+        if dataset.scores_preferences && task.has_turns() {
+            return Err(Error::Input("pairs alone cannot score the use of tools; give a `check`".into()));
+        }
+        Ok(dataset)
+    }
+
+    fn of_game(seed: u64) -> Self {
+        let rows = |role, count| {
+            let mut seeds = Seeds::new(role, seed);
+            (0..count).map(|_| Row::of_seed(seeds.draw())).collect()
+        };
+        Self {
+            training: rows(Role::Training, TRAINING_EPISODES),
+            validation: rows(Role::Validation, MOST_VALIDATION_PROMPTS),
+            test: rows(Role::Test, MOST_TEST_PROMPTS),
+            ..Self::default()
+        }
+    }
+
+    fn split(data: &Data, task: &Task, seed: u64) -> Result<Self, Error> {
+        let mut groups = shuffled_groups(read(data, "data", task)?, seed);
+        let is_answered = |group: &(String, Vec<Row>)| group.1.iter().all(|row| !row.references("answer").is_empty());
+        let answered = |groups: &Groups| groups.iter().filter(|group| is_answered(group)).count();
+        // A few rows without an answer are more likely a mistake.
+        let is_voted = task.parts()?.iter().any(|part| part.kind.needs_answer() && part.column == "answer")
+            && (FEWEST_ANSWERED..=groups.len() / 2).contains(&answered(&groups));
+        if is_voted {
+            groups.sort_by_key(is_answered);
+        }
+        // `uses` is how many parts are still to be made of the rows with answers.
+        let hold_out = |groups: &mut Groups, uses: usize, most: usize| {
+            let most = if is_voted { most.min(answered(groups) / uses) } else { most };
+            groups.split_off(groups.len().saturating_sub((groups.len() / 5).max(uses).min(most)))
         };
         let mut overlap = Vec::new();
         let test = match &task.test_data {
@@ -143,7 +151,7 @@ impl Dataset {
         };
         let validation = without_copies(hold_out(&mut groups, 1, MOST_VALIDATION_PROMPTS));
         let training: Vec<Row> = groups.into_iter().flat_map(|group| group.1).collect();
-        let dataset = Self { training, validation, test: without_copies(test), overlap };
+        let dataset = Self { training, validation, test: without_copies(test), overlap, is_voted, ..Self::default() };
         if dataset.training.is_empty() || dataset.test.len() < 2 {
             let cause = match dataset.overlap.len() {
                 0 => String::new(),
@@ -205,6 +213,14 @@ mod tests {
         assert_eq!([training.len(), validation.len(), test.len()], [64, 16, 20]);
         assert!(training.is_disjoint(&validation) && training.is_disjoint(&test) && validation.is_disjoint(&test));
         assert_eq!([split.training.len(), split.test.len()], [3 * 64, 2 * 20]);
+    }
+
+    #[test]
+    fn the_few_rows_with_answers_are_kept_for_validation_and_the_test() {
+        let unanswered = (0..200).map(|number| json!({"prompt": format!("ask {number}")}));
+        let split = dataset(prompts(0..30, "say").into_iter().chain(unanswered).collect(), None).unwrap();
+        assert_eq!([split.training.len(), split.validation.len(), split.test.len()], [200, 15, 15]);
+        assert!(split.is_voted && split.validation.iter().chain(&split.test).all(|row| row.answer.is_some()));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a worker does for a language task. Workers are threads, which share one copy of the model.
 
+mod audit;
 mod probe;
 mod score;
 mod segment;
@@ -12,12 +13,14 @@ use rlsmith_engine::{self as engine, Launcher, Message, Monitor, Runner, Snapsho
 use rlsmith_transformer::Decoder;
 use serde::{Deserialize, Serialize};
 
+pub use self::audit::Audited;
 pub use self::probe::TaskCheck;
-pub(crate) use self::score::{Measures, Scoring, Subject};
+pub(crate) use self::score::{Measures, Scoring, Shown, Subject};
 pub(crate) use self::segment::Segment;
 use crate::checker::Checker;
+use crate::context::{Context, unusable};
+use crate::dialogue::World;
 use crate::generator::pool;
-use crate::methods::{Context, unusable};
 use crate::task::Task;
 use crate::workspace::Workspace;
 
@@ -51,17 +54,34 @@ struct Shared {
     launcher: Option<Launcher>,
     workspace: Mutex<Option<Arc<Workspace>>>,
     /// Those that no runner has. A cluster makes a runner for each job, and a checker may be slow to start.
-    idle_checkers: Mutex<Vec<Checker>>,
+    idle_helpers: Mutex<Vec<Helpers>>,
+}
+
+/// What runs the user's code for one job at a time.
+struct Helpers {
+    checker: Checker,
+    second_checker: Option<Checker>,
+    world: World,
 }
 
 impl Shared {
-    fn workspace(&self) -> Result<Arc<Workspace>, Failure> {
+    fn workspace(&self, world: &mut World, monitor: &Monitor) -> Result<Arc<Workspace>, Failure> {
+        let tools = world.start(monitor)?;
         let mut loaded = self.workspace.lock().unwrap_or_else(PoisonError::into_inner);
         let workspace = match loaded.take() {
             Some(workspace) => workspace,
-            None => Workspace::load(&self.task, self.seed).map_err(unusable)?.into(),
+            None => Workspace::load(&self.task, self.seed, tools).map_err(unusable)?.into(),
         };
         Ok(loaded.insert(workspace).clone())
+    }
+
+    fn helpers(&self, monitor: &Monitor) -> Result<Helpers, Failure> {
+        let task = &self.task;
+        let mut world = World::of(task, self.launcher.clone());
+        let workspace = self.workspace(&mut world, monitor)?;
+        let checker = |parts| Checker::new(parts, task, &workspace.data, self.launcher.as_ref(), monitor);
+        let second_checker = task.second_parts().map_err(unusable)?.map(checker).transpose()?;
+        Ok(Helpers { checker: checker(task.parts().map_err(unusable)?)?, second_checker, world })
     }
 }
 
@@ -76,28 +96,40 @@ impl Runner for TaskRunner {
         let kept = self.pool.take().filter(|pool| pool.current_num_threads() == threads);
         let pool = &*self.pool.insert(kept.map_or_else(|| pool(threads), Ok).map_err(unusable)?);
         let shared = &self.shared;
-        let workspace = pool.install(|| shared.workspace())?;
-        let idle = || shared.idle_checkers.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut checker = idle().pop().unwrap_or_else(|| Checker::new(&shared.task, shared.launcher.clone()));
-        checker.checks = Default::default();
+        let idle = || shared.idle_helpers.lock().unwrap_or_else(PoisonError::into_inner);
+        let kept = idle().pop();
+        let mut helpers = kept.map_or_else(|| pool.install(|| shared.helpers(monitor)), Ok)?;
+        let Helpers { checker, second_checker, world } = &mut helpers;
+        let workspace = shared.workspace(world, monitor)?;
+        for checker in second_checker.iter_mut().chain([&mut *checker]) {
+            (checker.checks, checker.threads) = (Default::default(), threads);
+        }
 
         let is_stopped = || monitor.is_stopped();
         let decoder = Decoder::new(&workspace.model, &workspace.chat.end_tokens, &is_stopped);
-        let context = &mut Context { workspace: &workspace, decoder, checker: &mut checker, monitor };
+        let mut context = Context { workspace: &workspace, decoder, checker, world, monitor };
+        let second = second_checker.as_mut();
         let output = match work {
-            Work::Probe => pool.install(|| probe::run(&shared.task, context)).map(|check| Message::new(&check)),
-            Work::Segment(segment) => segment.run(context, pool, &job.files, snapshots).map(|done| Message::new(&done)),
-            Work::Score(scoring) => pool.install(|| scoring.run(context)).map(|scores| Message::new(&scores)),
+            Work::Probe => {
+                pool.install(|| probe::run(&shared.task, &mut context, second)).map(|check| Message::new(&check))
+            }
+            Work::Segment(segment) => {
+                segment.run(&mut context, pool, &job.files, snapshots).map(|done| Message::new(&done))
+            }
+            Work::Score(scoring) => {
+                pool.install(|| scoring.run(&mut context, second)).map(|scores| Message::new(&scores))
+            }
         };
-        idle().push(checker);
+        drop(context);
+        idle().push(helpers);
         output
     }
 }
 
-/// `is_search` says whether there may be several trials to run at once. `launcher` starts Python checkers.
+/// `is_search` says whether there may be several trials to run at once. `launcher` starts the user's Python.
 pub fn workers(task: &Task, seed: u64, launcher: Option<Launcher>, jobs: Option<usize>, is_search: bool) -> Workers {
     let shared =
-        Shared { task: task.clone(), seed, launcher, workspace: Mutex::default(), idle_checkers: Mutex::default() };
+        Shared { task: task.clone(), seed, launcher, workspace: Mutex::default(), idle_helpers: Mutex::default() };
     let shared = Arc::new(shared);
     Workers {
         jobs: Some(if is_search { cores(jobs).div_ceil(MOST_THREADS) } else { 1 }),

@@ -3,13 +3,16 @@
 use rlsmith_base::text::counted;
 use rlsmith_base::{Cause, Failure};
 use rlsmith_search::statistics::mean;
+use rlsmith_transformer::Message;
 use serde::{Deserialize, Serialize};
 
-use super::score::{Shown, score, score_texts};
+use super::audit::{self, Audited};
+use super::score::{Shown, score};
 use crate::adapted::Adapted;
-use crate::checker::Checks;
+use crate::checker::{Checker, Checks};
+use crate::context::{Context, unusable};
 use crate::data::{Row, commonest};
-use crate::methods::{Context, unusable};
+use crate::methods::Method;
 use crate::source::refuse_if_too_big;
 use crate::task::Task;
 use crate::workspace::bad_row;
@@ -39,9 +42,40 @@ pub struct TaskCheck {
     pub check_secs: f64,
     pub checks: Checks,
     pub problems: Vec<String>,
+    #[serde(default)]
+    pub audit: Vec<Audited>,
+    /// Whether any training row has a better and a worse reply, and whether those alone give the score.
+    #[serde(default)]
+    pub has_pairs: bool,
+    #[serde(default)]
+    pub scores_preferences: bool,
+    /// What the second checker takes over one reply.
+    #[serde(default)]
+    pub second_secs: f64,
 }
 
 impl TaskCheck {
+    /// What the task lacks for a method, if anything.
+    pub(crate) fn lack(&self, method: Method) -> Option<&'static str> {
+        match method {
+            Method::Sft if self.commonest_answers.is_empty() => Some("a column `answer` to train on"),
+            Method::Dpo if !self.has_pairs => Some("the columns `chosen` and `rejected`"),
+            Method::Grpo | Method::Rft if self.scores_preferences => Some("a `check` that scores its samples"),
+            _ => None,
+        }
+    }
+
+    /// How many constant replies are tried on the test.
+    pub(crate) fn constants(&self) -> usize {
+        if self.scores_preferences {
+            0
+        } else if self.check_secs > 0.005 {
+            2
+        } else {
+            8
+        }
+    }
+
     /// If the answers are labels, those that are not rare.
     pub(crate) fn labels(&self) -> Vec<&str> {
         let has_few = self.commonest_answers.len() <= MOST_LABELS.min(self.training_rows / 4);
@@ -49,7 +83,16 @@ impl TaskCheck {
     }
 }
 
-pub(super) fn run(task: &Task, context: &mut Context) -> Result<TaskCheck, Failure> {
+fn refuse_if_silent(who: &str, checks: &Checks) -> Result<(), Failure> {
+    if checks.made == 0 || checks.failed + checks.declined < checks.made {
+        return Ok(());
+    }
+    let cause =
+        checks.first_failure.as_ref().map_or("it returned None for each".into(), |first| format!("first {first}"));
+    Err(Failure::new(Cause::Settings, format!("{who} scored none of {} replies; {cause}", checks.made)))
+}
+
+pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Checker>) -> Result<TaskCheck, Failure> {
     let workspace = context.workspace;
     let data = &workspace.data;
     let original = &workspace.original;
@@ -57,18 +100,28 @@ pub(super) fn run(task: &Task, context: &mut Context) -> Result<TaskCheck, Failu
     let training_bytes = 1.2 * workspace.most_recorded(workspace.longest_prompt) as f64 * config.token_bytes();
     refuse_if_too_big(&task.source.model, config, training_bytes).map_err(unusable)?;
 
-    let answered: Vec<&Row> = data.training.iter().filter(|row| row.answer.is_some()).take(PROBED_ROWS).collect();
-    // This starts the checker, which would otherwise be timed with the first replies.
-    context.checker.score(&[], context.monitor)?;
-    let of_answers = score_texts(&answered, |row| row.answer.as_deref().unwrap_or_default(), context)?.values;
-    let rows = &data.training[..data.training.len().min(PROBED_ROWS)];
-    let own = score(original, rows, context)?;
+    // A single reply cannot vote on its own answer.
+    let known = if data.is_voted { &data.validation } else { &data.training };
+    let rows = &known[..known.len().min(PROBED_ROWS)];
+    let own = score(original, rows, context, None)?;
     let checks = context.checker.checks.clone();
-    if checks.failed + checks.declined == checks.made {
-        let cause = checks.first_failure.map_or("it returned None for each".into(), |first| format!("first {first}"));
-        let message = format!("the checker {} scored none of {} replies; {cause}", task.check, checks.made);
-        return Err(Failure::new(Cause::Settings, message));
+    refuse_if_silent(if task.env.is_some() { "the game" } else { "the checker" }, &checks)?;
+    let mut second_secs = 0.0;
+    if let Some(second) = &mut second {
+        let tried = &data.test[..2];
+        // Only its faults and its speed are kept.
+        score(original, tried, context, Some(second))?;
+        refuse_if_silent("the second checker", &second.checks)?;
+        second_secs = second.checks.secs / tried.len() as f64;
     }
+    let mut audited: Vec<&Row> = known.iter().filter(|row| row.answer.is_some()).take(PROBED_ROWS).collect();
+    if audited.is_empty() {
+        audited = rows.iter().collect();
+    }
+    let check_secs = checks.secs / checks.made.max(1) as f64;
+    audited.truncate(if check_secs > 0.05 { PROBED_ROWS / 4 } else { PROBED_ROWS });
+    let has_checker = task.env.is_none() && !data.scores_preferences;
+    let (audit, of_audit) = if has_checker { audit::run(&audited, context)? } else { Default::default() };
 
     let mut problems = Vec::new();
     if let Some(first) = data.overlap.first() {
@@ -83,13 +136,15 @@ pub(super) fn run(task: &Task, context: &mut Context) -> Result<TaskCheck, Failu
             workspace.longest_answer, original.max_tokens
         ));
     }
-    if !of_answers.is_empty() && mean(&of_answers) < mean(&own.values) {
+    if audit.first().is_some_and(|first| {
+        audited[0].answer.is_some() && audited.len() == rows.len() && first.score < mean(&own.values)
+    }) {
         problems.push("the checker scores the answers below the model's own replies; see that the two agree".into());
-    } else if !of_answers.is_empty() && of_answers.iter().all(|&score| score == 0.0) {
-        problems.push("the checker gives the answers themselves nothing; see that the two agree".into());
     }
+    problems.extend(of_audit);
     let template = workspace.chat.template(&original.framing).map_err(unusable)?;
-    let preview = workspace.chat.render(&template, &rows[0].messages);
+    let of_game = [Message::new("user", &own.measures.replies[0].prompt)];
+    let preview = workspace.chat.render(&template, if task.env.is_some() { &of_game } else { &rows[0].messages });
     Ok(TaskCheck {
         original: original.clone(),
         training_rows: data.training.len(),
@@ -100,10 +155,14 @@ pub(super) fn run(task: &Task, context: &mut Context) -> Result<TaskCheck, Failu
         longest_prompt: workspace.longest_prompt,
         commonest_answers: commonest(data.training.iter().filter_map(|row| row.answer.as_deref()), MOST_LABELS + 1),
         row_secs: own.measures.secs / rows.len() as f64,
-        check_secs: checks.secs / checks.made as f64,
+        check_secs,
         replies: own.measures.replies,
         scores: own.values,
         checks,
         problems,
+        audit,
+        has_pairs: data.training.iter().any(|row| row.pair.is_some()),
+        scores_preferences: data.scores_preferences,
+        second_secs,
     })
 }

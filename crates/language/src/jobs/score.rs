@@ -2,15 +2,16 @@
 
 use rlsmith_base::{Cause, Failure, Role};
 use rlsmith_engine::{Merge, ScoreRequest, Scores};
+use rlsmith_transformer::{Message, batches};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::adapted::Adapted;
-use crate::checker::{Checks, Sample, least};
-use crate::data::Row;
-use crate::generator::{MOST_PROMPTS, greedy, refuse_past_context};
-use crate::methods::{Context, stopped, unusable};
-use crate::workspace::bad_row;
+use crate::checker::{Checker, Checks, Grade, values};
+use crate::context::{Attempt, Context, sample_of, start_of, unusable};
+use crate::data::{Row, commonest};
+use crate::dialogue::{MOST_PROMPTS, MOST_TOKENS, Player, Start, World};
+use crate::methods::preferences;
 
 #[derive(Serialize, Deserialize)]
 pub enum Subject {
@@ -27,13 +28,21 @@ pub struct Scoring {
 }
 
 /// A reply, with what a reader needs beside it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Shown {
     /// Its last message.
     pub prompt: String,
     pub answer: Option<String>,
     pub reply: String,
     pub is_cut_off: bool,
+    /// All that followed the prompt, if that was more than the reply.
+    pub transcript: Vec<Message>,
+    pub calls: usize,
+    pub feedback: String,
+    /// The score of each of the checkers that were combined.
+    pub parts: Vec<Option<f64>>,
+    pub source: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -42,6 +51,11 @@ pub struct Measures {
     pub replies: Vec<Shown>,
     pub checks: Checks,
     pub secs: f64,
+    /// The second checker's scores, on the test alone.
+    #[serde(default)]
+    pub second: Vec<f64>,
+    #[serde(default)]
+    pub second_checks: Checks,
     /// The best constant reply with its score, once the test has been reviewed.
     pub constant: Option<(String, f64)>,
 }
@@ -51,10 +65,23 @@ impl Merge for Measures {
         self.replies.extend(other.replies);
         self.checks.add(&other.checks);
         self.secs += other.secs;
+        self.second.extend(other.second);
+        self.second_checks.add(&other.second_checks);
     }
 }
 
 impl Measures {
+    /// With its share. An episode with several turns counts as all the model's turns together.
+    pub fn commonest_reply(&self) -> Option<(String, f64)> {
+        let whole = |shown: &Shown| {
+            let own = shown.transcript.iter().filter(|message| message.role == "assistant");
+            own.map(|message| message.content.clone())
+                .reduce(|all, next| all + "\n" + &next)
+                .unwrap_or(shown.reply.clone())
+        };
+        commonest(self.replies.iter().map(whole).collect::<Vec<_>>().iter().map(String::as_str), 1).pop()
+    }
+
     pub fn cut_off_share(&self) -> f64 {
         self.replies.iter().filter(|shown| shown.is_cut_off).count() as f64 / self.replies.len().max(1) as f64
     }
@@ -65,58 +92,81 @@ fn parts<'a, 'b>(rows: &'a [&'b Row]) -> impl Iterator<Item = &'a [&'b Row]> {
     rows.chunks(rows.len().div_ceil(rows.len().div_ceil(MOST_PROMPTS).max(1)).max(1))
 }
 
-fn with_values(scores: Vec<Option<f64>>, measures: Measures) -> Scores<Measures> {
-    let least = least(&scores);
-    Scores { values: scores.into_iter().map(|score| score.unwrap_or(least)).collect(), measures, ..Scores::default() }
+fn shown(row: &Row, Attempt { episode, grade }: &Attempt) -> Shown {
+    Shown {
+        prompt: episode.request().into(),
+        answer: row.answer.clone(),
+        reply: episode.text().into(),
+        is_cut_off: episode.is_cut_off,
+        transcript: if episode.transcript().len() > 1 { episode.transcript().into() } else { Vec::new() },
+        calls: episode.results.len(),
+        feedback: grade.feedback.clone(),
+        parts: grade.parts.clone(),
+        source: row.source(),
+    }
 }
 
-/// The checker's tallies stay with the checker.
-pub(super) fn score(adapted: &Adapted, rows: &[Row], context: &mut Context) -> Result<Scores<Measures>, Failure> {
-    let started = std::time::Instant::now();
+fn greedy(player: &Player, rows: &[&Row], context: &mut Context) -> Result<Vec<Attempt>, Failure> {
+    let prompts = context.workspace.prompts(player.template, rows).map_err(unusable)?;
+    let most = player.sampling.max_tokens * player.max_turns.min(4);
+    let mut attempts = Vec::new();
+    for batch in batches(&prompts.iter().map(|prompt| (&prompt[..], most)).collect::<Vec<_>>(), MOST_TOKENS) {
+        let rows = &rows[batch];
+        let starts: Vec<Start> = rows.iter().map(|row| start_of(row)).collect();
+        if context.workspace.data.scores_preferences {
+            let scored = context.play(player, &starts, None)?.into_iter().zip(preferences(rows, player, context)?);
+            attempts.extend(scored.map(|(episode, score)| Attempt { episode, grade: Grade::of(score) }));
+        } else {
+            attempts.extend(context.attempt(player, rows, &starts, None)?);
+        }
+    }
+    Ok(attempts)
+}
+
+/// The checkers' tallies stay with the checkers.
+pub(super) fn score(
+    adapted: &Adapted,
+    rows: &[Row],
+    context: &mut Context,
+    mut second: Option<&mut Checker>,
+) -> Result<Scores<Measures>, Failure> {
     let workspace = context.workspace;
     let template = workspace.chat.template(&adapted.framing).map_err(unusable)?;
     let mut measures = Measures::default();
-    let mut all = Vec::new();
+    let (mut grades, mut second_grades) = (Vec::new(), Vec::new());
     for rows in parts(&rows.iter().collect::<Vec<_>>()) {
-        let prompts = workspace.prompts(&template, rows).map_err(unusable)?;
-        for (row, prompt) in rows.iter().zip(&prompts) {
-            refuse_past_context(prompt.len(), adapted.max_tokens, &workspace.model)
-                .map_err(|problem| unusable(bad_row(row, problem)))?;
+        let started = std::time::Instant::now();
+        let attempts = greedy(&workspace.player(adapted, &template), rows, context)?;
+        measures.secs += started.elapsed().as_secs_f64();
+        measures.replies.extend(rows.iter().zip(&attempts).map(|(row, attempt)| shown(row, attempt)));
+        if let Some(second) = &mut second {
+            let samples: Vec<_> = rows.iter().zip(&attempts).map(|(row, own)| sample_of(row, &own.episode)).collect();
+            second_grades.extend(second.grade(&samples, context.monitor)?);
         }
-        let replies = greedy(&mut context.decoder, adapted, &prompts).map_err(stopped)?;
-        let (texts, scores) = context.check(rows, &replies)?;
-        all.extend(scores);
-        for ((row, reply), text) in rows.iter().zip(replies).zip(texts) {
-            let prompt = row.request().into();
-            measures.replies.push(Shown {
-                prompt,
-                answer: row.answer.clone(),
-                reply: text,
-                is_cut_off: reply.is_cut_off,
-            });
-        }
+        grades.extend(attempts.into_iter().map(|attempt| attempt.grade));
     }
-    measures.secs = started.elapsed().as_secs_f64();
-    Ok(with_values(all, measures))
+    measures.second = values(&second_grades);
+    Ok(Scores { values: values(&grades), measures, ..Scores::default() })
 }
 
-/// As if the model had given these texts.
-pub(super) fn score_texts<'a>(
-    rows: &[&'a Row],
-    text_for: impl Fn(&'a Row) -> &'a str,
+/// As if the model had given these texts: once, or in a game at every turn.
+pub(super) fn score_texts(
+    rows: &[&Row],
+    text_for: impl Fn(&Row) -> String,
     context: &mut Context,
-) -> Result<Scores<Measures>, Failure> {
-    let chat = &context.workspace.chat;
-    let mut all = Vec::new();
+) -> Result<Vec<f64>, Failure> {
+    let workspace = context.workspace;
+    let template = workspace.chat.template(&workspace.original.framing).map_err(unusable)?;
+    let player = workspace.player(&workspace.original, &template);
+    let max_turns = if let World::Game(_) = context.world { player.max_turns } else { 1 };
+    let mut grades = Vec::new();
     for rows in parts(rows) {
-        let tokens_of =
-            |row: &&'a Row| [chat.encode(text_for(row)).unwrap_or_default(), vec![chat.end_tokens[0]]].concat();
-        let tokens: Vec<Vec<u32>> = rows.iter().map(tokens_of).collect();
-        let samples: Vec<_> =
-            rows.iter().zip(&tokens).map(|(row, tokens)| Sample { row, text: text_for(row), tokens }).collect();
-        all.extend(context.checker.score(&samples, context.monitor)?);
+        let starts: Vec<Start> =
+            rows.iter().map(|row| Start { given: vec![text_for(row); max_turns], ..start_of(row) }).collect();
+        let episodes = context.play(&Player { max_turns, ..player }, &starts, None)?;
+        grades.extend(context.grade(rows, &episodes)?);
     }
-    Ok(with_values(all, Measures::default()))
+    Ok(values(&grades))
 }
 
 pub(super) fn read_adapted(bytes: &[u8], context: &Context) -> Result<Adapted, Failure> {
@@ -126,20 +176,23 @@ pub(super) fn read_adapted(bytes: &[u8], context: &Context) -> Result<Adapted, F
 }
 
 impl Scoring {
-    pub(super) fn run(self, context: &mut Context) -> Result<Scores<Measures>, Failure> {
+    pub(super) fn run(self, context: &mut Context, second: Option<&mut Checker>) -> Result<Scores<Measures>, Failure> {
         let workspace = context.workspace;
-        let all =
-            if self.request.seeds.role() == Role::Test { &workspace.data.test } else { &workspace.data.validation };
+        let is_test = self.request.seeds.role() == Role::Test;
+        let all = if is_test { &workspace.data.test } else { &workspace.data.validation };
+        let mut second = second.filter(|_| is_test);
         let rows = all.get(self.request.first..self.request.first + self.request.episodes).ok_or_else(|| {
             Failure::new(Cause::Settings, "the data has fewer rows than when this run began; start a new run")
         })?;
         let mut scores = match &self.subject {
-            Subject::Original => score(&workspace.original, rows, context),
-            Subject::Adapted(bytes) => score(&read_adapted(bytes, context)?, rows, context),
-            Subject::Constant(text) => score_texts(&rows.iter().collect::<Vec<_>>(), |_| text, context),
+            Subject::Original => score(&workspace.original, rows, context, second.as_deref_mut()),
+            Subject::Adapted(bytes) => score(&read_adapted(bytes, context)?, rows, context, second.as_deref_mut()),
+            Subject::Constant(text) => score_texts(&rows.iter().collect::<Vec<_>>(), |_| text.clone(), context)
+                .map(|values| Scores { values, ..Scores::default() }),
         }?;
         scores.steps = scores.measures.replies.len() as u64;
         scores.measures.checks = context.checker.checks.clone();
+        scores.measures.second_checks = second.map(|second| second.checks.clone()).unwrap_or_default();
         context.monitor.set_env_steps(scores.steps);
         Ok(scores)
     }

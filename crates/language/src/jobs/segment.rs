@@ -13,9 +13,9 @@ use serde_bytes::ByteBuf;
 
 use super::score::{read_adapted, score};
 use crate::adapted::Adapted;
-use crate::data::commonest;
+use crate::context::Context;
 use crate::detail::Detail;
-use crate::methods::{self, Config, Context, Learner, Method, find_examples};
+use crate::methods::{self, Config, Learner, Method, find_examples};
 
 /// Snapshots are at least this far apart, and take at most a fiftieth of the time.
 const SNAPSHOT_SECS: f64 = 10.0;
@@ -159,13 +159,12 @@ impl Running<'_, '_> {
     fn validate(&mut self, adapted: &Adapted, train_steps: u64) -> Result<(), Failure> {
         let all = &self.context.workspace.data.validation;
         let rows = &all[..self.job.assignment.plan.validation.episodes.min(all.len())];
-        let scores = self.pool.install(|| score(adapted, rows, self.context))?;
+        let scores = self.pool.install(|| score(adapted, rows, self.context, None))?;
         let estimate = (!rows.is_empty()).then(|| Estimate::of(&scores.values));
         let secs = self.secs();
         let progress = &mut self.progress;
         let samples = progress.detail.samples;
-        let replies = scores.measures.replies.iter().map(|shown| shown.reply.as_str());
-        progress.detail.sameness = commonest(replies, 1).first().map_or(0.0, |own| own.1);
+        progress.detail.sameness = scores.measures.commonest_reply().map_or(0.0, |own| own.1);
         progress.env_steps += rows.len() as u64;
         progress.curve.push(CurvePoint {
             train_steps: progress.train_steps,

@@ -1,16 +1,20 @@
 //! Learning from groups of samples: GRPO with its variants, and rejection sampling.
 //!
 //! The gradient comes from the very activations that made the samples. Replies are followed a second time only where
-//! those were too many to keep, for a KL term, and in further epochs.
+//! those were too many to keep or were never made, for a KL term, and in further epochs.
 
 use rlsmith_base::Failure;
 use rlsmith_nn::Rng;
 use rlsmith_transformer::{Decoder, Reply, Sampling, batches};
 
+use super::demonstrations::nudged;
 use super::loss::{Loss, Variant, is_mixed};
-use super::{Context, Learner, Samples, stopped, unusable};
+use super::{Learner, Samples, credit, noise, second_attempts};
+use crate::checker::values;
+use crate::context::{Attempt, Context, start_of, stopped, unusable};
 use crate::data::Row;
-use crate::generator::MOST_TOKENS;
+use crate::dialogue::{Episode, MOST_TOKENS, Player, Start};
+use crate::workspace::Workspace;
 
 /// DAPO draws new prompts for groups that teach nothing, this often in all.
 const DAPO_ROUNDS: usize = 3;
@@ -19,7 +23,9 @@ const DAPO_ROUNDS: usize = 3;
 struct Lesson {
     prompt: Vec<u32>,
     reply: Reply,
-    advantage: f32,
+    /// One for each token.
+    advantages: Vec<f32>,
+    episode_tokens: usize,
     /// The logarithms of its tokens' probabilities under the reference, if there is a KL term.
     reference: Vec<f32>,
 }
@@ -43,7 +49,7 @@ pub(super) fn step(learner: &mut Learner, context: &mut Context, seen: &mut Samp
     let mut step =
         Step { learner, context, loss, rng, lessons: Vec::new(), seen: Samples::default(), longest_reply: 1 };
     for _ in 0..if loss.variant == Variant::Dapo { DAPO_ROUNDS } else { 1 } {
-        let rows = step.learner.draw_rows(&workspace.data.training, wanted - step.seen.mixed_groups as usize);
+        let rows = step.learner.draw_rows(&workspace.data, wanted - step.seen.mixed_groups as usize, &mut step.rng);
         step.sample(&rows)?;
     }
     let tokens = step.lessons.iter().map(|lesson| lesson.reply.tokens.len()).sum();
@@ -65,44 +71,71 @@ fn pairs(lessons: &[Lesson]) -> Vec<(&[u32], &[u32])> {
     lessons.iter().map(|lesson| (&lesson.prompt[..], &lesson.reply.tokens[..])).collect()
 }
 
+fn sampler<'a>(learner: &'a Learner, workspace: &'a Workspace, most_recorded: usize) -> Player<'a> {
+    let player = learner.player(workspace);
+    let temperature = learner.config.number("temperature") as f32;
+    Player { sampling: Sampling { temperature, most_recorded, ..player.sampling }, ..player }
+}
+
+/// Where there are `credits` for its steps, a token's advantage is the mean of its step's and the whole episode's.
+fn lessons_of(episode: &Episode, advantage: f64, credits: &[f64], player: &Player) -> Vec<Lesson> {
+    let steps = if credits.is_empty() { Vec::new() } else { credit::steps_of(episode, player) };
+    let lesson = |(at, turn): (usize, &crate::dialogue::Turn)| {
+        let credit = |token: usize| credits.get(steps.get(at)?[token]);
+        let of_token = |token| credit(token).map_or(advantage, |credit| (advantage + credit) / 2.0) as f32;
+        Lesson {
+            prompt: turn.prompt.clone(),
+            reply: turn.reply.clone(),
+            advantages: (0..turn.reply.tokens.len()).map(of_token).collect(),
+            episode_tokens: episode.own_tokens(),
+            reference: Vec::new(),
+        }
+    };
+    episode.turns.iter().enumerate().map(lesson).collect()
+}
+
 impl Step<'_, '_> {
     fn sampling<'p>(&self, prompts: impl Iterator<Item = &'p Vec<u32>>) -> Sampling {
         let workspace = self.context.workspace;
-        Sampling {
-            temperature: self.learner.config.number("temperature") as f32,
-            most_recorded: workspace.most_recorded(prompts.map(Vec::len).max().unwrap_or(0)),
-            ..workspace.original.sampling()
-        }
+        sampler(self.learner, workspace, workspace.most_recorded(prompts.map(Vec::len).max().unwrap_or(0))).sampling
     }
 
     /// Samples a group for each row, and adds to the gradient.
     fn sample(&mut self, rows: &[&Row]) -> Result<(), Failure> {
-        let prompts = self.context.workspace.prompts(&self.learner.template, rows).map_err(unusable)?;
+        let workspace = self.context.workspace;
+        let prompts = workspace.prompts(&self.learner.template, rows).map_err(unusable)?;
         let size = self.learner.config.whole("group_size");
-        let mut sampling = self.sampling(prompts.iter());
+        let mut most_recorded = self.sampling(prompts.iter()).most_recorded;
         let expected = size * self.learner.state.longest_reply;
         let items: Vec<(&[u32], usize)> = prompts.iter().map(|prompt| (&prompt[..], expected)).collect();
-        let mut limit = sampling.most_recorded;
+        let mut limit = most_recorded;
         if prompts.iter().any(|prompt| prompt.len() + expected > limit) {
             // Not even one group can be recorded, so the batch may as well be large.
             limit = limit.max(MOST_TOKENS);
-            sampling.most_recorded = 0;
+            most_recorded = 0;
         }
         for batch in batches(&items, limit) {
-            let of_reply: Vec<usize> = batch.flat_map(|row| std::iter::repeat_n(row, size)).collect();
-            let repeated: Vec<&[u32]> = of_reply.iter().map(|&row| items[row].0).collect();
-            let adapter = Some(&self.learner.adapter);
-            let replies = self.context.decoder.generate(adapter, &repeated, sampling, Some(&mut self.rng));
-            let replies = replies.map_err(stopped)?;
-            let (_, rewards) =
-                self.context.check(&of_reply.iter().map(|&row| rows[row]).collect::<Vec<_>>(), &replies)?;
+            let repeated: Vec<&Row> = rows[batch.clone()].iter().flat_map(|&row| vec![row; size]).collect();
+            let player = sampler(self.learner, workspace, most_recorded);
+            // Rejection sampling can learn from a call that was begun for the model. A policy gradient cannot.
+            let is_nudged = |at: usize| self.loss.variant == Variant::Rejection && at % 2 == 1;
+            let start = |(at, &row)| if is_nudged(at) { nudged(row, &player, &mut self.rng) } else { start_of(row) };
+            let starts: Vec<Start> = repeated.iter().enumerate().map(start).collect();
+            let attempts = self.context.attempt(&player, &repeated, &starts, Some(&mut self.rng))?;
             let first = self.lessons.len();
-            for start in (0..replies.len()).step_by(size) {
-                self.judge(repeated[start], &replies[start..][..size], &rewards[start..][..size]);
+            for (row, group) in batch.zip(attempts.chunks(size)) {
+                let lengths = group
+                    .iter()
+                    .flat_map(|own| own.episode.turns.last())
+                    .map(|last| last.prompt.len() + last.reply.tokens.len());
+                self.longest_reply =
+                    self.longest_reply.max(lengths.max().unwrap_or(0).saturating_sub(prompts[row].len()));
+                self.judge(rows[row], group)?;
             }
             self.add_references(first)?;
-            if self.context.decoder.records() {
-                let replies: Vec<Reply> = self.lessons[first..].iter().map(|lesson| lesson.reply.clone()).collect();
+            let replies: Vec<Reply> = self.lessons[first..].iter().map(|lesson| lesson.reply.clone()).collect();
+            // Rollouts and second attempts begin anew, and record nothing.
+            if self.context.decoder.records() && replies.iter().all(|reply| !reply.log_probabilities.is_empty()) {
                 self.learn(first, &replies)?;
             } else {
                 self.follow_and_learn(first)?;
@@ -112,26 +145,43 @@ impl Step<'_, '_> {
     }
 
     /// Keeps the replies of one group that there is something to learn from. Those without a score take no part.
-    fn judge(&mut self, prompt: &[u32], replies: &[Reply], rewards: &[Option<f64>]) {
-        let (replies, rewards): (Vec<&Reply>, Vec<f64>) =
-            replies.iter().zip(rewards).filter_map(|(reply, reward)| Some((reply, (*reward)?))).unzip();
-        let lengths: Vec<usize> = replies.iter().map(|reply| reply.tokens.len()).collect();
-        self.longest_reply = lengths.iter().copied().fold(self.longest_reply, usize::max);
-        self.seen.replies += replies.len() as u64;
-        self.seen.reward_sum += rewards.iter().sum::<f64>();
-        self.seen.groups += 1;
-        self.seen.mixed_groups += u64::from(is_mixed(&rewards));
-        for (reply, advantage) in replies.into_iter().zip(self.loss.advantages(&rewards, &lengths)) {
-            if advantage != 0.0 || self.loss.kl_coef > 0.0 {
-                let advantage = advantage as f32;
-                self.lessons.push(Lesson {
-                    prompt: prompt.into(),
-                    reply: reply.clone(),
-                    advantage,
-                    reference: Vec::new(),
-                });
-            }
+    fn judge(&mut self, row: &Row, group: &[Attempt]) -> Result<(), Failure> {
+        let Self { learner, context, loss, rng, seen, .. } = self;
+        let workspace = context.workspace;
+        let group: Vec<&Attempt> = group.iter().filter(|attempt| attempt.grade.score.is_some()).collect();
+        let rewards = values(group.iter().map(|attempt| &attempt.grade));
+        let source = workspace.data.sources.iter().position(|rows| rows.binary_search(&row.index).is_ok());
+        learner.state.practice.note(row.index, source, &rewards);
+
+        let player = sampler(learner, workspace, 0);
+        let credits = if learner.config.is("step_rewards", "checker") {
+            credit::by_checker(&group, loss)
+        } else if learner.config.is("step_rewards", "rollouts") && is_mixed(&rewards) {
+            credit::by_rollouts(row, &group, loss, &player, context, rng)?
+        } else {
+            vec![Vec::new(); group.len()]
+        };
+        let lengths: Vec<usize> = group.iter().map(|attempt| attempt.episode.tokens().len()).collect();
+        let trust = noise::reliability(&rewards, workspace.noise);
+        let mut lessons = Vec::new();
+        for ((attempt, advantage), credits) in group.iter().zip(loss.advantages(&rewards, &lengths)).zip(&credits) {
+            lessons.extend(lessons_of(&attempt.episode, trust * advantage, credits, &player));
         }
+        let most = learner.config.whole("second_attempts");
+        let (better, tried) = second_attempts::better_than(&group, row, most, &player, context, rng)?;
+        // It weighs as much as a group's only passing reply would.
+        let alone: Vec<f64> = (0..group.len().max(2)).map(|at| f64::from(at == 0)).collect();
+        let advantage = loss.advantages(&alone, &vec![0; alone.len()])[0];
+        lessons.extend(better.iter().flat_map(|episode| lessons_of(episode, advantage, &[], &player)));
+
+        let teaches = |lesson: &Lesson| lesson.advantages.iter().any(|&advantage| advantage != 0.0);
+        seen.replies += (group.len() + tried) as u64;
+        // Second attempts count as replies, but must not move the mean reward.
+        seen.reward_sum += rewards.iter().sum::<f64>() * (1.0 + tried as f64 / group.len().max(1) as f64);
+        seen.groups += 1;
+        seen.mixed_groups += u64::from(lessons.iter().any(teaches));
+        self.lessons.extend(lessons.into_iter().filter(|lesson| teaches(lesson) || self.loss.kl_coef > 0.0));
+        Ok(())
     }
 
     fn add_references(&mut self, first: usize) -> Result<(), Failure> {
@@ -154,8 +204,10 @@ impl Step<'_, '_> {
     fn learn(&mut self, first: usize, replies: &[Reply]) -> Result<(), Failure> {
         let mut weights = Vec::new();
         for (lesson, now) in self.lessons[first..].iter().zip(replies) {
-            let sampled = &lesson.reply.log_probabilities;
-            weights.push(self.loss.weights(lesson.advantage, &now.log_probabilities, sampled, &lesson.reference));
+            let Lesson { reply, advantages, episode_tokens, reference, .. } = lesson;
+            let sampled = if reply.log_probabilities.is_empty() { now } else { reply };
+            let [now, sampled] = [now, sampled].map(|reply| &reply.log_probabilities);
+            weights.push(self.loss.weights(advantages, *episode_tokens, now, sampled, reference));
         }
         let Learner { adapter, gradient, .. } = self.learner;
         self.context.decoder.backward(adapter, replies, &weights, gradient).map_err(stopped)

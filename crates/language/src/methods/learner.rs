@@ -1,15 +1,18 @@
 //! An adapter in training, with its optimiser and its place in the data.
 
-use rand::SeedableRng;
-use rand::seq::SliceRandom;
-use rlsmith_base::{Cause, Failure, mix};
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
+use rlsmith_base::{Cause, Failure, mix, weighted_index};
 use rlsmith_nn::{Adam, Rng, slice};
 use rlsmith_transformer::{Adapter, Template};
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Method, unusable};
+use super::practice::Practice;
+use super::{Config, Method};
 use crate::adapted::{Adapted, Stage};
-use crate::data::Row;
+use crate::context::unusable;
+use crate::data::{Dataset, Row};
+use crate::dialogue::Player;
 use crate::tensor_file;
 use crate::workspace::Workspace;
 
@@ -24,8 +27,10 @@ pub struct State {
     pub steps: u64,
     adam_steps: u64,
     rows_drawn: u64,
-    /// In the last step, which sizes the next one's batches.
+    /// The most tokens that followed a prompt in the last step, which sizes the next one's batches.
     pub longest_reply: usize,
+    #[serde(default)]
+    pub practice: Practice,
 }
 
 pub struct Learner {
@@ -33,7 +38,7 @@ pub struct Learner {
     pub state: State,
     pub adapter: Adapter,
     pub gradient: Adapter,
-    /// The adapter that the trial began with, if there was one and a KL term needs it.
+    /// The adapter that the trial began with, if there was one and DPO or a KL term needs it.
     pub reference: Option<Adapter>,
     pub template: Template,
     adam: Adam,
@@ -46,12 +51,19 @@ impl Learner {
     pub fn new(config: Config, seed: u64, mut start: Adapted, workspace: &Workspace) -> Result<Self, Failure> {
         let shape = &workspace.model.config;
         let inherited = start.adapter.take();
-        let reference = inherited.clone().filter(|_| config.number("kl_coef") > 0.0);
+        let reference = inherited.clone().filter(|_| config.number("kl_coef") > 0.0 || config.method == Method::Dpo);
         let adapter =
             inherited.unwrap_or_else(|| Adapter::new(shape, config.whole("lora_rank"), &mut Rng::seed_from_u64(seed)));
         Ok(Self {
             template: workspace.chat.template(&start.framing).map_err(unusable)?,
-            state: State { longest_reply: start.max_tokens, start, steps: 0, adam_steps: 0, rows_drawn: 0 },
+            state: State {
+                longest_reply: start.max_tokens,
+                start,
+                steps: 0,
+                adam_steps: 0,
+                rows_drawn: 0,
+                practice: Practice::default(),
+            },
             gradient: Adapter::zeros(shape, adapter.rank),
             adam: Adam::new(adapter.values.len(), 1e-8),
             config,
@@ -107,25 +119,44 @@ impl Learner {
         Rng::seed_from_u64(mix(self.seed, 2 * self.state.steps))
     }
 
-    /// The next rows, through the training data in a new order each epoch.
-    pub fn draw_rows<'a>(&mut self, rows: &'a [Row], count: usize) -> Vec<&'a Row> {
-        let is_usable = |row: &Row| self.config.method != Method::Sft || row.answer.is_some();
+    pub fn player<'a>(&'a self, workspace: &'a Workspace) -> Player<'a> {
+        Player { adapter: Some(&self.adapter), ..workspace.player(&self.state.start, &self.template) }
+    }
+
+    /// Through the training data in a new order each epoch.
+    fn next_row(&mut self, rows: usize) -> usize {
+        let epoch = self.state.rows_drawn / rows as u64;
+        let (_, order) = self.order.take().filter(|order| order.0 == epoch).unwrap_or_else(|| {
+            let mut order: Vec<usize> = (0..rows).collect();
+            order.shuffle(&mut Rng::seed_from_u64(mix(self.seed, 2 * epoch + 1)));
+            (epoch, order)
+        });
+        let row = order[(self.state.rows_drawn % rows as u64) as usize];
+        self.order = Some((epoch, order));
+        self.state.rows_drawn += 1;
+        row
+    }
+
+    pub fn draw_rows<'a>(&mut self, data: &'a Dataset, count: usize, rng: &mut Rng) -> Vec<&'a Row> {
+        let is_scheduled = self.config.is("curriculum", "learnability") && !data.sources.is_empty();
+        let chances = self.state.practice.chances(&data.sources.iter().map(Vec::len).collect::<Vec<_>>());
         let mut drawn = Vec::new();
         // Ends even if no row is usable.
-        for _ in 0..count * rows.len() {
-            let epoch = self.state.rows_drawn / rows.len() as u64;
-            let (_, order) = self.order.take().filter(|order| order.0 == epoch).unwrap_or_else(|| {
-                let mut order: Vec<usize> = (0..rows.len()).collect();
-                order.shuffle(&mut Rng::seed_from_u64(mix(self.seed, 2 * epoch + 1)));
-                (epoch, order)
-            });
-            let row = &rows[order[(self.state.rows_drawn % rows.len() as u64) as usize]];
-            self.order = Some((epoch, order));
-            self.state.rows_drawn += 1;
-            drawn.extend(Some(row).filter(|row| is_usable(row)));
+        for _ in 0..4 * count * data.training.len() {
             if drawn.len() == count {
                 break;
             }
+            let scheduled = is_scheduled.then(|| &data.sources[weighted_index(chances.iter().copied(), rng.random())]);
+            let index = scheduled
+                .and_then(|rows| rows.choose(rng).copied())
+                .unwrap_or_else(|| self.next_row(data.training.len()));
+            let row = &data.training[index];
+            let is_usable = match self.config.method {
+                Method::Sft => row.answer.is_some(),
+                Method::Dpo => row.pair.is_some(),
+                _ => !(self.config.is("drop_prompts", "limr") && self.state.practice.passes_over(index)),
+            };
+            drawn.extend(is_usable.then_some(row));
         }
         drawn
     }

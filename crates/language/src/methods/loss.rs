@@ -42,6 +42,11 @@ impl Loss {
         Self { variant, kl_coef: config.number("kl_coef") as f32, max_tokens }
     }
 
+    /// What advantages among these scores are divided by.
+    pub fn spread(&self, scores: &[f64]) -> f64 {
+        if matches!(self.variant, Variant::DrGrpo | Variant::Rloo) { 1.0 } else { deviation(scores) + 1e-4 }
+    }
+
     /// For one group, whose replies have these lengths. A group of equal rewards teaches nothing.
     pub fn advantages(&self, rewards: &[f64], lengths: &[usize]) -> Vec<f64> {
         if !is_mixed(rewards) {
@@ -59,11 +64,10 @@ impl Loss {
         }
         let count = rewards.len() as f64;
         let centre = mean(&rewards);
-        let spread = deviation(&rewards) + 1e-4;
+        let spread = self.spread(&rewards);
         let best = rewards.iter().filter(|&&reward| reward == highest).count() as f64;
         let advantage = |&reward: &f64| match self.variant {
-            Variant::Grpo | Variant::Dapo | Variant::Gspo => (reward - centre) / spread,
-            Variant::DrGrpo => reward - centre,
+            Variant::Grpo | Variant::Dapo | Variant::Gspo | Variant::DrGrpo => (reward - centre) / spread,
             Variant::Rloo => (reward - centre) * count / (count - 1.0),
             // Every prompt counts the same, however often it was solved.
             Variant::Rejection => f64::from(reward == highest) * count / best,
@@ -72,8 +76,15 @@ impl Loss {
     }
 
     /// The lists are logarithms of the probabilities of one reply's tokens: now, when it was sampled, and under the
-    /// reference. The last is empty without a KL term.
-    pub fn weights(&self, advantage: f32, now: &[f32], sampled: &[f32], reference: &[f32]) -> Vec<f32> {
+    /// reference. The last is empty without a KL term. `episode_tokens` counts those of all the episode's replies.
+    pub fn weights(
+        &self,
+        advantages: &[f32],
+        episode_tokens: usize,
+        now: &[f32],
+        sampled: &[f32],
+        reference: &[f32],
+    ) -> Vec<f32> {
         let length = now.len() as f32;
         let (below, above) = match self.variant {
             Variant::Dapo => (0.2, 0.28),
@@ -81,12 +92,13 @@ impl Loss {
             _ => (0.2, 0.2),
         };
         let share = match self.variant {
-            Variant::Grpo | Variant::Gspo | Variant::Rejection => 1.0 / length,
+            Variant::Grpo | Variant::Gspo | Variant::Rejection => 1.0 / episode_tokens as f32,
             Variant::DrGrpo => 1.0 / self.max_tokens as f32,
             Variant::Dapo | Variant::Rloo => 1.0,
         };
         let whole = now.iter().zip(sampled).map(|(now, sampled)| now - sampled).sum::<f32>() / length;
         let weight = |token: usize| {
+            let advantage = advantages[token];
             let ratio = if self.variant == Variant::Gspo { whole } else { now[token] - sampled[token] }.min(10.0).exp();
             let is_clipped = if advantage > 0.0 { ratio > 1.0 + above } else { ratio < 1.0 - below };
             // The derivative of Schulman's estimator, exp(d) - d - 1.
@@ -152,7 +164,8 @@ mod tests {
         for variant in [Grpo, Dapo, DrGrpo, Gspo, Rloo] {
             for advantage in [1.5, -0.7] {
                 let [a, b, c] = [now, sampled, reference].map(|values| values.map(|value| value as f32));
-                let weights = Loss { variant, kl_coef: 0.1, max_tokens: 10 }.weights(advantage as f32, &a, &b, &c);
+                let weights =
+                    Loss { variant, kl_coef: 0.1, max_tokens: 10 }.weights(&[advantage as f32; 4], 4, &a, &b, &c);
                 for token in 0..now.len() {
                     let [below, above] = [-1e-6, 1e-6].map(|step| {
                         let mut moved = now;

@@ -6,9 +6,12 @@ use rlsmith_base::{Cause, Failure};
 use rlsmith_nn::Rng;
 use rlsmith_transformer::{Example, Sampling};
 
-use super::{Config, Context, Samples, stopped, unusable};
+use super::demonstrations::{self, nudged};
+use super::{Config, Samples};
 use crate::adapted::{Adapted, Stage};
+use crate::context::{Attempt, Context, start_of, unusable};
 use crate::data::Row;
+use crate::dialogue::{Episode, Player, Start};
 
 /// The model's own replies are sought for this many prompts, with a group of samples for each.
 const MOST_TRIED: usize = 64;
@@ -29,10 +32,20 @@ pub(crate) fn find_examples(
     let rng = &mut Rng::seed_from_u64(seed);
     let mut rows: Vec<&Row> = workspace.data.training.iter().collect();
     rows.shuffle(rng);
-    let answered = |row: &&Row| Some(Example { prompt: row.request().into(), reply: row.answer.clone()? });
-    let mut found: Vec<Example> = rows.iter().filter_map(answered).take(MOST_TRIED.max(wanted)).collect();
+    let template = workspace.chat.template(&start.framing).map_err(unusable)?;
+    let player = workspace.player(&start, &template);
+    let answered: Vec<&Row> =
+        rows.iter().copied().filter(|row| row.answer.is_some()).take(MOST_TRIED.max(wanted)).collect();
+    let mut found: Vec<Example> = Vec::new();
+    for rows in answered.chunks(GROUP_SIZE) {
+        // With tools each one costs samples.
+        if player.max_turns > 1 && (found.len() >= wanted || !(found.is_empty() || has_time())) {
+            break;
+        }
+        found.extend(demonstrations::of(rows, &player, context, rng)?.iter().map(Episode::as_example));
+    }
     if found.is_empty() {
-        found = own_replies(&rows, 2 * wanted, &start, context, seen, rng, has_time)?;
+        found = own_replies(&rows, 2 * wanted, &player, context, seen, rng, has_time)?;
     }
     if found.is_empty() {
         let message = format!("none of {} sampled replies passed, so there is no example to show", seen.replies);
@@ -71,31 +84,28 @@ fn fits(adapted: &Adapted, row: &Row, context: &Context) -> Result<bool, Failure
 fn own_replies(
     rows: &[&Row],
     wanted: usize,
-    start: &Adapted,
+    player: &Player,
     context: &mut Context,
     seen: &mut Samples,
     rng: &mut Rng,
     has_time: &dyn Fn() -> bool,
 ) -> Result<Vec<Example>, Failure> {
-    let template = context.workspace.chat.template(&start.framing).map_err(unusable)?;
-    let sampling = Sampling { temperature: 0.8, ..start.sampling() };
+    let player = Player { sampling: Sampling { temperature: 0.8, ..player.sampling }, ..*player };
     let mut scored: Vec<(f64, Example)> = Vec::new();
     let mut lowest = f64::MAX;
     for batch in rows[..rows.len().min(MOST_TRIED)].chunks(PROMPTS_AT_ONCE) {
         let rows: Vec<&Row> = batch.iter().flat_map(|&row| [row; GROUP_SIZE]).collect();
-        let prompts = context.workspace.prompts(&template, &rows).map_err(unusable)?;
-        let prompts: Vec<&[u32]> = prompts.iter().map(Vec::as_slice).collect();
-        let replies =
-            context.decoder.generate(start.adapter.as_ref(), &prompts, sampling, Some(rng)).map_err(stopped)?;
-        let (texts, scores) = context.check(&rows, &replies)?;
-        seen.replies += replies.len() as u64;
-        lowest = scores.iter().flatten().copied().fold(lowest, f64::min);
-        for first in (0..replies.len()).step_by(GROUP_SIZE) {
-            let finished = (first..first + GROUP_SIZE).filter(|&index| !replies[index].is_cut_off);
-            let best = finished.filter_map(|index| Some((scores[index]?, index))).max_by(|a, b| a.0.total_cmp(&b.0));
-            if let Some((score, index)) = best {
-                scored.push((score, Example { prompt: rows[index].request().into(), reply: texts[index].clone() }));
-            }
+        let start = |(at, &row)| if at % 4 > 0 { nudged(row, &player, rng) } else { start_of(row) };
+        let starts: Vec<Start> = rows.iter().enumerate().map(start).collect();
+        let attempts = context.attempt(&player, &rows, &starts, Some(rng))?;
+        seen.replies += attempts.len() as u64;
+        lowest = attempts.iter().filter_map(|attempt| attempt.grade.score).fold(lowest, f64::min);
+        for group in attempts.chunks(GROUP_SIZE) {
+            let finished = group.iter().filter(|attempt| !attempt.episode.is_cut_off);
+            let candidates = finished.filter_map(|Attempt { episode, grade }| Some((grade.score?, episode)));
+            // Of equals, the shortest makes the cheapest example.
+            let best = candidates.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.own_tokens().cmp(&a.1.own_tokens())));
+            scored.extend(best.map(|(score, episode)| (score, episode.as_example())));
         }
         if scored.iter().filter(|own| own.0 >= 1.0 && own.0 > lowest).count() >= wanted || !has_time() {
             break;

@@ -4,7 +4,7 @@ use rlsmith_base::did_you_mean;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use Method::{Grpo, Prompt, Rft, Sft};
+use Method::{Dpo, Grpo, Prompt, Rft, Sft};
 
 /// In the order in which a search first tries them, which is the cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,13 +17,15 @@ pub enum Method {
     Grpo,
     /// Rejection-sampling fine-tuning, on the model's own passing samples.
     Rft,
+    /// Direct preference optimisation, on pairs of a better and a worse reply.
+    Dpo,
 }
 
 impl Method {
-    pub const ALL: [Self; 4] = [Prompt, Sft, Grpo, Rft];
+    pub const ALL: [Self; 5] = [Prompt, Sft, Grpo, Rft, Dpo];
 
     pub fn name(self) -> &'static str {
-        ["prompt", "sft", "grpo", "rft"][self as usize]
+        ["prompt", "sft", "grpo", "rft", "dpo"][self as usize]
     }
 
     pub fn parse(name: &str) -> Result<Self, String> {
@@ -64,7 +66,7 @@ pub struct Setting {
 
 pub const VARIANTS: [&str; 5] = ["grpo", "dapo", "dr_grpo", "gspo", "rloo"];
 
-pub const SETTINGS: [Setting; 9] = [
+pub const SETTINGS: [Setting; 14] = [
     Setting {
         name: "examples",
         help: "Solved examples that are put before each prompt",
@@ -75,19 +77,19 @@ pub const SETTINGS: [Setting; 9] = [
         name: "learning_rate",
         help: "Adam's step size",
         kind: Kind::Number(0.0, 1.0),
-        defaults: &[(Sft, "3e-4"), (Grpo, "1e-4"), (Rft, "1e-4")],
+        defaults: &[(Sft, "3e-4"), (Grpo, "1e-4"), (Rft, "1e-4"), (Dpo, "1e-4")],
     },
     Setting {
         name: "lora_rank",
         help: "The rank of the adapter on every projection; its alpha is twice that",
         kind: Kind::Whole(1, 128),
-        defaults: &[(Sft, "8"), (Grpo, "8"), (Rft, "8")],
+        defaults: &[(Sft, "8"), (Grpo, "8"), (Rft, "8"), (Dpo, "8")],
     },
     Setting {
         name: "prompts_per_step",
         help: "Training rows in each update",
         kind: Kind::Whole(1, 1024),
-        defaults: &[(Sft, "8"), (Grpo, "4"), (Rft, "4")],
+        defaults: &[(Sft, "8"), (Grpo, "4"), (Rft, "4"), (Dpo, "8")],
     },
     Setting {
         name: "group_size",
@@ -118,6 +120,36 @@ pub const SETTINGS: [Setting; 9] = [
         help: "Passes over each batch of samples; clipping matters only with more than one",
         kind: Kind::Whole(1, 16),
         defaults: &[(Grpo, "1")],
+    },
+    Setting {
+        name: "curriculum",
+        help: "How training is shared among the values of a column `source`",
+        kind: Kind::Choice(&["learnability", "none"]),
+        defaults: &[(Grpo, "learnability"), (Rft, "learnability")],
+    },
+    Setting {
+        name: "drop_prompts",
+        help: "Whether prompts that have taught nothing are passed over in later epochs",
+        kind: Kind::Choice(&["limr", "none"]),
+        defaults: &[(Grpo, "limr"), (Rft, "limr")],
+    },
+    Setting {
+        name: "step_rewards",
+        help: "Where credit for each line or turn comes from, beside the whole reply's score",
+        kind: Kind::Choice(&["checker", "rollouts", "none"]),
+        defaults: &[(Grpo, "checker")],
+    },
+    Setting {
+        name: "second_attempts",
+        help: "Replies that are tried again with the checker's feedback, in a group where none passes",
+        kind: Kind::Whole(0, 256),
+        defaults: &[(Grpo, "0"), (Rft, "4")],
+    },
+    Setting {
+        name: "beta",
+        help: "How closely DPO keeps to the model that the trial began with",
+        kind: Kind::Number(0.001, 10.0),
+        defaults: &[(Dpo, "0.1")],
     },
 ];
 
@@ -170,6 +202,10 @@ impl Config {
 
     pub(crate) fn number(&self, name: &str) -> f64 {
         self.values.get(name).and_then(Value::as_f64).unwrap_or(0.0)
+    }
+
+    pub(crate) fn is(&self, name: &str, choice: &str) -> bool {
+        self.values.get(name).is_some_and(|value| value == choice)
     }
 
     pub(crate) fn whole(&self, name: &str) -> usize {

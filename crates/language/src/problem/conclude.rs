@@ -1,16 +1,19 @@
 //! The engine's finding as a result, with every reservation about it.
 
+use std::collections::BTreeMap;
+
 use rlsmith_base::Error;
 use rlsmith_base::text::{self, counted};
 use rlsmith_engine::{Conclusion, Finding, Scores};
+use rlsmith_transformer::Message;
 
 use super::Language;
 use crate::adapted::{Adapted, Stage};
-use crate::data::commonest;
+use crate::data::MOST_SOURCES;
 use crate::detail::Run;
-use crate::jobs::Measures;
+use crate::jobs::{Measures, Shown};
 use crate::methods::{Config, Method};
-use crate::outcome::{Comparison, Constant, Outcome, Verdict};
+use crate::outcome::{Change, Comparison, Constant, Outcome, Verdict};
 
 const SHOWN_OF_EACH_KIND: usize = 5;
 const SHOWN_CHARACTERS: usize = 2000;
@@ -39,8 +42,38 @@ fn comparisons(after: &Scores<Measures>, before: &Scores<Measures>) -> Vec<Compa
         after: shortened(&after.measures.replies[row].reply),
         score_before: before.values[row],
         score_after: after.values[row],
+        transcript_before: transcript(&before.measures.replies[row]),
+        transcript_after: transcript(&after.measures.replies[row]),
+        feedback: shortened(&after.measures.replies[row].feedback),
     };
     rows.map(compare).collect()
+}
+
+fn transcript(shown: &Shown) -> Vec<Message> {
+    shown.transcript.iter().map(|message| Message::new(&message.role, &shortened(&message.content))).collect()
+}
+
+/// Nothing unless there are several. A row on which one gave no score is left out of that one's.
+fn of_parts(names: &[String], after: &Measures, before: &Measures) -> Vec<Change> {
+    let part = |(at, name): (usize, &String)| {
+        let score = |shown: &Shown| *shown.parts.get(at)?;
+        Change::of(
+            name,
+            after.replies.iter().zip(&before.replies).filter_map(|(after, before)| score(after).zip(score(before))),
+        )
+    };
+    names.iter().enumerate().filter(|_| names.len() > 1).filter_map(part).collect()
+}
+
+fn of_sources(after: &Scores<Measures>, before: &Scores<Measures>) -> Vec<Change> {
+    let mut sources: BTreeMap<&str, Vec<(f64, f64)>> = BTreeMap::new();
+    for (row, shown) in after.measures.replies.iter().enumerate() {
+        if let Some(source) = &shown.source {
+            sources.entry(source).or_default().push((after.values[row], before.values[row]));
+        }
+    }
+    let is_several = (2..=MOST_SOURCES).contains(&sources.len());
+    sources.into_iter().filter(|_| is_several).filter_map(|(name, pairs)| Change::of(name, pairs.into_iter())).collect()
 }
 
 impl Language {
@@ -59,7 +92,10 @@ impl Language {
         for trial in run.trials() {
             checks.add(&trial.detail.checks);
         }
-        let (reply, score) = after.measures.constant.clone().unwrap_or_default();
+        let task = &self.request.task;
+        let names: Vec<String> = task.parts()?.into_iter().map(|part| part.name).collect();
+        let second = after.measures.second.iter().copied().zip(before.measures.second.iter().copied());
+        let calls: usize = after.measures.replies.iter().map(|shown| shown.calls).sum();
         let pairs = || after.values.iter().zip(&before.values);
         let winner = &run.trials()[evidence.best_trial];
         let mut outcome = Outcome {
@@ -77,7 +113,15 @@ impl Language {
                 _ => Verdict::TooClose,
             },
             learned: finding.verdict.conclusion == Conclusion::Better,
-            constant: Constant { reply: shortened(&reply), score },
+            constant: after
+                .measures
+                .constant
+                .as_ref()
+                .map(|(reply, score)| Constant { reply: shortened(reply), score: *score }),
+            checks: of_parts(&names, &after.measures, &before.measures),
+            sources: of_sources(after, before),
+            second_check: Change::of("second_check", second),
+            tool_calls: (!task.tools.is_empty()).then(|| calls as f64 / after.values.len() as f64),
             cut_off: after.measures.cut_off_share(),
             baseline_cut_off: before.measures.cut_off_share(),
             failed_checks: checks.failed,
@@ -106,12 +150,22 @@ impl Language {
     fn of_replies(&self, outcome: &Outcome, test: &Scores<Measures>) -> Vec<String> {
         let mut warnings = Vec::new();
         let replies = || test.measures.replies.iter().map(|shown| shown.reply.as_str());
-        if outcome.learned && outcome.is_like_a_constant() {
+        if let Some(second) = outcome.second_check.as_ref().filter(|_| outcome.is_gamed()) {
+            warnings.push(format!(
+                "the checker's score rose by {}, but that of the second checker, which training never saw, by {}. The \
+                 model may be gaming the first; read its replies",
+                text::score(outcome.gain.mean),
+                text::score(second.gain.mean)
+            ));
+        }
+        warnings
+            .extend(test.measures.second_checks.warnings().iter().map(|own| own.replacen("the ", "the second ", 1)));
+        if let Some(constant) = outcome.constant.as_ref().filter(|_| outcome.learned && outcome.is_like_a_constant()) {
             warnings.push(format!(
                 "always replying {:?} scores {}, and the model is not clearly better than that. It may have learned only \
                  the form, or the checker may be too easy",
-                outcome.constant.reply,
-                text::score(outcome.constant.score)
+                constant.reply,
+                text::score(constant.score)
             ));
         }
         let labels = self.prepared.check.labels();
@@ -120,7 +174,7 @@ impl Language {
             |label: &str| test.measures.replies.iter().any(|own| own.answer.as_deref().map(str::trim) == Some(label));
         let unused: Vec<&str> = labels.into_iter().filter(|label| is_due(label) && !is_given(label)).collect();
         if let Some((reply, share)) =
-            commonest(replies(), 1).pop().filter(|own| own.1 >= 0.9 && test.values.len() >= 10)
+            test.measures.commonest_reply().filter(|own| own.1 >= 0.9 && test.values.len() >= 10)
         {
             warnings.push(format!(
                 "the replies have collapsed: {:.0}% of them are {:?}",
@@ -153,7 +207,7 @@ impl Language {
         }
         let tested = outcome.test.episodes;
         let all = self.prepared.check.test_rows;
-        if tested < all {
+        if tested < all && self.request.task.env.is_none() {
             warnings
                 .push(format!("the test used {tested} of {all} rows, to save time; `rlsmith eval` scores them all"));
         } else if tested < FEW_ROWS {

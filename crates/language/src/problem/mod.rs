@@ -15,7 +15,7 @@ use rlsmith_search::statistics::{Estimate, mean};
 use rlsmith_search::{Budget, Lengths, Origin, Point, Proposal, Strategy};
 use serde::{Deserialize, Serialize};
 
-use self::sizing::{MOST_CONSTANTS, Sizes};
+use self::sizing::Sizes;
 use crate::adapted::{Adapted, FILE_NAME};
 use crate::data::commonest;
 use crate::describe;
@@ -82,8 +82,12 @@ impl Prepared {
         for problem in check.problems.iter().chain(&check.checks.warnings()) {
             supervisor.observer.warning(problem);
         }
-        if request.methods() == [Method::Sft] && check.commonest_answers.is_empty() {
-            return Err(Error::Input("sft needs a column `answer` to train on; add one, or use --algo grpo".into()));
+        let lacks = |&method: &Method| Some(format!("{} needs {}", method.name(), check.lack(method)?));
+        if let Some(lacks) = request.methods().iter().map(lacks).collect::<Option<Vec<_>>>() {
+            return Err(Error::Input(format!(
+                "{}; add that, or name another method with --algo",
+                lacks.join(", and ")
+            )));
         }
         let sizes = Sizes::new(&check, setup.budget)?;
         if request.is_training() {
@@ -107,7 +111,7 @@ impl Language {
         let Prepared { check, sizes, baseline } = &self.prepared;
         let mut starts = Vec::new();
         for method in self.request.methods() {
-            if method != Method::Sft || !check.commonest_answers.is_empty() {
+            if check.lack(method).is_none() {
                 starts.push(Config::new(method, self.request.settings()).map_err(Error::Input)?);
             }
         }
@@ -256,17 +260,21 @@ impl Problem for Language {
 
     /// Tries the commonest answers and replies as the reply to every row.
     fn review(&self, test: &mut Scores<Measures>, supervisor: &mut Supervisor) -> Result<(), Error> {
-        let answers = self.prepared.check.commonest_answers.iter().take(MOST_CONSTANTS / 2).cloned();
-        let replies = commonest(test.measures.replies.iter().map(|shown| shown.reply.as_str()), MOST_CONSTANTS);
+        let most = self.prepared.check.constants();
+        if most == 0 {
+            return Ok(());
+        }
+        let answers = self.prepared.check.commonest_answers.iter().take(most / 2).cloned();
+        let replies = commonest(test.measures.replies.iter().map(|shown| shown.reply.as_str()), most);
         let mut texts = Vec::new();
         for (text, _) in answers.chain(replies) {
-            if texts.len() < MOST_CONSTANTS && !texts.contains(&text) {
+            if texts.len() < most && !texts.contains(&text) {
                 texts.push(text);
             }
         }
         let rows =
             ScoreRequest { seeds: Seeds::new(Role::Test, 0), first: 0, episodes: test.values.len(), most_steps: None };
-        let job_for = |index: usize, part| scoring(1, Subject::Constant(texts[index].clone()), part);
+        let job_for = |index: usize, part| scoring(self.threads, Subject::Constant(texts[index].clone()), part);
         let results = supervisor.score::<Measures>(&vec![rows; texts.len()], 1, None, &job_for)?;
         let scored = texts.iter().cloned().zip(results.iter().map(|scores| mean(&scores.values)));
         test.measures.constant = scored.rev().max_by(|a, b| a.1.total_cmp(&b.1));

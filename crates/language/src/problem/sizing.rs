@@ -17,7 +17,6 @@ const FEWEST_TO_DIVIDE: usize = 40;
 const FEWEST_TEST_ROWS: usize = 50;
 /// Beyond this, more rows are tested only where they cost little of a budget.
 const USUAL_TEST_ROWS: usize = 1000;
-pub(super) const MOST_CONSTANTS: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sizes {
@@ -35,7 +34,8 @@ impl Sizes {
             choosing_rows: self.choosing_rows,
             test_rows: self.test_rows,
             row_secs: check.row_secs,
-            review_secs: (MOST_CONSTANTS * self.test_rows) as f64 * check.check_secs,
+            review_secs: self.test_rows as f64
+                * (check.constants() as f64 * check.check_secs + 2.0 * check.second_secs),
         }
     }
 

@@ -9,6 +9,7 @@ mod level;
 mod tests;
 
 use rand::RngExt;
+use rlsmith_base::schedule::{self, Subject, UNIFORM_SHARE};
 use rlsmith_base::weighted_index;
 use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
@@ -16,10 +17,6 @@ use serde::{Deserialize, Serialize};
 use self::level::{Level, Outcome};
 
 const LAMBDA: f32 = 0.95;
-/// DUMP's temperature, for scores from 0 to 1.
-const TEMPERATURE: f64 = 0.1;
-/// The share of episodes that are drawn as if there were no curriculum.
-const UNIFORM_SHARE: f64 = 0.2;
 /// Advantages below this share of the largest that ever counted are those of levels that are solved.
 const SOLVED: f64 = 0.2;
 /// For replay: the episodes kept, the most that are replays, and the weight of not having been played for long.
@@ -99,10 +96,9 @@ impl Curriculum {
 
     fn learnability_weights(&self) -> Vec<f64> {
         let score = self.scorer();
-        let total = (self.episodes as f64 + 1.0).ln();
-        let bound = |level: &Level| score(level, level.advantage) + (2.0 * total / (level.visits as f64 + 1.0)).sqrt();
-        let highest = self.levels.iter().map(bound).fold(0.0, f64::max);
-        self.levels.iter().map(|level| level.share * ((bound(level) - highest) / TEMPERATURE).exp()).collect()
+        let subject =
+            |level: &Level| Subject { share: level.share, score: score(level, level.advantage), visits: level.visits };
+        schedule::weights(&self.levels.iter().map(subject).collect::<Vec<_>>(), self.episodes)
     }
 
     fn replayed(&mut self, rng: &mut Rng) -> Option<&PastEpisode> {

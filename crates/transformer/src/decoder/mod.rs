@@ -130,7 +130,8 @@ impl<'a> Decoder<'a> {
         if (self.is_stopped)() { Err(Stopped) } else { Ok(()) }
     }
 
-    fn begin(&mut self, sampling: Sampling) {
+    /// Forgets all that it has computed.
+    pub fn begin(&mut self, sampling: Sampling) {
         self.temperature = sampling.temperature;
         self.most_recorded = sampling.most_recorded;
         self.tree = Tree::default();
@@ -171,9 +172,22 @@ impl<'a> Decoder<'a> {
         adapter: Option<&Adapter>,
         prompts: &[&[u32]],
         sampling: Sampling,
-        mut rng: Option<&mut Rng>,
+        rng: Option<&mut Rng>,
     ) -> Result<Vec<Reply>, Stopped> {
         self.begin(sampling);
+        self.generate_further(adapter, prompts, sampling, rng, &mut |_, _| {})
+    }
+
+    /// Builds on all that was computed since [`begin`](Self::begin), which must have been with the same adapter, so a
+    /// later turn costs only its new tokens. `on_end` is given each reply with its index as soon as it is complete.
+    pub fn generate_further(
+        &mut self,
+        adapter: Option<&Adapter>,
+        prompts: &[&[u32]],
+        sampling: Sampling,
+        mut rng: Option<&mut Rng>,
+        on_end: &mut dyn FnMut(usize, &Reply),
+    ) -> Result<Vec<Reply>, Stopped> {
         let mut replies = vec![Reply::default(); prompts.len()];
         // Each unfinished reply, with its last node.
         let mut open: Vec<(usize, u32)> = prompts.iter().map(|prompt| self.tree.insert(prompt)).enumerate().collect();
@@ -190,6 +204,8 @@ impl<'a> Decoder<'a> {
                 reply.push(outcome, self.end_tokens);
                 if reply.is_cut_off && length + 1 < sampling.max_tokens {
                     open.push((index, self.tree.child(Some(node), outcome.0)));
+                } else {
+                    on_end(index, reply);
                 }
             }
             if open.is_empty() {
@@ -236,6 +252,17 @@ impl<'a> Decoder<'a> {
 }
 
 impl Reply {
+    /// One that was not sampled, and so must be followed before anything is learned from it.
+    pub fn given(tokens: Vec<u32>, end_tokens: &[u32]) -> Self {
+        let is_cut_off = tokens.last().is_none_or(|last| !end_tokens.contains(last));
+        Self { tokens, is_cut_off, ..Self::default() }
+    }
+
+    /// Of all its tokens together.
+    pub fn log_probability(&self) -> f32 {
+        self.log_probabilities.iter().sum()
+    }
+
     fn push(&mut self, (token, log_probability, reading): (u32, f32, usize), end_tokens: &[u32]) {
         self.tokens.push(token);
         self.log_probabilities.push(log_probability);

@@ -1,0 +1,137 @@
+//! One row of a task.
+
+use rlsmith_base::Error;
+use rlsmith_base::text::plain;
+use rlsmith_transformer::Message;
+use serde_json::{Map, Value};
+
+/// Columns that mean something here, in whatever letter case.
+const USUAL: [&str; 6] = ["prompt", "answer", "answers", "chosen", "rejected", "source"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    /// Among all rows of the task, of which the training rows come first.
+    pub index: usize,
+    /// Its file and line.
+    pub place: String,
+    pub messages: Vec<Message>,
+    /// A right reply, which may be trained on.
+    pub answer: Option<String>,
+    /// The better reply and the worse.
+    pub pair: Option<[String; 2]>,
+    /// Of a game's episode.
+    pub seed: u64,
+    /// As they were written.
+    pub columns: Map<String, Value>,
+}
+
+fn messages_of(value: &Value) -> Option<Vec<Message>> {
+    let message = |item: &Value| Some(Message::new(&item["role"].as_str()?.to_lowercase(), item["content"].as_str()?));
+    value.as_array()?.iter().map(message).collect()
+}
+
+/// From text, or from messages that end with it.
+fn reply_of(value: &Value) -> Option<String> {
+    let text = messages_of(value).and_then(|mut all| all.pop()).map_or_else(|| plain(value), |last| last.content);
+    Some(text).filter(|text| !value.is_null() && !text.trim().is_empty())
+}
+
+impl Row {
+    pub(super) fn parse(place: String, record: Value, chat: bool) -> Result<Self, Error> {
+        let refuse = |problem: &str| Error::Input(format!("{place}: {problem}"));
+        let Value::Object(written) = record else {
+            return Err(refuse(
+                "this is not an object; write each row like {\"prompt\": \"...\", \"answer\": \"...\"}",
+            ));
+        };
+        let mut columns = Map::new();
+        for (name, value) in written {
+            let usual = USUAL.into_iter().find(|usual| name.trim().eq_ignore_ascii_case(usual));
+            if columns.insert(usual.map_or(name, str::to_owned), value).is_some() {
+                return Err(refuse("two columns differ only in their letter case; rename one"));
+            }
+        }
+        // Sets of preferences often hold the prompt only within each conversation.
+        if let Some([asked @ .., _]) = columns.get("chosen").and_then(Value::as_array).map(Vec::as_slice) {
+            let asked = asked.to_vec();
+            columns.entry("prompt").or_insert(asked.into());
+        }
+        let messages = match columns.get("prompt") {
+            None => {
+                let names: Vec<&str> = columns.keys().take(10).map(String::as_str).collect();
+                return Err(refuse(&format!("there is no column `prompt`, only [{}]; rename one", names.join(", "))));
+            }
+            Some(Value::String(text)) if !text.trim().is_empty() => vec![Message::new("user", text)],
+            Some(Value::Array(_)) if !chat => return Err(refuse("with chat = false, `prompt` must be text")),
+            Some(other) => {
+                let messages = messages_of(other).filter(|all| all.last().is_some_and(|last| last.role != "assistant"));
+                messages.ok_or_else(|| {
+                    refuse(
+                        "`prompt` must be text that is not empty, or a list of messages like {\"role\": \"user\", \
+                         \"content\": \"...\"} that does not end with the assistant's",
+                    )
+                })?
+            }
+        };
+        let [answer, chosen, rejected] = ["answer", "chosen", "rejected"].map(|name| reply_of(columns.get(name)?));
+        let pair = match (chosen, rejected) {
+            (Some(chosen), Some(rejected)) => Some([chosen, rejected]),
+            (None, None) => None,
+            _ => return Err(refuse("it has only one of `chosen` and `rejected`; give both")),
+        };
+        let answer = answer.or(pair.as_ref().map(|[chosen, _]| chosen.clone()));
+        Ok(Self { answer, pair, place, messages, columns, ..Self::default() })
+    }
+
+    /// An episode of a game. Its real prompt comes from the game itself.
+    pub(super) fn of_seed(seed: u64) -> Self {
+        let place = format!("the episode with seed {seed}");
+        Self { messages: vec![Message::new("user", &seed.to_string())], place, seed, ..Self::default() }
+    }
+
+    /// The last message, which is what tells rows apart for a reader.
+    pub fn request(&self) -> &str {
+        self.messages.last().map_or("", |message| &message.content)
+    }
+
+    /// Prompts that differ only in letter case and spacing count as equal.
+    pub(super) fn key(&self) -> String {
+        let words = self.messages.iter().flat_map(|message| message.content.split_whitespace());
+        words.collect::<Vec<_>>().join(" ").to_lowercase()
+    }
+
+    /// A cell of a CSV file holds a list or a table as JSON text.
+    pub fn structured(&self, column: &str) -> Option<Value> {
+        let value = self.columns.get(column).filter(|value| !value.is_null() && *value != "")?;
+        let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
+        Some(parsed.filter(|own: &Value| own.is_array() || own.is_object()).unwrap_or_else(|| value.clone()))
+    }
+
+    /// The items of a list, as text. SQuAD's answers have theirs under `text`.
+    pub fn listed(&self, column: &str) -> Option<Vec<String>> {
+        let value = self.structured(column)?;
+        let items = value.get("text").unwrap_or(&value).as_array()?;
+        items.iter().map(|item| (item.is_string() || item.is_number()).then(|| plain(item))).collect()
+    }
+
+    /// The right replies that a checker compares with.
+    pub fn references(&self, column: &str) -> Vec<String> {
+        if column != "answer" {
+            return self
+                .listed(column)
+                .unwrap_or_else(|| self.columns.get(column).and_then(reply_of).into_iter().collect());
+        }
+        let of_verl = self.columns.get("reward_model").and_then(|own| reply_of(&own["ground_truth"]));
+        self.answer.iter().cloned().chain(self.references("answers")).chain(of_verl).collect()
+    }
+
+    /// The model's own turns, if `answer` is a conversation with several.
+    pub fn demonstration(&self) -> Option<Vec<String>> {
+        let own = messages_of(self.columns.get("answer")?)?.into_iter().filter(|message| message.role == "assistant");
+        Some(own.map(|message| message.content).collect::<Vec<_>>()).filter(|turns| turns.len() > 1)
+    }
+
+    pub fn source(&self) -> Option<String> {
+        ["source", "data_source"].iter().find_map(|name| reply_of(self.columns.get(*name)?))
+    }
+}
