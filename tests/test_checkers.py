@@ -205,7 +205,15 @@ def test_samples_vote_where_rows_have_no_answer(command):
     command.json("export", "run", "--format", "merged", "--out", "unsure")
     rows = [*prompts(), *({"prompt": f"say {n}", "answer": 7} for n in range(200, 260))]
     result = command.json(
-        "train", write_task(rows, model="unsure", check="number"), "--steps", "40", *FAST, "--set", "group_size=16"
+        "train",
+        write_task(rows, model="unsure", check="number"),
+        "--steps",
+        "40",
+        *FAST,
+        "--set",
+        "group_size=16",
+        "--set",
+        "temperature=0.6",
     )
     assert result["baseline"]["mean"] < 0.3 and result["test"]["mean"] > 0.9 and result["test"]["episodes"] == 30
 

@@ -16,14 +16,12 @@ class Chest(gymnasium.Env[str, str]):
         self.room, self.key, self.chest = (ROOMS[index] for index in self.np_random.permutation(len(ROOMS))[:3])
         self.has_key = self.is_open = False
         self.paid = 0
-        return self.view(), {}
+        return f"The key is in the {self.key}, and the chest in the {self.chest}.", {}
 
     def view(self) -> str:
-        key = "You have the key." if self.has_key else f"The key is {self.place(self.key)}."
-        return f"You are in the {self.room}. {key} The chest is {self.place(self.chest)}."
-
-    def place(self, room: str) -> str:
-        return "here" if room == self.room else f"in the {room}"
+        if self.has_key:
+            return "You see the chest." if self.room == self.chest else "You have the key."
+        return "You see the key." if self.room == self.key else "No key here."
 
     def step(self, action: str) -> tuple[str, float, bool, bool, dict[str, Any]]:
         words = [word.strip(string.punctuation) for word in action.lower().split()]
@@ -35,7 +33,7 @@ class Chest(gymnasium.Env[str, str]):
         elif words[:1] == ["open"] and "chest" in words and self.room == self.chest and self.has_key:
             self.is_open = True
         else:
-            return f"Nothing happens. {self.view()}", 0.0, False, False, {}
+            return "Nothing happens.", 0.0, False, False, {}
         done = 2 + (self.room == self.chest) + self.is_open if self.has_key else int(self.room == self.key)
         reward, self.paid = max(0, done - self.paid) / 4, max(done, self.paid)
         return "The chest opens." if self.is_open else self.view(), reward, self.is_open, False, {}
