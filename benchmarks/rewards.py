@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from common import interval, print_table, run, set_flags, warehouse_task
+from common import interval, print_table, rlsmith, run, set_flags, warehouse_task
 from speed import PLAIN, PPO
 
 REWARDS = {
@@ -45,6 +45,19 @@ def compare(env: str, options: list[object], seeds: list[int]) -> None:
         )
 
 
+def with_model(task: Path, flags: list[str], seed: int) -> None:
+    """A model's formulas beside random ones, with the share of its proposals that could be used."""
+    common = ["fit", task, "--no-tune", "--algo", "ppo", "--jobs", 1, "--seed", seed, "--env-arg", "aisle=1.6"]
+    common += ["--trials", 12, "--trial-steps", "80k"]
+    folder = task.with_name(f"run-{seed}")
+    designed = rlsmith(*common, "--design-reward", "llm", *flags, "--out", folder)
+    names = [path.stem.split("-") for path in (folder / "exchanges").iterdir()]
+    asked, repaired = (sum(attempt == own for _, attempt in names) for own in "01")
+    print(f"Seed {seed}: the model's formulas score {interval(designed['test'])}, for {designed['llm_tokens']} tokens.")
+    print(f"Of {asked} first drafts, {repaired} were sent back. The winner: {designed['config']['reward']!r}")
+    print(f"Random formulas score {interval(run(*common, *REWARDS['Drawn at random'])['test'])}.", flush=True)
+
+
 def speed() -> None:
     def secs(*flags: str) -> float:
         return float(run("train", "CartPole-v1", "--steps", "1M", *set_flags(PPO | PLAIN), *flags)["train_secs"])
@@ -57,6 +70,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["mountain-car", "warehouse", "speed"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--llm-url", help="on the warehouse, the model of this server designs the formulas")
     args = parser.parse_args()
     if args.part == "speed":
         speed()
@@ -65,7 +79,10 @@ def main() -> None:
     else:
         with tempfile.TemporaryDirectory() as folder:
             task = warehouse_task(Path(folder), last_variation=False)
-            compare(str(task), ["--trials", 24, "--trial-steps", "80k", "--env-arg", "aisle=1.6"], args.seeds)
+            if not args.llm_url:
+                compare(str(task), ["--trials", 24, "--trial-steps", "80k", "--env-arg", "aisle=1.6"], args.seeds)
+            for seed in args.seeds if args.llm_url else ():
+                with_model(task, ["--llm-url", args.llm_url, "--llm-model", "model", "--llm-timeout", "10m"], seed)
 
 
 if __name__ == "__main__":

@@ -1,13 +1,11 @@
 """Combined checkers, judges, audits, and what training practises, on tiny random models."""
 
-import json
 import random
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import rlsmith
+from scripted import serving
 from test_language_tasks import SFT, TINY, write_task
 
 LABELS = ["red", "green", "blue"]
@@ -91,24 +89,15 @@ def test_a_checker_may_have_verls_form(command):
 def judge():
     asked = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            question = json.loads(self.rfile.read(int(self.headers["content-length"])))["messages"][0]["content"]
-            asked.append(question)
-            if "Reply A" in question:
-                # It favours the first place, unless the second is polite.
-                answer = "B." if "please" in question.split("Reply B")[1] else "A"
-            else:
-                answer = "Maybe" if "odd" in question else "**Yes**" if "please" in question else "No, not yes."
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": answer}}]}).encode())
+    def answer(body):
+        asked.append(question := body["messages"][0]["content"])
+        if "Reply A" in question:
+            # It favours the first place, unless the second is polite.
+            return "B." if "please" in question.split("Reply B")[1] else "A"
+        return "Maybe" if "odd" in question else "**Yes**" if "please" in question else "No, not yes."
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        model = f'{{ url = "http://127.0.0.1:{server.server_port}", name = "judge" }}'
-        yield f'[[check]]\nkind = "judge"\nmodel = {model}\n', asked
-        server.shutdown()
+    with serving(answer) as server:
+        yield f'[[check]]\nkind = "judge"\nmodel = {{ url = "{server.url}", name = "judge" }}\n', asked
 
 
 def test_a_judge_scores_a_reply_or_a_pair_in_both_orders_and_sees_equal_replies_once(command, judge):

@@ -66,6 +66,13 @@ def write_task(rows=None, test=None, family="qwen3", **keys):
     return "task.toml"
 
 
+def roomier(model):
+    """A copy whose context has room for long prompts."""
+    config = Path(shutil.copytree(model, "model"), "config.json")
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 4096}))
+    return "model"
+
+
 def tensors_in(path):
     data = Path(path).read_bytes()
     (size,) = struct.unpack("<Q", data[:8])
@@ -148,7 +155,7 @@ def test_a_reply_that_breaks_the_checker_costs_that_reply_alone(command):
     task = write_task([{"prompt": f"say {n}", "fault": "none"} for n in range(30)], test, check="checks.py:faulty")
     result = command.json("train", task, "--steps", "1", "--step-timeout", "1s")
     assert result["test"]["mean"] == result["baseline"]["mean"] == 0.8 and result["failed_checks"] == 6
-    assert "failed on 6 of" in result["warnings"][0] and "no score to 2 of" in result["warnings"][1]
+    assert "failed on 6 of" in result["warnings"][1] and "no score to 2 of" in result["warnings"][2]
 
 
 def test_a_checker_gets_messages_for_messages_and_may_be_async(command):

@@ -2,7 +2,6 @@
 
 import html
 import json
-import shutil
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +9,7 @@ import gymnasium
 import pytest
 import rlsmith
 from rlsmith._helper import Code, tools
-from test_language_tasks import TINY, write_task
+from test_language_tasks import TINY, roomier, write_task
 
 TOOLS = """
 import os, time
@@ -54,11 +53,8 @@ def sft(steps):
 
 @pytest.fixture
 def roomy():
-    """A tiny model whose context has room for the tools' description."""
-    config = Path(shutil.copytree(TINY / "qwen3", "model"), "config.json")
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2048}))
     Path("tools.py").write_text(TOOLS)
-    return {"model": "model", "tools": ["tools.py:f"]}
+    return {"model": roomier(TINY / "qwen3"), "tools": ["tools.py:f"]}
 
 
 def demonstrated(call):

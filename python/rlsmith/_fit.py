@@ -38,6 +38,7 @@ def fit(
     llm_url: str | None = None,
     llm_model: str | None = None,
     llm_timeout: Duration | None = None,
+    llm_tokens: Count | None = None,
     feedback: str | None = None,
     env_args: Mapping[str, Any] | None = None,
     validation_args: Mapping[str, Any] | None = None,
@@ -84,8 +85,10 @@ def fit(
         reward: A formula to train on. Each `tune(low, high)` in it is searched. The score stays the environment's.
         design_reward: `"search"` or `"llm"`, to design the training reward too.
         llm_url: An OpenAI-compatible server. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY.
-        llm_model: The model that the server is asked for.
+        llm_model: The model that designs rewards, rewrites prompts or writes rows: what the server calls it, or without
+            a server a hub id or a folder.
         llm_timeout: How long to wait for each reply; by default two minutes.
+        llm_tokens: The most tokens that the run's requests and replies may add up to.
         feedback: Your own words for the language model.
         env_args: Arguments for the environment's constructor.
         validation_args: Arguments that differ in validation and test, such as held-out data.
@@ -112,6 +115,12 @@ def fit(
     search: dict[str, Any] = {"limits": spending, "trial_steps": count("trial_steps", trial_steps), "no_tune": no_tune}
     request: dict[str, Any] = {"seed": natural("seed", seed), "jobs": natural("jobs", jobs)}
     request["extras"] = {"tensorboard": bool(tensorboard), "about": table("about", about)}
+    model: dict[str, Any] = {
+        "url": llm_url or "",
+        "model": llm_model or "",
+        "timeout_secs": secs("llm_timeout", llm_timeout),
+        "tokens": count("llm_tokens", llm_tokens),
+    }
     if task := _language.hand_over(env):
         _language.refuse_given(
             baseline=baseline,
@@ -125,9 +134,6 @@ def fit(
             from_run=from_run,
             reward=reward,
             design_reward=design_reward,
-            llm_url=llm_url,
-            llm_model=llm_model,
-            llm_timeout=llm_timeout,
             feedback=feedback,
             env_args=env_args,
             validation_args=validation_args,
@@ -141,7 +147,7 @@ def fit(
         search |= {"methods": [_native.parse_method(name) for name in names], "settings": mapping("settings", settings)}
         search["settings"] |= {"curriculum": curriculum} if curriculum else {}
         timeout = {"timeout_secs": secs("step_timeout", step_timeout)}
-        request["language"] = {"task": task.spec | timeout, "goal": {"fit": search}}
+        request["language"] = {"task": task.spec | timeout | {"llm": model}, "goal": {"fit": search}}
         return _language.result_from(_native.start(to_json(request), out, Host(task.given, cluster), progress), env)
 
     layers = mapping("env_args", env_args), mapping("validation_args", validation_args), mapping("test_args", test_args)
@@ -153,11 +159,6 @@ def fit(
         "max_envs": count("max_envs", max_envs),
         "max_episode_steps": count("max_episode_steps", max_episode_steps),
         "step_timeout_secs": secs("step_timeout", step_timeout),
-    }
-    model: dict[str, Any] = {
-        "url": llm_url or "",
-        "model": llm_model or "",
-        "timeout_secs": secs("llm_timeout", llm_timeout),
     }
     model["feedback"] = [feedback] if feedback else []
     own_flags = {"reward": reward, "curriculum": curriculum}
@@ -184,6 +185,7 @@ def resume(
     baseline: Any = None,
     force: bool = False,
     feedback: str | None = None,
+    llm_tokens: Count | None = None,
     jobs: int | None = None,
     cluster: Any = None,
     progress: bool = True,
@@ -198,12 +200,14 @@ def resume(
         baseline: The baseline again, if that was an object.
         force: Goes on even though the environment's file has changed.
         feedback: More words for the language model that designs the reward.
+        llm_tokens: A new cap on the whole run's tokens.
         jobs: Workers; by default as before.
         cluster: A Dask client or address to go on with. The earlier one is not stored.
         progress: Whether to show progress and warnings on standard error.
     """
     words = [feedback] if feedback else []
     resumption = {"secs": secs("budget", budget), "jobs": natural("jobs", jobs), "force": force, "feedback": words}
+    resumption["llm_tokens"] = count("llm_tokens", llm_tokens)
     task = _language.hand_over(env)
     given = task.given if task else None if env is None else hand_over(env, None)[1]
     if baseline is not None and not task:

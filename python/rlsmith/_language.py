@@ -27,8 +27,8 @@ Check = Function | Mapping[str, Any] | Sequence[Function | Mapping[str, Any]]
 class LanguageTask:
     """A model, some prompts and a checker, for `fit`. The fields are those of a task file."""
 
-    model: str | os.PathLike[str]
-    """A hub id, or a folder."""
+    model: str | os.PathLike[str] | Mapping[str, str]
+    """A hub id, a folder, or `{"url": ..., "name": ...}` for a server."""
     data: Data | None = field(default=None, repr=False)
     """A JSONL, JSON, CSV or Parquet file, or the rows themselves. Each has a `prompt`, and perhaps an `answer`."""
     check: Check = "exact"
@@ -43,6 +43,8 @@ class LanguageTask:
     """A game with Text spaces, in place of `data` and `check`: an id, `"file.py:Name"`, a class or a factory."""
     args: Mapping[str, Any] | None = None
     max_turns: int | None = None
+    write: Mapping[str, Any] | None = None
+    """Training rows for a model to write, such as `{"rows": 200}`."""
     max_tokens: int | None = None
     min_tokens: int = 0
     system: str | None = None
@@ -124,6 +126,10 @@ class LanguageResult(Finished):
     """The same for each of several sources."""
     second_check: dict[str, Any] | None = field(repr=False)
     """The same for the checker that training never saw."""
+    prompt: list[dict[str, str]] = field(repr=False)
+    """The messages that go before each row's, if the winner's are not the task's own."""
+    llm_tokens: int = field(repr=False)
+    """What was spent on servers, and on models that rewrote prompts or wrote rows."""
     cut_off: float
     """The share of test replies that reached `max_tokens`."""
     algorithm: str
@@ -156,7 +162,8 @@ def result_from(outcome_json: str, task: Any = None) -> LanguageResult:
     plain = ("verdict", "learned", "constant", "cut_off", "algorithm", "config", "methods", "wall_secs", "warnings")
     fields: dict[str, Any] = {name: Estimate(**outcome[name]) for name in ("test", "baseline", "gain")}
     fields |= {name: outcome[name] for name in plain}
-    fields |= {name: outcome.get(name, []) for name in ("checks", "sources")}
+    fields |= {name: outcome.get(name, []) for name in ("checks", "sources", "prompt")}
+    fields |= {"llm_tokens": outcome.get("llm_tokens", 0)}
     fields |= {"second_check": outcome.get("second_check"), "_tools": listed(getattr(task, "tools", ()))}
     trials = json.loads(_native.read_trials(outcome["run"]))
     return LanguageResult(
@@ -187,6 +194,14 @@ def _data(name: str, data: Any) -> Any:
     return json.loads(text, parse_constant=lambda _: None)
 
 
+def _source(model: Any) -> dict[str, Any]:
+    if isinstance(model, str | os.PathLike):
+        return {"model": os.fspath(model)}
+    if not isinstance(model, Mapping) or {*model} != {"url", "name"}:
+        raise InputError(f'model is {model!r}; give a hub id, a folder, or {{"url": ..., "name": ...}}')
+    return {"model": model["name"], "url": model["url"]}
+
+
 def hand_over(task: Any) -> HandedOver | None:
     """`None` unless it is a language task, or the name of one's file."""
     if isinstance(task, str | os.PathLike):
@@ -204,7 +219,8 @@ def hand_over(task: Any) -> HandedOver | None:
     spec = {
         "name": Path(task.data).stem if isinstance(task.data, str | os.PathLike) else label,
         "folder": os.getcwd(),
-        "model": os.fspath(task.model),
+        **_source(task.model),
+        "write": None if task.write is None else mapping("write", task.write),
         "data": _data("data", task.data),
         "test_data": _data("test_data", task.test_data),
         "check": check,

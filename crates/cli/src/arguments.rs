@@ -104,15 +104,8 @@ pub struct Fit {
     /// Design the training reward too: by a search that needs nothing else, or with a language model
     #[arg(long, value_name = "HOW", value_parser = ["search", "llm"], help_heading = "Reward")]
     pub design_reward: Option<String>,
-    /// An OpenAI-compatible server, such as http://127.0.0.1:8080/v1. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY
-    #[arg(long, value_name = "URL", help_heading = "Reward")]
-    pub llm_url: Option<String>,
-    /// The model that the server is asked for
-    #[arg(long, value_name = "NAME", help_heading = "Reward")]
-    pub llm_model: Option<String>,
-    /// How long to wait for each reply [default: 120s]
-    #[arg(long, value_name = "TIME", value_parser = parse_secs, help_heading = "Reward")]
-    pub llm_timeout: Option<f64>,
+    #[command(flatten)]
+    pub llm: LlmOptions,
     /// Your own words for the language model, such as what the last policy did wrong
     #[arg(long, value_name = "TEXT", help_heading = "Reward")]
     pub feedback: Vec<String>,
@@ -166,7 +159,7 @@ pub struct Train {
 
 #[derive(Args)]
 pub struct Tune {
-    /// A TOML file with the command and the space to search
+    /// A TOML file with the command and the settings or files to search
     pub study: PathBuf,
     /// Wall time for the whole command, such as 30s, 5m or 2h [default: as the study says, or else 5m]
     #[arg(long, value_name = "TIME", value_parser = parse_secs)]
@@ -182,9 +175,40 @@ pub struct Tune {
     pub seed: u64,
     #[command(flatten)]
     pub place: Place,
+    #[command(flatten)]
+    pub llm: LlmOptions,
     /// Print the result as one JSON object
     #[arg(long)]
     pub json: bool,
+}
+
+/// The model that designs rewards, rewrites prompts, writes rows or edits code.
+#[derive(Args)]
+pub struct LlmOptions {
+    /// An OpenAI-compatible server, such as http://127.0.0.1:8080/v1. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY
+    #[arg(long, value_name = "URL", help_heading = "Language model")]
+    llm_url: Option<String>,
+    /// The model that the server is asked for; without a server, a hub id or a folder to run here
+    #[arg(long, value_name = "NAME", help_heading = "Language model")]
+    llm_model: Option<String>,
+    /// How long to wait for each reply [default: 120s]
+    #[arg(long, value_name = "TIME", value_parser = parse_secs, help_heading = "Language model")]
+    llm_timeout: Option<f64>,
+    /// The most tokens that the run's requests and replies may add up to, such as 200k
+    #[arg(long, value_name = "N", value_parser = parse_count, help_heading = "Language model")]
+    llm_tokens: Option<u64>,
+}
+
+impl LlmOptions {
+    pub fn read(&self) -> rlsmith::internal::chat::Llm {
+        rlsmith::internal::chat::Llm {
+            url: self.llm_url.clone().unwrap_or_default(),
+            model: self.llm_model.clone().unwrap_or_default(),
+            timeout_secs: self.llm_timeout,
+            commit: None,
+            tokens: self.llm_tokens,
+        }
+    }
 }
 
 /// Where a run is done and kept.
@@ -293,6 +317,9 @@ pub struct Resume {
     /// More words for the language model that designs the reward
     #[arg(long, value_name = "TEXT")]
     pub feedback: Vec<String>,
+    /// A new cap on the whole run's tokens [default: as before]
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    pub llm_tokens: Option<u64>,
     /// Trials at once [default: as before]
     #[arg(long, value_name = "N")]
     pub jobs: Option<usize>,

@@ -1,7 +1,6 @@
 //! From parsed arguments to the text that each command prints.
 
 use rlsmith::internal::base::config::read_table;
-use rlsmith::internal::chat::Server;
 use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Search, Side, Training};
 use rlsmith::internal::engine::{Limits, Observer};
 use rlsmith::internal::external::read_study;
@@ -59,6 +58,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
                 jobs: resume.jobs,
                 force: resume.force,
                 feedback: resume.feedback,
+                llm_tokens: resume.llm_tokens,
                 cluster: resume.cluster,
             };
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
@@ -118,6 +118,15 @@ fn settings(only: Option<&str>) -> Result<Answer, Error> {
 
 fn tune(tune: Tune, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     let mut own = read_study(&tune.study)?;
+    match &mut own.study.editing {
+        Some(editing) => editing.llm = tune.llm.read(),
+        None if tune.llm.read() == Default::default() => {}
+        None => {
+            return Err(Error::Input(
+                "the --llm- options are for a study with `edit`; add it, or leave them out".into(),
+            ));
+        }
+    }
     let limits = &mut own.study.limits;
     limits.secs = tune.budget.or(limits.secs);
     limits.trials = tune.trials.or(limits.trials);
@@ -125,12 +134,7 @@ fn tune(tune: Tune, python: Python, observer: &mut dyn Observer) -> Result<Answe
 }
 
 fn fit(fit: Fit, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
-    let server = Server {
-        url: fit.llm_url.unwrap_or_default(),
-        model: fit.llm_model.unwrap_or_default(),
-        timeout_secs: fit.llm_timeout,
-    };
-    let model = LanguageModel { server, feedback: fit.feedback };
+    let model = LanguageModel { llm: fit.llm.read(), feedback: fit.feedback };
     let online = fit.algo.iter().filter(|name| offline::Method::parse(name).is_err());
     let search = Search {
         offline_methods: fit.algo.iter().filter_map(|name| offline::Method::parse(name).ok()).collect(),

@@ -26,8 +26,8 @@ fn read_task(name: &str, common: &Common) -> Result<Task, Error> {
     Ok(Task { timeout_secs: common.env_options.step_timeout, ..Task::read(name)? })
 }
 
-fn request(name: &str, goal: language::Goal, common: &Common) -> Result<Request, Error> {
-    Ok(Request::new(Goal::Language(language::Request::new(read_task(name, common)?, goal)), common.seed, common.jobs))
+fn request(task: Task, goal: language::Goal, common: &Common) -> Request {
+    Request::new(Goal::Language(language::Request::new(task, goal)), common.seed, common.jobs)
 }
 
 pub fn fit(fit: &Fit) -> Result<Request, Error> {
@@ -38,9 +38,6 @@ pub fn fit(fit: &Fit) -> Result<Request, Error> {
         ("--space", fit.space.is_some()),
         ("--from", fit.from.is_some()),
         ("--design-reward", fit.design_reward.is_some()),
-        ("--llm-url", fit.llm_url.is_some()),
-        ("--llm-model", fit.llm_model.is_some()),
-        ("--llm-timeout", fit.llm_timeout.is_some()),
         ("--feedback", !fit.feedback.is_empty()),
         ("--about", fit.run.place.extras.about.is_some()),
     ];
@@ -52,7 +49,11 @@ pub fn fit(fit: &Fit) -> Result<Request, Error> {
         settings: fit.run.settings(),
         no_tune: fit.no_tune,
     };
-    request(&fit.env, language::Goal::Fit(search), &fit.common)
+    Ok(request(
+        Task { llm: fit.llm.read(), ..read_task(&fit.env, &fit.common)? },
+        language::Goal::Fit(search),
+        &fit.common,
+    ))
 }
 
 pub fn train(train: &Train) -> Result<Request, Error> {
@@ -61,7 +62,7 @@ pub fn train(train: &Train) -> Result<Request, Error> {
     let mut settings = train.config.as_deref().map(read_table).transpose()?.unwrap_or_default();
     settings.extend(train.run.settings());
     let training = Training { method, settings, steps: train.steps.unwrap_or(DEFAULT_UPDATES) };
-    request(&train.env, language::Goal::Train(training), &train.common)
+    Ok(request(read_task(&train.env, &train.common)?, language::Goal::Train(training), &train.common))
 }
 
 pub fn check(check: &Check, python: Option<&dyn Host>, observer: &mut dyn Observer) -> Result<String, Error> {

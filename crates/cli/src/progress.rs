@@ -78,6 +78,10 @@ impl Observer for Progress {
                 .best
                 .as_ref()
                 .map(|(score, algorithm)| format!("best so far {}{}", text::score(*score), in_brackets(algorithm))),
+            status
+                .tokens_spent()
+                .filter(|&tokens| tokens > 0)
+                .map(|tokens| format!("{} tokens spent", text::count(tokens))),
         ];
         let line = parts.into_iter().flatten().collect::<Vec<_>>().join(", ");
         match &self.bar {

@@ -77,6 +77,9 @@ pub struct Details {
     /// Trials whose formula paid more and more while the score did not follow.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub farmed_trials: Vec<usize>,
+    /// What was spent on a language model that designed the reward.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub llm_tokens: Option<u64>,
     /// For a policy of experts, the whole of it as text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rules: Option<String>,

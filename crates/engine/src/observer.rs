@@ -1,5 +1,8 @@
 //! Whoever watches a run.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::trial::{Detail, Trial};
 
 #[derive(Clone, Debug, Default)]
@@ -11,6 +14,14 @@ pub struct Status {
     pub trials: usize,
     /// The best validation score so far, and its algorithm.
     pub best: Option<(f64, String)>,
+    /// What has been spent on a language model, which any thread may add to.
+    pub llm_tokens: Option<Arc<AtomicU64>>,
+}
+
+impl Status {
+    pub fn tokens_spent(&self) -> Option<u64> {
+        Some(self.llm_tokens.as_ref()?.load(Ordering::Relaxed))
+    }
 }
 
 pub struct TrialUpdate<'a> {

@@ -38,7 +38,8 @@ pub enum Product {
     Estimated { reserved_secs: f64 },
     /// The settings themselves. They are tested by training them again on unseen seeds. Only a whole training
     /// counts, and a crash is held against the settings, since they are all that differs.
-    Settings { test_seeds: u64 },
+    /// `runs_each` is how many trials' time each of those takes.
+    Settings { test_seeds: u64, runs_each: f64 },
 }
 
 /// What scoring an artifact costs, as far as is known before there is one.

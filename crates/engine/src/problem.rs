@@ -144,6 +144,8 @@ pub struct Setup<'a> {
     /// Whether the run had finished, and has a result to lose.
     pub is_extended: bool,
     pub manifest: &'a Manifest,
+    /// The run's.
+    pub folder: &'a Path,
     /// Set it to keep what was found out, for later sessions and the report.
     pub check: Option<Value>,
 }
@@ -173,7 +175,7 @@ pub struct NewTrial<D> {
 }
 
 /// It may block. Its argument says whether the answer is still wanted.
-type Ask = dyn FnOnce(&dyn Fn() -> bool) -> Result<Value, Unanswered> + Send;
+type Ask = dyn FnOnce(&(dyn Fn() -> bool + Sync)) -> Result<Value, Unanswered> + Send;
 
 /// Something that only an outside service can say. It is asked in a thread of the driver's, so that workers stay busy
 /// and no key travels. The answer, a JSON object, is stored before it is used: see [`Run::answer`].
@@ -221,6 +223,7 @@ pub struct Finding<M = ()> {
     /// Whether the winner's validation score was still climbing when its training ended.
     pub still_rising: bool,
     pub env_steps: u64,
+    pub llm_tokens: Option<u64>,
     pub wall_secs: f64,
     pub warnings: Vec<String>,
 }

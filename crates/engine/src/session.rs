@@ -213,6 +213,7 @@ impl Session {
             is_on_cluster,
             is_extended,
             manifest: &self.manifest,
+            folder: &self.store.absolute,
             check: None,
         };
         let (problem, plan) = P::prepare(request, &mut setup, &mut supervisor)?;

@@ -1,5 +1,6 @@
-//! The problem of tuning a trainer that is not ours, as a command or a Python function: `tune`. Internal to rlsmith.
+//! The problems of `tune`: the settings of a trainer that is not ours, or the text of a program. Internal to rlsmith.
 
+mod code;
 mod command;
 mod describe;
 mod file;
@@ -7,7 +8,8 @@ mod job;
 mod problem;
 mod study;
 
+pub use code::{Code, workers as code_workers};
 pub use file::read_study;
 pub use job::workers;
 pub use problem::External;
-pub use study::{ALGORITHM, Request, Study, Tuned};
+pub use study::{ALGORITHM, Edited, Editing, Request, Study, Tuned};

@@ -58,7 +58,7 @@ impl Problem for External {
         let space = request.study.read_space().map_err(|(_, problem)| Error::Input(problem))?;
         let strategy =
             Box::new(Tuner::new(space.family(), space.point(&Default::default()), mix(setup.seed, u64::MAX)));
-        let product = Product::Settings { test_seeds: request.study.test_seeds };
+        let product = Product::Settings { test_seeds: request.study.test_seeds, runs_each: 1.0 };
         let plan = Plan { strategy, lengths: Lengths::Fixed(None), product, single_training: None };
         Ok((Self { request: request.clone(), seed: setup.seed, space }, plan))
     }
@@ -113,6 +113,7 @@ impl Problem for External {
             test_trials,
             seed_scores: evidence.seed_scores,
             warnings: finding.warnings,
+            edited: None,
             retrain: (!words.is_empty()).then(|| text::command_line(&words)),
         })
     }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use rlsmith_base::Error;
+use rlsmith_chat::Llm;
+use rlsmith_engine::sandbox::Sandbox;
 use rlsmith_engine::{Direction, Limits};
 use rlsmith_search::ConditionalSpace;
 use rlsmith_search::statistics::Estimate;
@@ -48,6 +50,20 @@ pub struct Study {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub reuse_workers: bool,
     pub test_seeds: u64,
+    /// Set if the text of files is searched, in place of settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub editing: Option<Editing>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Editing {
+    /// From the study's folder, as are the others that each copy has.
+    pub edit: Vec<String>,
+    pub others: Vec<String>,
+    pub goal: String,
+    pub sandbox: Sandbox,
+    /// Without a model, only marked constants are searched.
+    pub llm: Llm,
 }
 
 impl Default for Study {
@@ -64,6 +80,7 @@ impl Default for Study {
             prune: true,
             reuse_workers: false,
             test_seeds: 5,
+            editing: None,
         }
     }
 }
@@ -102,7 +119,10 @@ impl Study {
         if self.command.is_empty() != is_function {
             return Err("a study needs a command; give it as a list of words".into());
         }
-        self.read_space().map_err(|(_, problem)| problem)?;
+        match &self.editing {
+            Some(editing) => editing.llm.validate()?,
+            None => drop(self.read_space().map_err(|(_, problem)| problem)?),
+        }
         self.command.iter().try_for_each(|word| self.check_word(word))
     }
 }
@@ -130,4 +150,43 @@ pub struct Tuned {
     pub seed_scores: Vec<f64>,
     pub warnings: Vec<String>,
     pub retrain: Option<String>,
+    #[serde(flatten)]
+    pub edited: Option<Edited>,
+}
+
+/// What a search of code adds to that.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Edited {
+    /// The original's score on the test's seeds, and the winner's less that.
+    pub baseline: Estimate,
+    pub gain: Estimate,
+    /// "better", "worse" or "too close to tell".
+    pub verdict: String,
+    /// From the original to the files in `best/`.
+    pub diff: String,
+    pub lineage: Vec<Ancestor>,
+    /// The different ones that were run.
+    pub programs: usize,
+    pub llm_tokens: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ancestor {
+    pub trial: usize,
+    pub change: String,
+    /// The model's own words on it.
+    pub critique: String,
+    /// Its mean in the search.
+    pub score: Option<f64>,
+}
+
+impl Edited {
+    pub fn headline(&self) -> &'static str {
+        match self.verdict.as_str() {
+            "better" => "The edited program is better than the original",
+            "worse" => "The edited program is worse on unseen seeds; keep the original",
+            _ if self.diff.is_empty() => "Nothing that was tried beat the original, so it stays",
+            _ => "It is too close to tell whether the edited program is better",
+        }
+    }
 }

@@ -4,12 +4,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_transformer::{Adapter, Chat, Framing, Model, Sampling, Template};
+use rlsmith_chat::Source;
+use rlsmith_transformer::{Adapter, Framing, Sampling, Template};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::dialogue::{Player, Toolbox};
-use crate::source::Source;
+use crate::speaker::Speaker;
 use crate::tensor_file;
 
 pub const FILE_NAME: &str = "adapted.safetensors";
@@ -28,7 +29,7 @@ pub struct Stage {
 pub struct Adapted {
     #[serde(flatten)]
     pub source: Source,
-    /// Of the frozen weights.
+    /// Of the frozen weights; 0 for a model behind a server.
     pub checksum: u32,
     pub framing: Framing,
     pub min_tokens: usize,
@@ -81,7 +82,8 @@ impl Adapted {
         Self::from_bytes(&bytes).map_err(refuse)
     }
 
-    pub(crate) fn verify_for(&self, model: &Model) -> Result<(), Error> {
+    pub(crate) fn verify_for(&self, speaker: &Speaker) -> Result<(), Error> {
+        let Some((model, _)) = speaker.local() else { return Ok(()) };
         let fits = |adapter: &Adapter| {
             (1..=1024).contains(&adapter.rank) && adapter.values.len() == Adapter::len_for(&model.config, adapter.rank)
         };
@@ -100,14 +102,13 @@ impl Adapted {
     }
 
     /// `template` must be that of its framing.
-    pub(crate) fn player<'a>(&'a self, model: &Model, chat: &'a Chat, template: &'a Template) -> Player<'a> {
+    pub(crate) fn player<'a>(&'a self, speaker: &'a Speaker, template: &'a Template) -> Player<'a> {
         Player {
-            chat,
+            speaker,
             template,
             is_chat: self.framing.chat,
             adapter: self.adapter.as_ref(),
             sampling: self.sampling(),
-            context: model.config.context,
             max_turns: self.max_turns.unwrap_or(1),
         }
     }

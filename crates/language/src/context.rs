@@ -18,7 +18,7 @@ const LEAST_VOTE_SHARE: f64 = 0.3;
 
 pub struct Context<'a> {
     pub workspace: &'a Workspace,
-    pub decoder: Decoder<'a>,
+    pub decoder: Option<Decoder<'a>>,
     pub checker: &'a mut Checker,
     pub world: &'a mut World,
     pub monitor: &'a Monitor,
@@ -52,9 +52,13 @@ fn grade_of_game(episode: &Episode) -> Grade {
     episode.fault.clone().map_or(Grade { steps, ..Grade::of(total) }, Grade::of_fault)
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    pub fn decoder(&mut self) -> &mut Decoder<'a> {
+        self.decoder.as_mut().expect("only a local model is trained")
+    }
+
     pub fn play(&mut self, player: &Player, starts: &[Start], rng: Option<&mut Rng>) -> Result<Vec<Episode>, Failure> {
-        let mut table = Table { decoder: &mut self.decoder, world: self.world, monitor: self.monitor, rng };
+        let mut table = Table { decoder: self.decoder.as_mut(), world: self.world, monitor: self.monitor, rng };
         player.play(starts, &mut table, &mut |_, _| {})
     }
 
@@ -102,9 +106,10 @@ impl Context<'_> {
                 Ok(())
             });
             let mut send = move |index, reply: &Reply| {
-                _ = sender.send((index, player.chat.decode(&reply.tokens), reply.tokens.clone()))
+                _ = sender.send((index, player.speaker.chat().decode(&reply.tokens), reply.tokens.clone()))
             };
-            let episodes = player.play(starts, &mut Table { decoder, world, monitor, rng }, &mut send);
+            let episodes =
+                player.play(starts, &mut Table { decoder: decoder.as_mut(), world, monitor, rng }, &mut send);
             drop(send);
             checking.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(episodes)
         })

@@ -1,6 +1,6 @@
 //! A language task's parts of the report.
 
-use rlsmith_base::text::{counted, score};
+use rlsmith_base::text::{count, counted, score};
 use rlsmith_engine::{Baseline, Description, Figure, Section, Summary};
 use rlsmith_search::statistics::Estimate;
 use serde_json::json;
@@ -56,7 +56,19 @@ fn summary(request: &Request, run: &StoredRun, outcome: &Outcome) -> Summary {
         summary.figures.insert(3, Figure { label: "Best constant reply", value: score(constant.score), note });
     }
     summary.advise("Read the replies below. A checker can be satisfied in ways that you did not mean.", None);
-    if outcome.learned {
+    if let Some(written) = outcome.written {
+        summary.figures.push(Figure {
+            label: "Model-written rows",
+            value: written.kept.to_string(),
+            note: "trained on, and never tested on".into(),
+        });
+    }
+    summary.figures.extend(outcome.llm_tokens.map(|tokens| Figure {
+        label: "Tokens spent",
+        value: count(tokens),
+        note: String::new(),
+    }));
+    if outcome.learned && request.task.source.url.is_none() {
         let command = format!("rlsmith export {} --format peft --out adapter", run.shell_word());
         summary.advise("Export it as an adapter, or with --format merged or gguf as a whole model:", Some(command));
     }
@@ -88,5 +100,8 @@ fn replies(outcome: &Outcome) -> Section {
         json!([label, score(change.baseline.mean), score(change.test.mean), format!("{gain} ({low} to {high})")])
     };
     let apart: Vec<_> = outcome.changes().into_iter().map(apart).collect();
-    Section { template: include_str!("replies.html"), context: json!({"kinds": kinds, "apart": apart}) }
+    Section {
+        template: include_str!("replies.html"),
+        context: json!({"kinds": kinds, "apart": apart, "prompt": outcome.prompt}),
+    }
 }

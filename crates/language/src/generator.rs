@@ -5,12 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use rlsmith_base::Error;
-use rlsmith_engine::{Launcher, Monitor, Observer, platform};
+use rlsmith_engine::{Launcher, Monitor, Observer, Silent, platform};
 use rlsmith_transformer::export::{Export, Format};
-use rlsmith_transformer::{Chat, Decoder, Message, Model, Template};
+use rlsmith_transformer::{Message, Template};
 
 use crate::adapted::Adapted;
 use crate::dialogue::{Start, Table, World};
+use crate::speaker::Speaker;
 
 pub(crate) fn pool(threads: usize) -> Result<ThreadPool, Error> {
     let built = ThreadPoolBuilder::new().num_threads(threads).build();
@@ -19,8 +20,7 @@ pub(crate) fn pool(threads: usize) -> Result<ThreadPool, Error> {
 
 pub struct Generator {
     adapted: Adapted,
-    model: Arc<Model>,
-    chat: Chat,
+    speaker: Speaker,
     template: Template,
     launcher: Option<Launcher>,
     own: Mutex<OfProcess>,
@@ -43,13 +43,14 @@ impl Generator {
     /// From a run's folder, or its adapted model's file. `launcher` starts its tools, when one is first called.
     pub fn load(path: &Path, launcher: Option<Launcher>, observer: &mut dyn Observer) -> Result<Self, Error> {
         let adapted = Adapted::load(path)?;
-        let folder = adapted.source.fetch(observer)?;
         let own = OfProcess::new()?;
-        let model = own.pool.install(|| Model::shared(&folder))?;
-        adapted.verify_for(&model)?;
-        let chat = Chat::load(&folder)?;
-        let template = chat.template(&adapted.framing)?;
-        Ok(Self { adapted, model, chat, template, launcher, own: own.into() })
+        if adapted.source.url.is_none() {
+            adapted.source.fetch(observer)?;
+        }
+        let speaker = own.pool.install(|| Speaker::load(&adapted.source, None, Arc::default(), &mut Silent))?;
+        adapted.verify_for(&speaker)?;
+        let template = speaker.template(&adapted.framing)?;
+        Ok(Self { adapted, speaker, template, launcher, own: own.into() })
     }
 
     fn own(&self) -> Result<MutexGuard<'_, OfProcess>, Error> {
@@ -64,9 +65,9 @@ impl Generator {
     pub fn generate(&self, messages: &[Message]) -> Result<String, Error> {
         let (pool, idle) = self.own().map(|mut own| (own.pool.clone(), own.idle_worlds.pop()))?;
         let mut world = idle.unwrap_or_else(|| World::with_tools(self.adapted.toolbox.as_ref(), self.launcher.clone()));
-        let mut decoder = Decoder::new(&self.model, &self.chat.end_tokens, &|| false);
-        let mut table = Table { decoder: &mut decoder, world: &mut world, monitor: &Monitor::default(), rng: None };
-        let player = self.adapted.player(&self.model, &self.chat, &self.template);
+        let mut decoder = self.speaker.decoder(&|| false);
+        let mut table = Table { decoder: decoder.as_mut(), world: &mut world, monitor: &Monitor::default(), rng: None };
+        let player = self.adapted.player(&self.speaker, &self.template);
         let episodes =
             pool.install(|| player.play(&[Start { messages, ..Start::default() }], &mut table, &mut |_, _| {}))?;
         self.own()?.idle_worlds.push(world);
@@ -75,12 +76,18 @@ impl Generator {
 
     pub fn export(&self, format: Format, out: &Path) -> Result<(), Error> {
         let adapted = &self.adapted;
+        let (model, chat) = self.speaker.local().ok_or_else(|| {
+            Error::Input(
+                "a model behind a server has no weights to export; its prompt is `prompt` in the run's result.json"
+                    .into(),
+            )
+        })?;
         let export = Export {
             base: &adapted.source.model,
             commit: adapted.source.commit.as_deref(),
-            model: &self.model,
+            model,
             adapter: adapted.adapter.as_ref(),
-            chat: &self.chat,
+            chat,
             template: &self.template,
             min_tokens: adapted.min_tokens,
             max_tokens: adapted.max_tokens,

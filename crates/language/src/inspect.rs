@@ -44,7 +44,7 @@ pub fn try_replies(task: &Task, replies: &[String], launcher: Option<Launcher>) 
     };
     let row = data::read(written, "data", &task)?.swap_remove(0);
     let monitor = Monitor::default();
-    let mut checker = Checker::new(task.parts()?, &task, &data, launcher.as_ref(), &monitor)?;
+    let mut checker = Checker::new(task.parts()?, &task, &data, launcher.as_ref(), &Default::default(), &monitor)?;
     let samples: Vec<Sample> =
         replies.iter().map(|text| Sample { row: &row, text, tokens: &[], earlier: &[] }).collect();
     let grades = checker.grade(&samples, &monitor)?;
@@ -65,7 +65,7 @@ pub fn try_replies(task: &Task, replies: &[String], launcher: Option<Launcher>) 
 
 fn probe(threads: usize, supervisor: &mut Supervisor) -> Result<TaskCheck, Error> {
     supervisor.status.phase = "checking the task";
-    supervisor.complete(Message::new(&Job { threads, work: Work::Probe }))
+    supervisor.complete(Message::new(&Job { threads, home: Default::default(), work: Work::Probe }))
 }
 
 pub fn check(
@@ -107,7 +107,7 @@ pub fn evaluate(
     let rows = ScoreRequest { seeds: Seeds::new(Role::Test, seed), first: 0, episodes, most_steps: None };
     let job_for = |_, request| {
         let subject = Subject::Adapted(adapted.to_bytes().into());
-        Ok(Message::new(&Job { threads, work: Work::Score(Scoring { subject, request }) }))
+        Ok(Message::new(&Job { threads, home: Default::default(), work: Work::Score(Scoring { subject, request }) }))
     };
     let scores = supervisor.score::<Measures>(&[rows], 1, None, &job_for)?.remove(0);
     let warnings = scores.measures.checks.warnings();

@@ -15,7 +15,7 @@ mod outcome;
 mod problem;
 mod python;
 mod request;
-mod source;
+mod speaker;
 mod strategy;
 mod task;
 mod tensor_file;

@@ -8,12 +8,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::adapted::Stage;
+use crate::jobs::Written;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub run: PathBuf,
     pub task: String,
     pub model: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_served: bool,
     /// The last method of `methods`, or "none" if the original stays.
     pub algorithm: String,
     pub config: Map<String, Value>,
@@ -35,6 +38,13 @@ pub struct Outcome {
     /// The winner's mean for a test row, where there are tools.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool_calls: Option<f64>,
+    /// The messages that go before each row's, if the winner's are not the task's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prompt: Vec<Message>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written: Option<Written>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub llm_tokens: Option<u64>,
     /// The shares of test replies that reached `max_tokens` without ending.
     pub cut_off: f64,
     pub baseline_cut_off: f64,
@@ -157,6 +167,9 @@ impl Outcome {
     pub fn chain(&self) -> String {
         let in_words = |stage: &Stage| match stage.updates {
             0 => format!("{} (solved examples)", stage.algorithm),
+            edits if stage.algorithm == "prompt" => {
+                format!("prompt ({} tried)", rlsmith_base::text::counted(edits as usize, "edit"))
+            }
             updates => format!("{} ({})", stage.algorithm, rlsmith_base::text::counted(updates as usize, "update")),
         };
         if self.methods.is_empty() {

@@ -1,6 +1,7 @@
 //! What the user asked of a language task.
 
 use rlsmith_base::Error;
+use rlsmith_chat::Source;
 use rlsmith_engine::{Limits, Observer};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -8,7 +9,6 @@ use serde_json::{Map, Value};
 use crate::checker;
 use crate::data::Dataset;
 use crate::methods::{Config, Method, Setting};
-use crate::source::Source;
 use crate::task::Task;
 
 const MOST_STEPS: u64 = 1_000_000_000;
@@ -52,8 +52,10 @@ impl Task {
     /// Checks the rows, and only then fetches the model, which may take minutes.
     pub fn resolved(self, observer: &mut dyn Observer) -> Result<Self, Error> {
         let mut task = self.with_checkers_resolved(observer)?;
-        task.source.settle(&task.folder)?;
-        task.source.fetch(observer)?;
+        if task.source.url.is_none() {
+            task.source.settle(&task.folder)?;
+            task.source.fetch(observer)?;
+        }
         Ok(task)
     }
 

@@ -53,6 +53,8 @@ pub struct Chain {
     /// The share of the budget that the shortest useful segment takes.
     pub least_cost: f64,
     pub seed: u64,
+    /// Whether the tokens that the search may spend on a language model are gone.
+    pub is_spent: Box<dyn Fn() -> bool>,
 }
 
 fn method_of(trial: &Trial) -> Method {
@@ -62,7 +64,7 @@ fn method_of(trial: &Trial) -> Method {
 impl Strategy for Chain {
     fn next(&self, trials: &[Trial], budget: Budget) -> Proposal {
         let is_solved = trials.iter().any(|trial| Notes::of(&trial.point).is_perfect);
-        if is_solved || (budget.reach < self.least_cost && !trials.is_empty()) {
+        if is_solved || (self.is_spent)() || (budget.reach < self.least_cost && !trials.is_empty()) {
             return Proposal::Nothing;
         }
         let leader = self.leader(trials);
@@ -200,7 +202,16 @@ mod tests {
 
     fn chain(methods: &[Method]) -> Chain {
         let starts = methods.iter().map(|&method| Config::new(method, &Map::new()).unwrap()).collect();
-        Chain { starts, fixed: Map::new(), tunes: true, baseline: 0.2, noise: 0.04, least_cost: 0.01, seed: 0 }
+        Chain {
+            starts,
+            fixed: Map::new(),
+            tunes: true,
+            baseline: 0.2,
+            noise: 0.04,
+            least_cost: 0.01,
+            seed: 0,
+            is_spent: Box::new(|| false),
+        }
     }
 
     fn trial(method: Method, scores: &[f64], notes: Notes) -> Trial {

@@ -42,6 +42,7 @@ pub fn workers_for(request: &Request, host: Option<&dyn Host>) -> Result<Workers
     Ok(match &request.goal {
         Goal::Control(own) => own.workers(&environments_for(&own.env, host)?, request.jobs),
         Goal::Offline(own) => rlsmith_offline::workers(own, request.seed, minari_of(host), request.jobs),
+        Goal::Tune(own) if own.study.editing.is_some() => rlsmith_external::code_workers(request.jobs),
         Goal::Tune(_) => rlsmith_external::workers(launcher_of(host), request.jobs),
         Goal::Language(own) => {
             rlsmith_language::workers(&own.task, request.seed, launcher_of(host), request.jobs, !own.is_training())
@@ -66,6 +67,16 @@ pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<
         return Err(Error::Input(
             "logs without a simulator are learned from on one machine; leave out --cluster".into(),
         ));
+    }
+    let stays_here = match &request.goal {
+        Goal::Tune(own) => own.study.editing.is_some(),
+        Goal::Language(own) => own.task.has_account(),
+        _ => false,
+    };
+    if cluster.is_some() && stays_here {
+        let message =
+            "a run that edits code, or whose trials ask a language model, keeps to one machine; leave out --cluster";
+        return Err(Error::Input(message.into()));
     }
     let mut workers = workers_for(request, host)?;
     if cluster.is_some() && matches!(request.goal, Goal::Language(_)) {

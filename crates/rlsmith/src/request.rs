@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use rlsmith_base::Error;
+use rlsmith_chat::Llm;
 use rlsmith_control::{self as control, EnvCheck, EnvSpec, Search, Training};
 use rlsmith_engine::store::Manifest;
 use rlsmith_engine::{Limits, Observer, Options};
@@ -88,6 +89,9 @@ impl Request {
             }
             other => other,
         };
+        if let Some(llm) = self.llm_mut() {
+            llm.resolve(Path::new("."), observer)?;
+        }
         Ok(self)
     }
 
@@ -95,7 +99,7 @@ impl Request {
     pub(crate) fn format(&self) -> u64 {
         match &self.goal {
             Goal::Control(own) if !own.env.needs_format_2() => 1,
-            Goal::Tune(_) => 1,
+            Goal::Tune(own) if own.study.editing.is_none() => 1,
             _ => 2,
         }
     }
@@ -153,6 +157,16 @@ impl Request {
             Goal::Language(own) => own.limits(),
         };
         Options { limits, seed: self.seed, tensorboard: self.extras.tensorboard }
+    }
+
+    /// What the `--llm-` options said, where they apply.
+    pub(crate) fn llm_mut(&mut self) -> Option<&mut Llm> {
+        match &mut self.goal {
+            Goal::Control(own) => Some(&mut own.search_mut()?.language_model()?.llm),
+            Goal::Tune(own) => Some(&mut own.study.editing.as_mut()?.llm),
+            Goal::Language(own) => Some(&mut own.task.llm),
+            Goal::Offline(_) => None,
+        }
     }
 
     /// `None` for a run that takes no budget.

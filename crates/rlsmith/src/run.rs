@@ -6,7 +6,7 @@ use rlsmith_base::Error;
 use rlsmith_control::{self as control, Baseline, Comparison, Control, Environments, Outcome, Search, Side};
 use rlsmith_engine::store::{read_result, verify_artifact};
 use rlsmith_engine::{Backends, Limits, Observer, Problem, Session};
-use rlsmith_external::{External, Tuned};
+use rlsmith_external::{Code, External, Tuned};
 use rlsmith_language::{self as language, Language};
 use rlsmith_offline::{self as offline, Offline};
 
@@ -36,6 +36,9 @@ pub struct Resumption {
     /// More of a person's words for a language model that designs the reward.
     #[serde(default)]
     pub feedback: Vec<String>,
+    /// A new cap on the whole run's spending on language models.
+    #[serde(default)]
+    pub llm_tokens: Option<u64>,
 }
 
 pub fn start(
@@ -57,6 +60,9 @@ fn run_session(
     let options = request.options();
     Ok(match &request.goal {
         Goal::Control(own) => RunResult::Trained(session.run::<Control>(own, options, backends, observer)?.into()),
+        Goal::Tune(own) if own.study.editing.is_some() => {
+            RunResult::Tuned(session.run::<Code>(own, options, backends, observer)?.into())
+        }
         Goal::Tune(own) => RunResult::Tuned(session.run::<External>(own, options, backends, observer)?.into()),
         Goal::Language(own) => RunResult::Adapted(session.run::<Language>(own, options, backends, observer)?.into()),
         Goal::Offline(own) => RunResult::Estimated(session.run::<Offline>(own, options, backends, observer)?.into()),
@@ -157,6 +163,7 @@ pub fn resume(
         _ if resumption.force => {}
         Goal::Control(own) => session.refuse_changed::<Control>(own)?,
         Goal::Offline(own) => session.refuse_changed::<Offline>(own)?,
+        Goal::Tune(own) if own.study.editing.is_some() => session.refuse_changed::<Code>(own)?,
         Goal::Tune(own) => session.refuse_changed::<External>(own)?,
         Goal::Language(own) => session.refuse_changed::<Language>(own)?,
     }
@@ -180,6 +187,11 @@ impl Resumption {
             Some(model) => model.feedback.extend(self.feedback.clone()),
             None if self.feedback.is_empty() => {}
             None => return refuse("--feedback is for a run with --design-reward llm; leave it out"),
+        }
+        match request.llm_mut() {
+            Some(llm) => llm.tokens = self.llm_tokens.or(llm.tokens),
+            None if self.llm_tokens.is_none() => {}
+            None => return refuse("--llm-tokens is for a run that asks a language model; leave it out"),
         }
         if self.secs.is_some() {
             let Some(limits) = request.limits_mut() else {

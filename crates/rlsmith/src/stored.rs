@@ -7,7 +7,7 @@ use rlsmith_control::{self as control, Baseline, Control, EnvCheck, EnvSpec};
 use rlsmith_engine::Trial;
 use rlsmith_engine::report::{self, Reported};
 use rlsmith_engine::store::{self, Manifest};
-use rlsmith_external::External;
+use rlsmith_external::{Code, External};
 use rlsmith_language::Language;
 use rlsmith_learn::Config;
 use rlsmith_offline::Offline;
@@ -33,6 +33,9 @@ pub fn report(folder: &Path, reporting: &Reporting) -> Result<Reported, Error> {
             report::write::<Control>(folder, &own, out, reporting.tensorboard)
         }
         Goal::Offline(own) => report::write::<Offline>(folder, &own, out, reporting.tensorboard),
+        Goal::Tune(own) if own.study.editing.is_some() => {
+            report::write::<Code>(folder, &own, out, reporting.tensorboard)
+        }
         Goal::Tune(own) => report::write::<External>(folder, &own, out, reporting.tensorboard),
         Goal::Language(own) => report::write::<Language>(folder, &own, out, reporting.tensorboard),
     }

@@ -10,6 +10,7 @@ use tokenizers::Tokenizer;
 
 use crate::config::Config;
 use crate::folder::{self, read_json, read_optional_json, unreadable};
+use crate::grammar::Guides;
 use crate::jinja::{literal, to_json};
 use crate::tools::{Tool, Toolset};
 
@@ -53,6 +54,41 @@ pub struct Framing {
     pub examples: Vec<Example>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tools: Vec<Tool>,
+    /// Added to whichever system message there is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instructions: Option<String>,
+}
+
+impl Framing {
+    /// All that is added to the system message.
+    fn additions(&self, tools: &Toolset) -> Option<String> {
+        self.instructions.iter().cloned().chain(tools.instructions()).reduce(|all, next| format!("{all}\n\n{next}"))
+    }
+}
+
+impl Template {
+    /// For a server, which has its own chat template.
+    pub fn without_model(framing: &Framing) -> Self {
+        let tools = Toolset::new(&framing.tools, None);
+        Self { source: String::new(), tools, framing: framing.clone(), environment: minijinja::Environment::empty() }
+    }
+
+    /// The messages within its framing, as the chat template is given them.
+    pub fn around(&self, messages: &[Message]) -> Vec<Message> {
+        let (own, rest) = messages.split_at(usize::from(messages.first().is_some_and(|first| first.role == "system")));
+        let system = own.first().map(|own| own.content.clone()).or(self.framing.system.clone());
+        let system = system
+            .into_iter()
+            .chain(self.framing.additions(&self.tools))
+            .reduce(|all, next| format!("{all}\n\n{next}"));
+        let examples = self.framing.examples.iter().flat_map(Example::messages);
+        system
+            .map(|text| Message::new("system", &text))
+            .into_iter()
+            .chain(examples)
+            .chain(rest.iter().cloned())
+            .collect()
+    }
 }
 
 pub struct Chat {
@@ -69,6 +105,7 @@ pub struct Chat {
 pub struct Template {
     pub source: String,
     pub tools: Toolset,
+    framing: Framing,
     environment: minijinja::Environment<'static>,
 }
 
@@ -107,6 +144,11 @@ impl Chat {
         Ok(Self { own_template: own_template(folder, &settings)?, tokenizer, vocabulary, special_tokens, end_tokens })
     }
 
+    /// It takes a moment, so keep it.
+    pub fn guides(&self) -> Result<Guides, String> {
+        Guides::new(&serde_json::to_value(&self.tokenizer).map_err(|error| error.to_string())?, self.end_tokens[0])
+    }
+
     pub(crate) fn token_of(&self, name: &str) -> Option<u32> {
         self.tokenizer.token_to_id(self.special_tokens.get(name)?.as_str()?)
     }
@@ -125,7 +167,7 @@ impl Chat {
         });
         environment.add_filter("tojson", to_json);
         environment.add_template_owned("chat", source.clone()).map_err(broken)?;
-        Ok(Template { source, tools, environment })
+        Ok(Template { source, tools, framing: framing.clone(), environment })
     }
 
     fn chat_source(&self, framing: &Framing, tools: &Toolset) -> Result<String, Error> {
@@ -140,7 +182,7 @@ impl Chat {
         if let Some(schemas) = tools.schemas() {
             source += &format!("{{%- set tools = {} %}}\n", literal(&schemas));
         }
-        let instructions = tools.instructions();
+        let instructions = framing.additions(tools);
         let system: Vec<&str> = framing.system.iter().chain(&instructions).map(String::as_str).collect();
         if !system.is_empty() || !framing.examples.is_empty() {
             let system = (!system.is_empty()).then(|| Message::new("system", &system.join("\n\n")));
@@ -169,7 +211,7 @@ impl Chat {
         {
             opening += &empty.get_tokens()[0];
         }
-        for system in framing.system.iter().chain(&tools.instructions()) {
+        for system in framing.system.iter().chain(&framing.additions(tools)) {
             opening += &format!("{system}\n\n");
         }
         for example in &framing.examples {

@@ -196,15 +196,20 @@ fn store(path: &Path, write: impl FnOnce(&Path) -> std::io::Result<()>) -> Resul
     })
 }
 
-fn agent(redirects: u32) -> ureq::Agent {
+/// With the system's certificates, or those of `SSL_CERT_FILE`.
+pub fn tls() -> TlsConfig {
     #[expect(deprecated, reason = "ring builds in a fraction of the alternative's time")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     // Firms that inspect traffic put their own authority among the system's.
     let system = rustls_native_certs::load_native_certs().certs;
     let roots = system.iter().map(|certificate| Certificate::from_der(certificate).to_owned()).into();
     let roots = if system.is_empty() { RootCerts::WebPki } else { roots };
+    TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots).build()
+}
+
+fn agent(redirects: u32) -> ureq::Agent {
     let config = ureq::Agent::config_builder()
-        .tls_config(TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(roots).build())
+        .tls_config(tls())
         .timeout_connect(Some(Duration::from_secs(20)))
         .timeout_recv_response(Some(WAITING))
         .http_status_as_error(false)

@@ -122,9 +122,10 @@ fn examples_stay_text_inside_a_template() {
     let asked = [Message::new("system", "Mine"), Message::new("user", "say")];
     let render =
         |framing: &Framing, messages: &[Message]| chat.render(&chat.template(framing).unwrap(), messages).unwrap();
-    let framed = Framing { chat: true, system: Some("Theirs".into()), examples, tools: Vec::new() };
+    let framed = Framing { chat: true, system: Some("Theirs".into()), examples, ..Framing::default() };
     let spelled_out =
         [asked[0].clone(), Message::new("user", hostile), Message::new("assistant", "no"), asked[1].clone()];
     assert_eq!(render(&framed, &asked), render(&Framing { chat: true, ..Framing::default() }, &spelled_out));
+    assert_eq!(rlsmith_transformer::Template::without_model(&framed).around(&asked), spelled_out);
     assert_eq!(render(&Framing { chat: false, ..framed }, &asked[1..]), format!("Theirs\n\n{hostile}no\n\nsay"));
 }

@@ -7,7 +7,7 @@ use rlsmith::internal::base::text::{self, counted};
 use rlsmith::internal::language::{Audited, Change, Config, Format, Method, Outcome, SETTINGS, TaskCheck, Tried};
 use serde_json::json;
 
-use super::table;
+use super::{table, tokens_spent};
 
 pub fn estimate(estimate: &Estimate) -> String {
     super::estimate(estimate).replace("episode", "row")
@@ -42,6 +42,8 @@ pub fn outcome(outcome: &Outcome) -> String {
         rows.insert(3, ("constant reply", format!("{} for {}", text::score(constant.score), excerpt(&constant.reply))));
     }
     rows.extend(outcome.tool_calls.map(|calls| ("tools", format!("{calls:.2} calls a row"))));
+    rows.extend(outcome.written.map(|own| ("written rows", format!("{} by a model, in written.jsonl", own.kept))));
+    rows.extend(tokens_spent(outcome.llm_tokens));
     let apart = |(label, own): (String, &Change)| {
         (printable(&label), format!("{}, and {} before", text::score(own.test.mean), text::score(own.baseline.mean)))
     };
@@ -65,7 +67,10 @@ pub fn outcome(outcome: &Outcome) -> String {
     let next = [
         ("read the replies", text::quoted_path(&outcome.run.join("report.html"))),
         ("use it", format!("reply = rlsmith.load({}).generate(prompt)", json!(outcome.run))),
-        ("export it", format!("rlsmith export {run} --format peft --out adapter")),
+        match outcome.is_served {
+            true => ("its prompt", format!("`prompt` in {}", text::quoted_path(&outcome.run.join("result.json")))),
+            false => ("export it", format!("rlsmith export {run} --format peft --out adapter")),
+        },
     ];
     format!(
         "Mean score on unseen rows of {}\n{}\n{verdict}\nSaved in {run}\n{}",

@@ -1,5 +1,6 @@
 //! Results in words.
 
+mod code;
 pub mod conditions;
 pub mod language;
 pub mod logs;
@@ -14,6 +15,10 @@ use rlsmith::{Estimate, Outcome};
 
 fn table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
     rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
+}
+
+fn tokens_spent(tokens: Option<u64>) -> Option<(&'static str, String)> {
+    Some(("language model", format!("{} tokens", text::count(tokens?))))
 }
 
 pub fn estimate(estimate: &Estimate) -> String {
@@ -68,6 +73,7 @@ pub fn outcome(outcome: &Outcome) -> String {
     rows.splice(1..1, standing(&details.standing));
     rows.splice(1..1, details.opponent.iter().map(|own| ("played against", format!("{own}, from each side in turn"))));
     rows.extend(formula.map(|formula| ("reward", text::plain(&formula).replace('\n', &format!("\n{:20}", "")))));
+    rows.extend(tokens_spent(details.llm_tokens));
     rows.extend((!details.farmed_trials.is_empty()).then(|| {
         let own = if details.farmed_trials.contains(&details.best_trial) { ", this one among them" } else { "" };
         (
@@ -147,6 +153,9 @@ pub fn outcome(outcome: &Outcome) -> String {
 }
 
 pub fn tuned(tuned: &Tuned) -> String {
+    if let Some(edited) = &tuned.edited {
+        return code::outcome(tuned, edited);
+    }
     let listed =
         |scores: &[f64]| scores.iter().take(20).map(|&score| text::score(score)).collect::<Vec<_>>().join(", ");
     let path = |name: &str| text::quoted_path(&tuned.run.join(name));

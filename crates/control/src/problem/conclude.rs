@@ -88,6 +88,7 @@ impl Control {
                 train_steps: winner.best.map_or(0, |best| best.train_steps),
                 train_secs: is_training.then_some(winner.train_secs),
                 samples: policy.samples(),
+                llm_tokens: finding.llm_tokens,
                 farmed_trials: farmed.map(|trial| trial.id).collect(),
                 rules: rlsmith_export::rules(policy.model(), &env.task.names().observation),
                 opponent: check

@@ -51,8 +51,15 @@ impl Control {
         }
         let Some(design) = &search.design else { return Ok(None) };
         let learns = search.strategy != Strategy::Random;
-        let designer =
-            self.designer.insert(Designer::new(design, critic, &self.request.env, learns, mix(self.seed, 2))?);
+        let designer = self.designer.insert(Designer::new(
+            design,
+            critic,
+            &self.request.env,
+            learns,
+            mix(self.seed, 2),
+            run,
+            supervisor,
+        )?);
         // The reply is stored, so it serves the first designed trial.
         if is_new && matches!(design, Design::Llm(_)) {
             return Ok(designer.propose(run, supervisor)?.into_question());

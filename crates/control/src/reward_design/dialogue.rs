@@ -3,16 +3,16 @@
 //! A reply is only ever parsed as a formula. Each exchange is stored before it is used, and a stored one is never
 //! asked for again.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use rlsmith_base::Error;
 use rlsmith_base::text::score;
-use rlsmith_chat::{NoReply, Reply, Server, message};
+use rlsmith_base::{Error, mix};
+use rlsmith_chat::{Client, Grammar, Ledger, Llm, Message, NoReply, Reply, Request};
 use rlsmith_engine::{Question, Supervisor, Unanswered};
 use rlsmith_env::formula::FUNCTIONS;
 use rlsmith_search::statistics::mean;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Critic, Designed, analysis};
 use crate::detail::{Composition, Run, Trial, formula_of};
@@ -24,16 +24,19 @@ const ATTEMPTS: usize = 3;
 const MOST_FAILURES: usize = 5;
 const MOST_NAMES: usize = 80;
 const MAX_FEEDBACK: usize = 10_000;
+const MAX_TOKENS: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 struct Exchange {
     model: String,
-    messages: Vec<Value>,
+    messages: Vec<Message>,
     reply: Reply,
 }
 
 pub(super) struct Dialogue {
     model: LanguageModel,
+    client: Arc<Client>,
+    seed: u64,
     brief: String,
     /// Those of the state's numbers.
     names: Vec<String>,
@@ -47,7 +50,7 @@ pub(super) struct Dialogue {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LanguageModel {
     #[serde(flatten)]
-    pub server: Server,
+    pub llm: Llm,
     /// A person's words for the designer.
     #[serde(default)]
     pub feedback: Vec<String>,
@@ -55,10 +58,12 @@ pub struct LanguageModel {
 
 impl LanguageModel {
     pub(super) fn validate(&self) -> Result<(), String> {
-        if self.server.url.is_empty() || self.server.model.is_empty() {
-            return Err("--design-reward llm needs a server and a model; add --llm-url URL and --llm-model NAME".into());
+        if self.llm.model.is_empty() {
+            return Err(
+                "--design-reward llm needs a model; add --llm-model NAME, and --llm-url URL for a server".into()
+            );
         }
-        self.server.validate()?;
+        self.llm.validate()?;
         if self.feedback.iter().map(String::len).sum::<usize>() > MAX_FEEDBACK {
             return Err(format!("--feedback is over {MAX_FEEDBACK} characters; shorten it"));
         }
@@ -81,7 +86,21 @@ fn rules() -> String {
     )
 }
 
-/// The first fenced block, or else the whole reply, without any reasoning before it.
+/// The formulas that a model is held to, where it can be. Every one parses, is finite, and has a term of the state.
+fn grammar(names: &[String]) -> Grammar {
+    let weights = ["0.001", "0.003", "0.01", "0.03", "0.1", "0.3", "0.5", "1", "2", "5", "10"];
+    Grammar::new(r#""```\ntask = reward\nhint = " term ("extra = " term ("more = " term)?)? "```""#)
+        .with("term", r#""-"? weight " * " factor (" * " factor)? "\n""#)
+        .with("weight", Grammar::one_of(weights))
+        .with("factor", r#"value | "potential(" "-"? value ")" | "(prev(" name ") - " name ")" | "(" value (" < " | " > ") number ")""#)
+        .with("value", r#"name | ("abs(" | "tanh(") sum ")" | ("hypot(" | "min(" | "max(") sum ", " (sum | number) ")""#)
+        .with("sum", r#"name ((" + " | " - ") (name | number))?"#)
+        .with("number", r#""-"? digit digit? ("." digit digit?)?"#)
+        .with("digit", Grammar::one_of((0..10).map(|digit| digit.to_string())))
+        .with("name", Grammar::one_of(&names[names.len().saturating_sub(MOST_NAMES)..]))
+}
+
+/// The first fenced block, or else the whole reply. The first release stored any reasoning before it too.
 fn formula_in(reply: &Reply) -> Result<String, String> {
     let text = reply.text.rsplit("</think>").next().unwrap_or_default();
     let (formula, is_whole) = match text.split("```").collect::<Vec<_>>()[..] {
@@ -102,7 +121,14 @@ fn formula_in(reply: &Reply) -> Result<String, String> {
 }
 
 impl Dialogue {
-    pub fn new(model: LanguageModel, task: &Task, metric: Option<&str>, critic: &Critic) -> Self {
+    pub fn new(
+        model: LanguageModel,
+        task: &Task,
+        metric: Option<&str>,
+        critic: &Critic,
+        ledger: Arc<Ledger>,
+        seed: u64,
+    ) -> Self {
         let survey = critic.survey();
         let abouts = task.observation.iter().map(|quantity| quantity.about.as_str()).chain(std::iter::repeat(""));
         let abouts =
@@ -134,11 +160,21 @@ impl Dialogue {
             score(mean(&returns)),
         );
         let names = survey.into_iter().map(|own| own.name).collect();
-        Self { model, brief, names, random_score: critic.random_score, fresh_replies: 0, has_given_up: false }
+        let client = Client::new(model.llm.clone(), ledger).into();
+        Self {
+            model,
+            client,
+            seed,
+            brief,
+            names,
+            random_score: critic.random_score,
+            fresh_replies: 0,
+            has_given_up: false,
+        }
     }
 
     /// The brief, the analyser's account of the best and the latest candidates, and a person's words.
-    fn opening(&self, trials: &[Trial]) -> Vec<Value> {
+    fn opening(&self, trials: &[Trial]) -> Vec<Message> {
         let judged = || {
             trials
                 .iter()
@@ -157,7 +193,7 @@ impl Dialogue {
             "\nRandom play scores {}, and higher is better. Write a new formula that leads to a higher score.",
             score(self.random_score)
         );
-        vec![message("system", &rules()), message("user", &request)]
+        vec![Message::new("system", &rules()), Message::new("user", &request)]
     }
 
     fn give_up(&mut self, reason: String, run: &Run, supervisor: &mut Supervisor) -> Result<Designed, Error> {
@@ -169,13 +205,14 @@ impl Dialogue {
         Ok(Designed::Nothing)
     }
 
-    fn question(&self, name: String, messages: Vec<Value>, secs_left: Option<f64>) -> Question {
-        let server = self.model.server.clone();
-        let deadline = secs_left.map(|secs| Instant::now() + Duration::from_secs_f64(secs));
-        let ask = move |is_wanted: &dyn Fn() -> bool| match server.ask(&messages, deadline, is_wanted) {
-            Ok(reply) => Ok(json!(Exchange { model: server.model, messages, reply })),
-            Err(NoReply::Unavailable(reason)) => Err(Unanswered::Failed(reason)),
+    fn question(&self, name: String, messages: Vec<Message>, number: usize) -> Question {
+        let client = self.client.clone();
+        let grammar = (!self.names.is_empty()).then(|| grammar(&self.names));
+        let request = Request { grammar, ..Request::to_write(messages, MAX_TOKENS, mix(self.seed, number as u64)) };
+        let ask = move |is_wanted: &(dyn Fn() -> bool + Sync)| match client.ask(&request, is_wanted) {
+            Ok(reply) => Ok(json!(Exchange { model: client.llm.model.clone(), messages: request.messages, reply })),
             Err(NoReply::OutOfTime) => Err(Unanswered::OutOfTime),
+            Err(none) => Err(Unanswered::Failed(none.to_string())),
         };
         Question { name, ask: Box::new(ask) }
     }
@@ -193,7 +230,7 @@ impl Dialogue {
                 return self.propose(critic, run, supervisor);
             }
             Err(Unanswered::Failed(reason)) => reason,
-            Err(Unanswered::OutOfTime) => "the language model did not answer within the budget; raise --budget".into(),
+            Err(Unanswered::OutOfTime) => NoReply::OutOfTime.to_string(),
         };
         self.give_up(reason, run, supervisor)
     }
@@ -219,7 +256,7 @@ impl Dialogue {
                         return self.give_up(reason, run, supervisor);
                     }
                     let messages = repair.unwrap_or_else(|| self.opening(trials));
-                    return Ok(Designed::Ask(self.question(name, messages, run.secs_left(supervisor))));
+                    return Ok(Designed::Ask(self.question(name, messages, candidate * ATTEMPTS + attempt)));
                 };
                 match review(&exchange.reply, critic, trials) {
                     Ok(formula) => {
@@ -246,11 +283,14 @@ fn review(reply: &Reply, critic: &Critic, trials: &[Trial]) -> Result<String, St
     Ok(formula)
 }
 
-fn repair_request(exchange: Exchange, problem: &str) -> Vec<Value> {
+fn repair_request(exchange: Exchange, problem: &str) -> Vec<Message> {
     let said: String = exchange.reply.text.chars().take(1500).collect();
     let mut messages = exchange.messages;
-    messages.push(message("assistant", if said.trim().is_empty() { "(nothing)" } else { &said }));
-    messages.push(message("user", &format!("That cannot be used: {problem}\nReply with the corrected formula alone.")));
+    messages.push(Message::new("assistant", if said.trim().is_empty() { "(nothing)" } else { &said }));
+    messages.push(Message::new(
+        "user",
+        &format!("That cannot be used: {problem}\nReply with the corrected formula alone."),
+    ));
     messages
 }
 
@@ -260,7 +300,7 @@ mod tests {
 
     #[test]
     fn the_formula_is_found_in_replies_of_every_habit() {
-        let found = |text: &str, is_cut_off| formula_in(&Reply { text: text.into(), is_cut_off });
+        let found = |text: &str, is_cut_off| formula_in(&Reply { text: text.into(), is_cut_off, tokens: 0 });
         let habits = [
             "a = 1",
             "`a = 1`",

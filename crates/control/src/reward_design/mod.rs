@@ -6,6 +6,7 @@ mod dialogue;
 mod primitives;
 
 use rlsmith_base::{Error, mix};
+use rlsmith_chat::Ledger;
 use rlsmith_engine::{Question, Supervisor, Unanswered};
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +33,7 @@ impl Design {
         match kind {
             Some("llm") => Ok(Some(Self::Llm(model))),
             _ if model != LanguageModel::default() => {
-                let flags = "--llm-url, --llm-model, --llm-timeout and --feedback";
+                let flags = "--llm-url, --llm-model, --llm-timeout, --llm-tokens and --feedback";
                 Err(format!("{flags} are for --design-reward llm; add it, or leave them out"))
             }
             Some("search") => Ok(Some(Self::Search)),
@@ -72,7 +73,15 @@ enum Method {
 
 impl Designer {
     /// Unless it `learns`, the search draws its formulas at random: the baseline to beat.
-    pub fn new(design: &Design, critic: Critic, env: &EnvSpec, learns: bool, seed: u64) -> Result<Self, Error> {
+    pub fn new(
+        design: &Design,
+        critic: Critic,
+        env: &EnvSpec,
+        learns: bool,
+        seed: u64,
+        run: &Run,
+        supervisor: &mut Supervisor,
+    ) -> Result<Self, Error> {
         let method = match design {
             Design::Search => {
                 Method::Search { primitives: Primitives::new(&critic).map_err(Error::Input)?, learns, seed }
@@ -83,7 +92,11 @@ impl Designer {
                         .into(),
                 ));
             }
-            Design::Llm(model) => Method::Llm(Dialogue::new(model.clone(), &env.task, env.metric.as_deref(), &critic)),
+            Design::Llm(model) => {
+                let ledger = Ledger::open(run.folder(), model.llm.tokens)?;
+                supervisor.status.llm_tokens = Some(ledger.spent.clone());
+                Method::Llm(Dialogue::new(model.clone(), &env.task, env.metric.as_deref(), &critic, ledger, seed))
+            }
         };
         Ok(Self { critic, method })
     }

@@ -71,7 +71,7 @@ pub(crate) fn finish<P: Problem>(
             let [own, _] = tests.insert(estimate(driver, &artifact, seeds, &mut supervisor)?);
             Evidence { untested: true, ..Evidence::new(winner, own.estimate()?) }
         }
-        Product::Settings { test_seeds } => {
+        Product::Settings { test_seeds, .. } => {
             Evidence::new(winner, retrain::test(driver, winner, seeds, test_seeds, &mut supervisor)?)
         }
     };
@@ -97,6 +97,7 @@ pub(crate) fn finish<P: Problem>(
     let steps_outside_trials = supervisor.env_steps;
     let mut warnings = std::mem::take(&mut supervisor.warnings);
     warnings.extend(verdict.doubts.iter().cloned().chain(failures_warning(run.trials())));
+    let llm_tokens = supervisor.status.tokens_spent();
     let clock = supervisor.clock.clone();
     drop(supervisor);
     run.store.sweep(run.trials());
@@ -111,6 +112,7 @@ pub(crate) fn finish<P: Problem>(
         artifact,
         still_rising,
         env_steps,
+        llm_tokens,
         wall_secs,
         warnings,
     })

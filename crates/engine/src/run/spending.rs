@@ -47,8 +47,8 @@ impl<D: Detail> Run<'_, D> {
             Product::Artifact(_) | Product::Change(_) | Product::Estimated { .. } => {
                 limit * self.search_share() - margin
             }
-            Product::Settings { test_seeds } => {
-                let rounds = test_seeds.div_ceil(supervisor.width() as u64) as f64;
+            Product::Settings { test_seeds, runs_each } => {
+                let rounds = runs_each * test_seeds.div_ceil(supervisor.width() as u64) as f64;
                 limit - (rounds * self.training_secs() + margin).min(MOST_RESERVED * limit)
             }
         })

@@ -1,6 +1,6 @@
 //! The sandbox on Linux: new namespaces of every kind, with only the system's programs and a scratch folder in them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Program, Sandbox};
@@ -16,7 +16,7 @@ const STARTER: &str = "echo 1000 > /proc/self/oom_score_adj; exec sh -c \"$0\"";
 
 /// `folder` holds the program's files.
 pub(super) fn command(sandbox: &Sandbox, program: &Program, folder: &Path) -> std::io::Result<Command> {
-    let mut command = Command::new("bwrap");
+    let (mut command, readable) = without_root(&sandbox.readable, folder)?;
     // Its first process stays visible inside, with its environment.
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).current_dir("/");
     command.args(["--unshare-all", "--unshare-user", "--disable-userns", "--die-with-parent", "--new-session"]);
@@ -28,8 +28,8 @@ pub(super) fn command(sandbox: &Sandbox, program: &Program, folder: &Path) -> st
             Err(_) => command.arg("--ro-bind-try").args([path, path]),
         };
     }
-    for path in &sandbox.readable {
-        command.arg("--ro-bind").args([path, path]);
+    for (source, path) in readable.iter().zip(&sandbox.readable) {
+        command.arg("--ro-bind").args([source, path]);
     }
     for (name, _) in program.files {
         command.arg("--ro-bind").args([folder.join(name), Path::new(SCRATCH).join(name)]);
@@ -47,26 +47,39 @@ pub(super) fn command(sandbox: &Sandbox, program: &Program, folder: &Path) -> st
         format!("--fsize={}", sandbox.disk_bytes),
     ]);
     command.args(["sh", "-c", STARTER, program.command]);
-    give_up_root(&mut command, folder)?;
     Ok(command)
 }
 
-/// The kernel does not limit root's processes.
+/// Starts bubblewrap, but not as root, whose processes the kernel does not limit. With where it finds the folders that
+/// are to be `readable`.
 #[cfg(unix)]
-fn give_up_root(command: &mut Command, folder: &Path) -> std::io::Result<()> {
+fn without_root(readable: &[PathBuf], folder: &Path) -> std::io::Result<(Command, Vec<PathBuf>)> {
     use std::os::unix::process::CommandExt;
     const NOBODY: u32 = 65534;
-    if nix::unistd::geteuid().is_root() {
-        for entry in walkdir::WalkDir::new(folder) {
-            std::os::unix::fs::chown(entry?.path(), Some(NOBODY), Some(NOBODY))?;
-        }
-        command.uid(NOBODY).gid(NOBODY);
+    let mut command = Command::new("bwrap");
+    if !nix::unistd::geteuid().is_root() {
+        return Ok((command, readable.into()));
     }
-    Ok(())
+    for entry in walkdir::WalkDir::new(folder) {
+        std::os::unix::fs::chown(entry?.path(), Some(NOBODY), Some(NOBODY))?;
+    }
+    let reachable: Vec<PathBuf> = (0..readable.len()).map(|index| folder.join(format!(".readable-{index}"))).collect();
+    if readable.is_empty() {
+        command.uid(NOBODY).gid(NOBODY);
+    } else {
+        // They may lie in root's home, so an outer bubblewrap first mounts them where anyone can reach them.
+        command.args(["--die-with-parent", "--dev-bind", "/", "/"]);
+        for (path, place) in readable.iter().zip(&reachable) {
+            command.arg("--ro-bind").args([path, place]);
+        }
+        let user = NOBODY.to_string();
+        command.args(["setpriv", "--reuid", &user, "--regid", &user, "--clear-groups", "--inh-caps=-all", "bwrap"]);
+    }
+    Ok((command, reachable))
 }
 
 #[cfg(not(unix))]
-fn give_up_root(_: &mut Command, _: &Path) -> std::io::Result<()> {
+fn without_root(_: &[PathBuf], _: &Path) -> std::io::Result<(Command, Vec<PathBuf>)> {
     Err(std::io::Error::other("bubblewrap needs Linux"))
 }
 
@@ -86,8 +99,8 @@ pub(super) fn exceeded(sandbox: &Sandbox, leader: u32) -> Option<&'static str> {
             waiting.extend(read(&thread.path().join("children")).split_whitespace().map(str::to_owned));
             threads += 1;
         }
-        // Two are bubblewrap's own.
-        if threads > sandbox.processes + 2 {
+        // Up to three are bubblewrap's own.
+        if threads > sandbox.processes + 3 {
             return Some("processes");
         }
     }

@@ -34,6 +34,10 @@ const LOCK: &str = "lock";
 const CHECKPOINTS: &str = "checkpoints";
 const LOGS: &str = "logs";
 const EXCHANGES: &str = "exchanges";
+/// What was asked of a language model, with its replies and their cost.
+pub const LEDGER: &str = "replies.jsonl";
+/// Training rows that a model wrote.
+pub const WRITTEN: &str = "written.jsonl";
 
 /// What has been spent outside the trials' own records. Format 1 calls its table `tally`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -311,7 +315,7 @@ impl Store {
         for name in [LOGS, CHECKPOINTS] {
             _ = std::fs::remove_dir_all(absolute.join(name));
         }
-        for name in [DATABASE, MANIFEST, LOCK] {
+        for name in [DATABASE, MANIFEST, LOCK, LEDGER, WRITTEN] {
             _ = std::fs::remove_file(absolute.join(name));
         }
         if remove_folder {

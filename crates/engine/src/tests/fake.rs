@@ -123,7 +123,7 @@ impl Problem for Fake {
         };
         let product = match request.kind {
             Kind::Artifact => Product::Artifact(costs),
-            Kind::Settings => Product::Settings { test_seeds: 5 },
+            Kind::Settings => Product::Settings { test_seeds: 5, runs_each: 1.0 },
         };
         let plan = Plan { lengths: race.lengths, strategy: Box::new(race), product, single_training: None };
         Ok((Self { asks: request.asks }, plan))

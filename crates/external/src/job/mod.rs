@@ -1,7 +1,7 @@
 //! One trial of an outside trainer: a process, which is given its settings and prints its scores.
 
 mod process;
-mod scores;
+pub(crate) mod scores;
 
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, ExitStatus};

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use rlsmith_engine::{Best, CurvePoint, Progress};
 use rlsmith_search::statistics::Estimate;
 
-pub(super) const MARK: &str = "rlsmith score=";
+pub(crate) const MARK: &str = "rlsmith score=";
 /// The line with which a process that is kept ends a trial.
 const END: &[u8] = b"rlsmith: the trial has ended";
 const MAX_LINE: usize = 4096;
@@ -15,14 +15,14 @@ const MAX_LINE: usize = 4096;
 const MOST_POINTS: usize = 200;
 
 /// A score with its step, or a line that should have been one.
-pub(super) type Line = Result<(f64, Option<u64>), String>;
+pub(crate) type Line = Result<(f64, Option<u64>), String>;
 
 /// Loggers put these around and after values.
 fn is_separator(c: char) -> bool {
     c.is_whitespace() || ",;|)]}\"'".contains(c)
 }
 
-fn parse_line(line: &str) -> Option<Line> {
+pub(crate) fn parse_line(line: &str) -> Option<Line> {
     let line = anstream::adapter::strip_str(line).to_string();
     let (_, rest) = line.rsplit_once(MARK)?;
     // A traceback may quote the code that prints scores.

@@ -2,24 +2,19 @@
 
 use std::sync::Arc;
 
-use rlsmith_base::{Error, Failure};
-use rlsmith_chat::{NoReply, Server, message};
-use rlsmith_engine::platform::side_by_side;
-use rlsmith_engine::{Monitor, Silent};
-use rlsmith_transformer::{Chat, Decoder, Framing, Message, Model, Sampling, Template};
+use rlsmith_base::{Cause, Failure};
+use rlsmith_chat::{Client, Ledger, Llm, NoReply, Request};
+use rlsmith_engine::Monitor;
+use rlsmith_transformer::{Decoder, Message, Sampling};
 use serde_json::json;
 
 use super::{Grade, Sample};
-use crate::source::Source;
 use crate::task::Task;
 use crate::task::checks::{self, JudgeModel};
 
-const REQUESTS_AT_ONCE: usize = 8;
+const MAX_TOKENS: usize = 64;
 
-pub(super) enum Judge {
-    Local { model: Arc<Model>, chat: Box<Chat>, template: Box<Template> },
-    Served(Server),
-}
+pub(super) struct Judge(pub Client);
 
 /// The two answers that a question allows.
 type Options = [&'static str; 2];
@@ -59,30 +54,27 @@ fn verdict_in(answer: &str, options: Options) -> Option<f64> {
 }
 
 impl Judge {
-    pub fn new(table: &checks::Judge, task: &Task) -> Result<Self, Error> {
-        match &table.model {
-            JudgeModel::Served { url, name } => {
-                let server = Server { url: url.clone(), model: name.clone(), timeout_secs: task.timeout_secs };
-                server.validate().map_err(|problem| Error::Input(problem.replace("--llm-url", "`url`")))?;
-                Ok(Self::Served(server))
-            }
-            JudgeModel::Local(name) => {
-                let folder = Source { model: name.clone(), commit: table.commit.clone() }.fetch(&mut Silent)?;
-                let chat = Chat::load(&folder)?;
-                let template = chat.template(&Framing { chat: true, ..Framing::default() })?;
-                Ok(Self::Local { model: Model::shared(&folder)?, chat: chat.into(), template: template.into() })
-            }
+    pub fn new(table: &checks::Judge, task: &Task, ledger: Arc<Ledger>) -> Result<Self, String> {
+        let (url, model) = match &table.model {
+            JudgeModel::Served { url, name } => (url.clone(), name.clone()),
+            JudgeModel::Local(name) => (String::new(), name.clone()),
+        };
+        let llm = Llm { url, model, commit: table.commit.clone(), timeout_secs: task.llm.timeout_secs, tokens: None };
+        llm.validate()?;
+        let client = Client::new(llm, ledger);
+        if client.is_local() {
+            client.local().map_err(|none| none.to_string())?;
         }
-    }
-
-    pub fn is_local(&self) -> bool {
-        matches!(self, Self::Local { .. })
+        Ok(Self(client))
     }
 
     pub fn grade(&self, table: &checks::Judge, samples: &[Sample], monitor: &Monitor) -> Result<Vec<Grade>, Failure> {
         let grade = |sample: &Sample| {
             let (questions, options) = questions(table, sample);
-            let verdicts = self.ask(&questions, options, monitor)?;
+            let verdicts = match self.ask(&questions, options, monitor)? {
+                Ok(verdicts) => verdicts,
+                Err(cause) => return Ok(Grade::of_fault(cause)),
+            };
             if table.against.is_some() {
                 // A judge that favours a position then gives a half.
                 return Ok(Grade::of((verdicts[0] + 1.0 - verdicts[1]) / 2.0));
@@ -91,49 +83,49 @@ impl Judge {
             let words: Vec<String> = unmet.map(|own| format!("This is not yet true of the reply: {}", own.0)).collect();
             Ok(Grade::with(verdicts.iter().sum::<f64>() / verdicts.len() as f64, words.join("\n")))
         };
-        let threads = if self.is_local() { 1 } else { REQUESTS_AT_ONCE };
-        let grades = side_by_side(samples, threads, |sample| grade(sample).unwrap_or_else(Grade::of_fault));
-        monitor.go_on().map(|()| grades)
+        // Without its judge a task has no score, and 0 would pass for one.
+        let of_judge = |none| match none {
+            NoReply::Unavailable(cause) => Failure::new(Cause::Settings, format!("the judge cannot be used: {cause}")),
+            other => other.into(),
+        };
+        self.0.each(samples, grade).into_iter().map(|grade| grade.map_err(of_judge)).collect()
     }
 
-    /// For each question, how far the judge leans to the first option.
-    fn ask(&self, questions: &[String], options: Options, monitor: &Monitor) -> Result<Vec<f64>, String> {
+    /// For each question, how far the judge leans to the first option. The inner error is of these questions alone.
+    fn ask(
+        &self,
+        questions: &[String],
+        options: Options,
+        monitor: &Monitor,
+    ) -> Result<Result<Vec<f64>, String>, NoReply> {
         let is_stopped = || monitor.is_stopped();
-        match self {
-            Self::Served(server) => {
-                let ask = |question: &String| match server.ask(&[message("user", question)], None, &|| !is_stopped()) {
-                    Ok(reply) => {
-                        let answer = reply.text.rsplit("</think>").next().unwrap_or_default();
-                        verdict_in(answer, options).ok_or_else(|| {
-                            let start: String = answer.chars().take(100).collect();
-                            format!("the judge answered {start:?}, and not {}", options.join(" or "))
-                        })
-                    }
-                    Err(NoReply::Unavailable(cause)) => Err(cause),
-                    Err(NoReply::OutOfTime) => Err("stopped".into()),
+        let mut asked = questions.iter().map(|question| vec![Message::new("user", question)]);
+        if !self.0.is_local() {
+            let mut verdicts = Vec::new();
+            for messages in asked {
+                let request = Request { temperature: Some(0.0), ..Request::to_write(messages, MAX_TOKENS, 0) };
+                let answer = self.0.ask(&request, &|| !is_stopped())?.text;
+                let Some(verdict) = verdict_in(&answer, options) else {
+                    let start: String = answer.chars().take(100).collect();
+                    return Ok(Err(format!("the judge answered {start:?}, and not {}", options.join(" or "))));
                 };
-                questions.iter().map(ask).collect()
+                verdicts.push(verdict);
             }
-            Self::Local { model, chat, template } => {
-                let prompt =
-                    |question: &String| chat.prompt(template, &[Message::new("user", &chat.disarmed(question))]);
-                let prompts = questions.iter().map(prompt).collect::<Result<Vec<_>, _>>()?;
-                if prompts.iter().any(|prompt| prompt.len() + 8 > model.config.context) {
-                    return Err("the request and the reply are past the judge's context".into());
-                }
-                let answers = [chat.encode(options[0])?, chat.encode(options[1])?];
-                let pairs: Vec<(&[u32], &[u32])> = prompts
-                    .iter()
-                    .flat_map(|prompt| answers.iter().map(move |answer| (&prompt[..], &answer[..])))
-                    .collect();
-                let sampling = Sampling { temperature: 1.0, min_tokens: 0, max_tokens: 8, most_recorded: 0 };
-                let replies = Decoder::new(model, &chat.end_tokens, &is_stopped).follow(None, &pairs, sampling);
-                let replies = replies.map_err(|_| "stopped")?;
-                let leaning = |pair: &[rlsmith_transformer::Reply]| {
-                    1.0 / (1.0 + f64::from(pair[1].log_probability() - pair[0].log_probability()).exp())
-                };
-                Ok(replies.chunks(2).map(leaning).collect())
-            }
+            return Ok(Ok(verdicts));
         }
+        let local = self.0.local()?;
+        let prompts = match asked.by_ref().map(|messages| local.prompt(&messages)).collect::<Result<Vec<_>, _>>() {
+            Ok(prompts) => prompts,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let answers = options.map(|option| local.chat.encode(option).unwrap_or_default());
+        let pairs: Vec<(&[u32], &[u32])> =
+            prompts.iter().flat_map(|prompt| answers.iter().map(move |answer| (&prompt[..], &answer[..]))).collect();
+        let sampling = Sampling { temperature: 1.0, min_tokens: 0, max_tokens: 8, most_recorded: 0 };
+        let replies = Decoder::new(&local.model, &local.chat.end_tokens, &is_stopped).follow(None, &pairs, sampling);
+        let leaning = |pair: &[rlsmith_transformer::Reply]| {
+            1.0 / (1.0 + f64::from(pair[1].log_probability() - pair[0].log_probability()).exp())
+        };
+        Ok(Ok(replies.map_err(|_| NoReply::OutOfTime)?.chunks(2).map(leaning).collect()))
     }
 }

@@ -12,9 +12,11 @@ mod tally;
 mod tests;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rlsmith_base::{Cause, Error, Failure};
+use rlsmith_chat::Ledger;
 use rlsmith_engine::{Launcher, Monitor};
 use rlsmith_transformer::Message;
 
@@ -163,6 +165,7 @@ impl Checker {
         task: &Task,
         data: &Dataset,
         launcher: Option<&Launcher>,
+        ledger: &Arc<Ledger>,
         monitor: &Monitor,
     ) -> Result<Self, Failure> {
         let mut means = Vec::new();
@@ -174,9 +177,7 @@ impl Checker {
                 Kind::Json { schema } => {
                     Means::Schema(json::validator(schema.as_ref(), &task.folder).map_err(refuse)?.into())
                 }
-                Kind::Judge(judge) => {
-                    Means::Judge(Judge::new(judge, task).map_err(|error| refuse(error.to_string()))?.into())
-                }
+                Kind::Judge(judge) => Means::Judge(Judge::new(judge, task, ledger.clone()).map_err(refuse)?.into()),
                 Kind::Command(command) => {
                     let runner = Runner::new(command, task).map_err(refuse)?;
                     // A cluster's worker is another machine than the one that was verified.
@@ -197,7 +198,7 @@ impl Checker {
     pub fn runs_beside_generation(&self) -> bool {
         let needs_cores =
             self.parts.iter().any(|part| matches!(&part.kind, Kind::Command(own) if own.pay() == Pay::Speed))
-                || self.means.iter().any(|means| matches!(means, Means::Judge(judge) if judge.is_local()));
+                || self.means.iter().any(|means| matches!(means, Means::Judge(judge) if judge.0.is_local()));
         let is_slow = |means: &Means| match means {
             Means::Function(function) => function.reply_secs > SLOW_SECS,
             other => matches!(other, Means::Command(_) | Means::Judge(_)),

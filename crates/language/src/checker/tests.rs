@@ -19,7 +19,10 @@ fn graded(check: Value, row: Value, replies: &[&str]) -> Vec<Grade> {
     let monitor = Monitor::default();
     let samples: Vec<Sample> =
         replies.iter().map(|text| Sample { row: &data.training[0], text, tokens: &[], earlier: &[] }).collect();
-    Checker::new(task.parts().unwrap(), &task, &data, None, &monitor).unwrap().grade(&samples, &monitor).unwrap()
+    Checker::new(task.parts().unwrap(), &task, &data, None, &Arc::default(), &monitor)
+        .unwrap()
+        .grade(&samples, &monitor)
+        .unwrap()
 }
 
 #[track_caller]

@@ -4,6 +4,7 @@ mod files;
 mod row;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 
 use rlsmith_base::text::counted;
 use rlsmith_base::{Error, Role, Seeds, mix};
@@ -20,12 +21,16 @@ const MOST_VALIDATION_PROMPTS: usize = 500;
 const TRAINING_EPISODES: usize = 10_000;
 /// A column with more values names where each row came from, and not a kind of row.
 pub const MOST_SOURCES: usize = 64;
+/// The column that marks a row as a model's, and names that model.
+pub const WRITTEN_BY: &str = "written_by";
 /// Voting needs this many prompts with answers, to validate and test on.
 pub const FEWEST_ANSWERED: usize = 10;
 
 #[derive(Default)]
 pub struct Dataset {
     pub training: Vec<Row>,
+    /// How many of those, at their end, a model wrote.
+    pub written: usize,
     /// These two are in random order, so that any part of them is a fair sample.
     pub validation: Vec<Row>,
     pub test: Vec<Row>,
@@ -89,23 +94,37 @@ impl Dataset {
     pub fn load(task: &Task, seed: u64) -> Result<Self, Error> {
         let mut dataset =
             task.data.as_ref().map_or_else(|| Ok(Self::of_game(seed)), |data| Self::split(data, task, seed))?;
-        let Self { training, validation, test, .. } = &mut dataset;
-        for (index, row) in training.iter_mut().chain(validation).chain(test).enumerate() {
-            row.index = index;
-        }
-        let mut sources: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
-        for row in &dataset.training {
-            sources.entry(row.source()).or_default().push(row.index);
-        }
-        if (2..=MOST_SOURCES).contains(&sources.len()) {
-            dataset.sources = sources.into_values().collect();
-        }
+        dataset.number_rows();
         let is_only_a_pair = |row: &&Row| row.pair.is_some() && !row.columns.contains_key("answer");
         dataset.scores_preferences = task.has_usual_check() && dataset.rows().iter().all(is_only_a_pair);
         if dataset.scores_preferences && task.has_turns() {
             return Err(Error::Input("pairs alone cannot score the use of tools; give a `check`".into()));
         }
         Ok(dataset)
+    }
+
+    fn number_rows(&mut self) {
+        for (index, row) in self.training.iter_mut().chain(&mut self.validation).chain(&mut self.test).enumerate() {
+            row.index = index;
+        }
+        let mut sources: BTreeMap<Option<String>, Vec<usize>> = BTreeMap::new();
+        for row in &self.training {
+            sources.entry(row.source()).or_default().push(row.index);
+        }
+        self.sources =
+            if (2..=MOST_SOURCES).contains(&sources.len()) { sources.into_values().collect() } else { Vec::new() };
+    }
+
+    /// Rows that a model wrote are only ever trained on.
+    pub fn add_written(&mut self, path: &Path, task: &Task) -> Result<(), Error> {
+        if path.metadata().is_ok_and(|file| file.len() == 0) {
+            return Ok(());
+        }
+        let rows = read(&Data::File(path.into()), "", task)?;
+        self.written = rows.len();
+        self.training.extend(rows);
+        self.number_rows();
+        Ok(())
     }
 
     fn of_game(seed: u64) -> Self {
@@ -123,6 +142,9 @@ impl Dataset {
 
     fn split(data: &Data, task: &Task, seed: u64) -> Result<Self, Error> {
         let mut groups = shuffled_groups(read(data, "data", task)?, seed);
+        // A model's rows that are given again, as `data`, stay out of validation and the test too.
+        let is_written = |group: &(String, Vec<Row>)| group.1.iter().any(|row| row.columns.contains_key(WRITTEN_BY));
+        let written: Groups = groups.extract_if(.., |group| is_written(group)).collect();
         let is_answered = |group: &(String, Vec<Row>)| group.1.iter().all(|row| !row.references("answer").is_empty());
         let answered = |groups: &Groups| groups.iter().filter(|group| is_answered(group)).count();
         // A few rows without an answer are more likely a mistake.
@@ -150,6 +172,9 @@ impl Dataset {
             }
         };
         let validation = without_copies(hold_out(&mut groups, 1, MOST_VALIDATION_PROMPTS));
+        let held_out: HashSet<String> =
+            validation.iter().map(Row::key).chain(test.iter().map(|group| group.0.clone())).collect();
+        groups.extend(written.into_iter().filter(|group| !held_out.contains(&group.0)));
         let training: Vec<Row> = groups.into_iter().flat_map(|group| group.1).collect();
         let dataset = Self { training, validation, test: without_copies(test), overlap, is_voted, ..Self::default() };
         if dataset.training.is_empty() || dataset.test.len() < 2 {

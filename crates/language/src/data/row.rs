@@ -37,7 +37,7 @@ fn reply_of(value: &Value) -> Option<String> {
 }
 
 impl Row {
-    pub(super) fn parse(place: String, record: Value, chat: bool) -> Result<Self, Error> {
+    pub fn parse(place: String, record: Value, chat: bool) -> Result<Self, Error> {
         let refuse = |problem: &str| Error::Input(format!("{place}: {problem}"));
         let Value::Object(written) = record else {
             return Err(refuse(
@@ -95,7 +95,7 @@ impl Row {
     }
 
     /// Prompts that differ only in letter case and spacing count as equal.
-    pub(super) fn key(&self) -> String {
+    pub fn key(&self) -> String {
         let words = self.messages.iter().flat_map(|message| message.content.split_whitespace());
         words.collect::<Vec<_>>().join(" ").to_lowercase()
     }

@@ -6,13 +6,16 @@
 
 mod world;
 
+use rand::RngExt;
 use rayon::prelude::*;
 use rlsmith_base::{Cause, Failure};
+use rlsmith_chat::{Client, Request};
 use rlsmith_engine::Monitor;
 use rlsmith_nn::Rng;
-use rlsmith_transformer::{Adapter, Chat, Decoder, Example, Form, Message, Reply, Sampling, Template};
+use rlsmith_transformer::{Adapter, Decoder, Example, Form, Message, Reply, Sampling, Template};
 
 pub use self::world::{Toolbox, World};
+use crate::speaker::Speaker;
 
 /// These bound the keys and values that a batch holds.
 pub const MOST_TOKENS: usize = 4096;
@@ -55,18 +58,18 @@ pub struct Episode {
 /// A model, and how it is sampled.
 #[derive(Clone, Copy)]
 pub struct Player<'a> {
-    pub chat: &'a Chat,
+    pub speaker: &'a Speaker,
     pub template: &'a Template,
     pub is_chat: bool,
     pub adapter: Option<&'a Adapter>,
     pub sampling: Sampling,
-    pub context: usize,
     pub max_turns: usize,
 }
 
 /// What changes as episodes are played.
 pub struct Table<'a, 'b> {
-    pub decoder: &'a mut Decoder<'b>,
+    /// A served model needs none.
+    pub decoder: Option<&'a mut Decoder<'b>>,
     pub world: &'a mut World,
     pub monitor: &'a Monitor,
     /// Without it, replies are greedy.
@@ -139,21 +142,32 @@ impl Player<'_> {
         if let World::Game(game) = table.world {
             let seeds: Vec<u64> = starts.iter().map(|start| start.seed).collect();
             for (episode, step) in episodes.iter_mut().zip(game.reset(&seeds, table.monitor)?) {
-                let messages = vec![Message::new("user", &self.chat.disarmed(&step.observation))];
+                let messages = vec![Message::new("user", &self.speaker.disarmed(&step.observation))];
                 *episode = Episode { messages, asked: 1, fault: step.error, ..Episode::default() };
             }
         }
-        table.decoder.begin(self.sampling);
+        table.decoder.iter_mut().for_each(|decoder| decoder.begin(self.sampling));
         let mut open: Vec<usize> = (0..starts.len()).filter(|&index| episodes[index].fault.is_none()).collect();
         for turn in 0..self.max_turns {
             let prompts = self.prompts(&mut open, &mut episodes)?;
             let speaking: Vec<&Start> = open.iter().map(|&index| &starts[index]).collect();
-            let replies = self.replies(turn, &speaking, &prompts, table, &mut |at, reply| on_reply(open[at], reply))?;
-            for ((&index, prompt), reply) in open.iter().zip(prompts).zip(replies) {
-                let text = starts[index].given.get(turn).cloned().unwrap_or_else(|| self.chat.decode(&reply.tokens));
+            let replies = match self.speaker {
+                Speaker::Served(client) => {
+                    let asked =
+                        open.iter().map(|&index| (starts[index].given.get(turn), &episodes[index].messages[..]));
+                    self.served_replies(client, asked, table)?
+                }
+                Speaker::Local { chat, .. } => {
+                    let replies =
+                        self.replies(turn, &speaking, &prompts, table, &mut |at, reply| on_reply(open[at], reply))?;
+                    replies.into_iter().map(|reply| (chat.decode(&reply.tokens), reply)).collect()
+                }
+            };
+            for ((&index, prompt), (text, reply)) in open.iter().zip(prompts).zip(replies) {
+                let text = starts[index].given.get(turn).cloned().unwrap_or(text);
                 let episode = &mut episodes[index];
                 episode.is_cut_off = reply.is_cut_off;
-                episode.messages.push(Message::new("assistant", &self.chat.disarmed(&text)));
+                episode.messages.push(Message::new("assistant", &self.speaker.disarmed(&text)));
                 episode.turns.push(Turn { prompt, reply, text });
             }
             open = self.answer(&open, &mut episodes, turn + 1 == self.max_turns, table)?;
@@ -166,13 +180,14 @@ impl Player<'_> {
 
     /// A conversation that has outgrown the context ends, and leaves `open`.
     fn prompts(&self, open: &mut Vec<usize>, episodes: &mut [Episode]) -> Result<Vec<Vec<u32>>, Failure> {
+        let Some((model, chat)) = self.speaker.local() else { return Ok(vec![Vec::new(); open.len()]) };
         let refuse = |problem| Failure::new(Cause::Settings, format!("the prompt cannot be used: {problem}"));
         let rendered: Vec<_> =
-            open.par_iter().map(|&index| self.chat.prompt(self.template, &episodes[index].messages)).collect();
+            open.par_iter().map(|&index| chat.prompt(self.template, &episodes[index].messages)).collect();
         let mut prompts = Vec::new();
         for (index, prompt) in std::mem::take(open).into_iter().zip(rendered) {
             let prompt = prompt.map_err(refuse)?;
-            match refuse_past_context(prompt.len(), self.sampling.max_tokens, self.context) {
+            match refuse_past_context(prompt.len(), self.sampling.max_tokens, model.config.context) {
                 Err(problem) if episodes[index].turns.is_empty() => return Err(refuse(problem)),
                 Err(_) => episodes[index].is_cut_off = true,
                 Ok(()) => {
@@ -184,14 +199,42 @@ impl Player<'_> {
         Ok(prompts)
     }
 
+    /// For conversations, each with its next turn if that is laid down. The replies have no tokens.
+    fn served_replies<'m>(
+        &self,
+        client: &Client,
+        conversations: impl Iterator<Item = (Option<&'m String>, &'m [Message])>,
+        table: &mut Table,
+    ) -> Result<Vec<(String, Reply)>, Failure> {
+        let request = |(given, messages): (Option<&String>, _)| {
+            given.is_none().then(|| Request {
+                temperature: Some(if table.rng.is_some() { self.sampling.temperature } else { 0.0 }),
+                ..Request::to_write(
+                    self.template.around(messages),
+                    self.sampling.max_tokens,
+                    table.rng.as_mut().map_or(0, |rng| rng.random()),
+                )
+            })
+        };
+        let requests: Vec<Option<Request>> = conversations.map(request).collect();
+        let monitor = table.monitor;
+        let ask = |request: &Option<Request>| {
+            request.as_ref().map_or(Ok(Default::default()), |own| client.ask(own, &|| !monitor.is_stopped()))
+        };
+        let replies = client.each(&requests, ask).into_iter().collect::<Result<Vec<_>, _>>()?;
+        Ok(replies.into_iter().map(|reply| (reply.text, Reply::without_tokens(reply.is_cut_off))).collect())
+    }
+
     /// As if the model had written `text`. No reply gets further than `max_tokens`.
     pub fn given(&self, text: &str) -> Reply {
-        self.within_limit([self.chat.encode(text).unwrap_or_default(), vec![self.chat.end_tokens[0]]].concat())
+        self.within_limit(
+            [self.speaker.chat().encode(text).unwrap_or_default(), vec![self.speaker.chat().end_tokens[0]]].concat(),
+        )
     }
 
     fn within_limit(&self, mut tokens: Vec<u32>) -> Reply {
         tokens.truncate(self.sampling.max_tokens);
-        Reply::given(tokens, &self.chat.end_tokens)
+        Reply::given(tokens, &self.speaker.chat().end_tokens)
     }
 
     fn replies(
@@ -211,8 +254,13 @@ impl Player<'_> {
                 on_reply(sampled[place], reply);
             }
         };
-        let written =
-            table.decoder.generate_further(self.adapter, &opened, self.sampling, table.rng.as_deref_mut(), &mut on_end);
+        let written = table.decoder.as_mut().expect("a local model has one").generate_further(
+            self.adapter,
+            &opened,
+            self.sampling,
+            table.rng.as_deref_mut(),
+            &mut on_end,
+        );
         let mut written = written.map_err(|_| Failure::new(Cause::Stopped, "stopped"))?.into_iter();
         let reply = |at: usize| {
             if let Some(text) = starts[at].given.get(turn) {
@@ -224,7 +272,7 @@ impl Player<'_> {
             }
             // A call that was begun for the model also ends for it.
             let whole = self.within_limit([opening(at), &reply.tokens].concat());
-            let (text, tools) = (self.chat.decode(&whole.tokens), &self.template.tools);
+            let (text, tools) = (self.speaker.chat().decode(&whole.tokens), &self.template.tools);
             let calls = tools.calls(&text);
             if calls.is_empty() { whole } else { self.given(&tools.up_to_calls(&text, &calls)) }
         };
@@ -232,7 +280,7 @@ impl Player<'_> {
     }
 
     fn heard(&self, role: &str, text: &str) -> Message {
-        let text = self.chat.disarmed(text);
+        let text = self.speaker.disarmed(text);
         Message::new(role, &if self.is_chat { text } else { format!("\n{text}\n") })
     }
 
@@ -262,7 +310,7 @@ impl Player<'_> {
                 let mut results = tools.call(&calls.iter().flatten().collect::<Vec<_>>(), table.monitor)?.into_iter();
                 for (&index, calls) in open.iter().zip(&calls).filter(|own| !own.1.is_empty()) {
                     let episode = &mut episodes[index];
-                    let said = self.chat.disarmed(&toolset.up_to_calls(episode.text(), calls));
+                    let said = self.speaker.disarmed(&toolset.up_to_calls(episode.text(), calls));
                     episode.messages.pop();
                     episode.messages.push(Message::new("assistant", &said));
                     for result in results.by_ref().take(calls.len()) {

@@ -4,25 +4,26 @@ mod audit;
 mod probe;
 mod score;
 mod segment;
+mod write;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::ThreadPool;
 use rlsmith_base::Failure;
 use rlsmith_engine::{self as engine, Launcher, Message, Monitor, Runner, Snapshots, Workers, platform};
-use rlsmith_transformer::Decoder;
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::Audited;
 pub use self::probe::TaskCheck;
 pub(crate) use self::score::{Measures, Scoring, Shown, Subject};
-pub(crate) use self::segment::Segment;
+pub(crate) use self::segment::{KEPT_BY_TRAINING, KEPT_FOR_TEST, Segment};
+pub use self::write::Written;
 use crate::checker::Checker;
 use crate::context::{Context, unusable};
 use crate::dialogue::World;
 use crate::generator::pool;
 use crate::task::Task;
-use crate::workspace::Workspace;
+use crate::workspace::{Home, Workspace};
 
 /// A small model's batches cannot keep more busy, so further cores run further trials.
 const MOST_THREADS: usize = 8;
@@ -35,11 +36,14 @@ pub(crate) enum Work {
     Segment(Box<Segment>),
     /// Gives the engine's `Scores`.
     Score(Scoring),
+    /// Has a model write rows for at most this long, and gives a [`Written`].
+    Write(Option<f64>),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {
     pub threads: usize,
+    pub home: Home,
     pub work: Work,
 }
 
@@ -62,26 +66,29 @@ struct Helpers {
     checker: Checker,
     second_checker: Option<Checker>,
     world: World,
+    /// The checkers know rows by their numbers, which change when rows are written.
+    home: Home,
 }
 
 impl Shared {
-    fn workspace(&self, world: &mut World, monitor: &Monitor) -> Result<Arc<Workspace>, Failure> {
+    fn workspace(&self, home: &Home, world: &mut World, monitor: &Monitor) -> Result<Arc<Workspace>, Failure> {
         let tools = world.start(monitor)?;
         let mut loaded = self.workspace.lock().unwrap_or_else(PoisonError::into_inner);
-        let workspace = match loaded.take() {
+        let workspace = match loaded.take().filter(|own| own.home == *home) {
             Some(workspace) => workspace,
-            None => Workspace::load(&self.task, self.seed, tools).map_err(unusable)?.into(),
+            None => Workspace::load(&self.task, self.seed, tools, home).map_err(unusable)?.into(),
         };
         Ok(loaded.insert(workspace).clone())
     }
 
-    fn helpers(&self, monitor: &Monitor) -> Result<Helpers, Failure> {
+    fn helpers(&self, home: &Home, monitor: &Monitor) -> Result<Helpers, Failure> {
         let task = &self.task;
         let mut world = World::of(task, self.launcher.clone());
-        let workspace = self.workspace(&mut world, monitor)?;
-        let checker = |parts| Checker::new(parts, task, &workspace.data, self.launcher.as_ref(), monitor);
+        let workspace = self.workspace(home, &mut world, monitor)?;
+        let checker =
+            |parts| Checker::new(parts, task, &workspace.data, self.launcher.as_ref(), &workspace.ledger, monitor);
         let second_checker = task.second_parts().map_err(unusable)?.map(checker).transpose()?;
-        Ok(Helpers { checker: checker(task.parts().map_err(unusable)?)?, second_checker, world })
+        Ok(Helpers { checker: checker(task.parts().map_err(unusable)?)?, second_checker, world, home: home.clone() })
     }
 }
 
@@ -92,27 +99,31 @@ struct TaskRunner {
 
 impl Runner for TaskRunner {
     fn run(&mut self, job: engine::Job, monitor: &Monitor, snapshots: Snapshots) -> Result<Message, Failure> {
-        let Job { threads, work } = job.message.read()?;
+        let Job { threads, home, work } = job.message.read()?;
         let kept = self.pool.take().filter(|pool| pool.current_num_threads() == threads);
         let pool = &*self.pool.insert(kept.map_or_else(|| pool(threads), Ok).map_err(unusable)?);
         let shared = &self.shared;
         let idle = || shared.idle_helpers.lock().unwrap_or_else(PoisonError::into_inner);
-        let kept = idle().pop();
-        let mut helpers = kept.map_or_else(|| pool.install(|| shared.helpers(monitor)), Ok)?;
-        let Helpers { checker, second_checker, world } = &mut helpers;
-        let workspace = shared.workspace(world, monitor)?;
+        let kept = idle().pop().filter(|own| own.home == home);
+        let mut helpers = kept.map_or_else(|| pool.install(|| shared.helpers(&home, monitor)), Ok)?;
+        let Helpers { checker, second_checker, world, .. } = &mut helpers;
+        let workspace = shared.workspace(&home, world, monitor)?;
+        workspace.ledger.keep_back(0.0);
         for checker in second_checker.iter_mut().chain([&mut *checker]) {
             (checker.checks, checker.threads) = (Default::default(), threads);
         }
 
         let is_stopped = || monitor.is_stopped();
-        let decoder = Decoder::new(&workspace.model, &workspace.chat.end_tokens, &is_stopped);
+        let decoder = workspace.speaker.decoder(&is_stopped);
         let mut context = Context { workspace: &workspace, decoder, checker, world, monitor };
         let second = second_checker.as_mut();
         let output = match work {
             Work::Probe => {
                 pool.install(|| probe::run(&shared.task, &mut context, second)).map(|check| Message::new(&check))
             }
+            Work::Write(secs) => pool
+                .install(|| write::run(&shared.task, shared.seed, secs, &mut context))
+                .map(|done| Message::new(&done)),
             Work::Segment(segment) => {
                 segment.run(&mut context, pool, &job.files, snapshots).map(|done| Message::new(&done))
             }

@@ -2,6 +2,7 @@
 
 use rlsmith_base::text::counted;
 use rlsmith_base::{Cause, Failure};
+use rlsmith_chat::refuse_if_too_big;
 use rlsmith_search::statistics::mean;
 use rlsmith_transformer::Message;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use crate::checker::{Checker, Checks};
 use crate::context::{Context, unusable};
 use crate::data::{Row, commonest};
 use crate::methods::Method;
-use crate::source::refuse_if_too_big;
 use crate::task::Task;
 use crate::workspace::bad_row;
 
@@ -52,12 +52,16 @@ pub struct TaskCheck {
     /// What the second checker takes over one reply.
     #[serde(default)]
     pub second_secs: f64,
+    /// What one reply and its check cost on a server.
+    #[serde(default)]
+    pub row_tokens: f64,
 }
 
 impl TaskCheck {
     /// What the task lacks for a method, if anything.
     pub(crate) fn lack(&self, method: Method) -> Option<&'static str> {
         match method {
+            _ if method != Method::Prompt && self.original.source.url.is_some() => Some("a model on this machine"),
             Method::Sft if self.commonest_answers.is_empty() => Some("a column `answer` to train on"),
             Method::Dpo if !self.has_pairs => Some("the columns `chosen` and `rejected`"),
             Method::Grpo | Method::Rft if self.scores_preferences => Some("a `check` that scores its samples"),
@@ -96,21 +100,29 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
     let workspace = context.workspace;
     let data = &workspace.data;
     let original = &workspace.original;
-    let config = &workspace.model.config;
-    let training_bytes = 1.2 * workspace.most_recorded(workspace.longest_prompt) as f64 * config.token_bytes();
-    refuse_if_too_big(&task.source.model, config, training_bytes).map_err(unusable)?;
+    if let Some((model, _)) = workspace.speaker.local() {
+        let training_bytes =
+            1.2 * workspace.most_recorded(workspace.longest_prompt) as f64 * model.config.token_bytes();
+        refuse_if_too_big(&task.source.model, &model.config, training_bytes).map_err(unusable)?;
+    } else if data.scores_preferences {
+        return Err(Failure::new(Cause::Settings, "pairs alone cannot score a model behind a server; give a `check`"));
+    }
 
     // A single reply cannot vote on its own answer.
     let known = if data.is_voted { &data.validation } else { &data.training };
     let rows = &known[..known.len().min(PROBED_ROWS)];
+    let used = workspace.ledger.used();
     let own = score(original, rows, context, None)?;
+    let mut row_tokens = (workspace.ledger.used() - used) as f64 / rows.len() as f64;
     let checks = context.checker.checks.clone();
     refuse_if_silent(if task.env.is_some() { "the game" } else { "the checker" }, &checks)?;
     let mut second_secs = 0.0;
     if let Some(second) = &mut second {
         let tried = &data.test[..2];
-        // Only its faults and its speed are kept.
+        // Only its faults and its cost are kept.
+        let used = workspace.ledger.used();
         score(original, tried, context, Some(second))?;
+        row_tokens = row_tokens.max((workspace.ledger.used() - used) as f64 / tried.len() as f64);
         refuse_if_silent("the second checker", &second.checks)?;
         second_secs = second.checks.secs / tried.len() as f64;
     }
@@ -130,7 +142,7 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
             counted(data.overlap.len(), "test prompt") + if data.overlap.len() == 1 { " is" } else { " are" }
         ));
     }
-    if workspace.longest_answer > original.max_tokens {
+    if workspace.longest_answer > original.max_tokens && task.source.url.is_none() {
         problems.push(format!(
             "the longest answer needs {} tokens with its end token, and max_tokens is {}; raise it",
             workspace.longest_answer, original.max_tokens
@@ -142,9 +154,9 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
         problems.push("the checker scores the answers below the model's own replies; see that the two agree".into());
     }
     problems.extend(of_audit);
-    let template = workspace.chat.template(&original.framing).map_err(unusable)?;
+    let template = workspace.speaker.template(&original.framing).map_err(unusable)?;
     let of_game = [Message::new("user", &own.measures.replies[0].prompt)];
-    let preview = workspace.chat.render(&template, if task.env.is_some() { &of_game } else { &rows[0].messages });
+    let preview = workspace.speaker.render(&template, if task.env.is_some() { &of_game } else { &rows[0].messages });
     Ok(TaskCheck {
         original: original.clone(),
         training_rows: data.training.len(),
@@ -164,5 +176,6 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
         has_pairs: data.training.iter().any(|row| row.pair.is_some()),
         scores_preferences: data.scores_preferences,
         second_secs,
+        row_tokens,
     })
 }

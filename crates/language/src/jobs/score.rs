@@ -2,16 +2,16 @@
 
 use rlsmith_base::{Cause, Failure, Role};
 use rlsmith_engine::{Merge, ScoreRequest, Scores};
-use rlsmith_transformer::{Message, batches};
+use rlsmith_transformer::Message;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::adapted::Adapted;
-use crate::checker::{Checker, Checks, Grade, values};
+use crate::checker::{Checker, Checks, values};
 use crate::context::{Attempt, Context, sample_of, start_of, unusable};
 use crate::data::{Row, commonest};
-use crate::dialogue::{MOST_PROMPTS, MOST_TOKENS, Player, Start, World};
-use crate::methods::preferences;
+use crate::dialogue::{MOST_PROMPTS, Player, Start, World};
+use crate::methods::greedy;
 
 #[derive(Serialize, Deserialize)]
 pub enum Subject {
@@ -106,23 +106,6 @@ fn shown(row: &Row, Attempt { episode, grade }: &Attempt) -> Shown {
     }
 }
 
-fn greedy(player: &Player, rows: &[&Row], context: &mut Context) -> Result<Vec<Attempt>, Failure> {
-    let prompts = context.workspace.prompts(player.template, rows).map_err(unusable)?;
-    let most = player.sampling.max_tokens * player.max_turns.min(4);
-    let mut attempts = Vec::new();
-    for batch in batches(&prompts.iter().map(|prompt| (&prompt[..], most)).collect::<Vec<_>>(), MOST_TOKENS) {
-        let rows = &rows[batch];
-        let starts: Vec<Start> = rows.iter().map(|row| start_of(row)).collect();
-        if context.workspace.data.scores_preferences {
-            let scored = context.play(player, &starts, None)?.into_iter().zip(preferences(rows, player, context)?);
-            attempts.extend(scored.map(|(episode, score)| Attempt { episode, grade: Grade::of(score) }));
-        } else {
-            attempts.extend(context.attempt(player, rows, &starts, None)?);
-        }
-    }
-    Ok(attempts)
-}
-
 /// The checkers' tallies stay with the checkers.
 pub(super) fn score(
     adapted: &Adapted,
@@ -131,7 +114,7 @@ pub(super) fn score(
     mut second: Option<&mut Checker>,
 ) -> Result<Scores<Measures>, Failure> {
     let workspace = context.workspace;
-    let template = workspace.chat.template(&adapted.framing).map_err(unusable)?;
+    let template = workspace.speaker.template(&adapted.framing).map_err(unusable)?;
     let mut measures = Measures::default();
     let (mut grades, mut second_grades) = (Vec::new(), Vec::new());
     for rows in parts(&rows.iter().collect::<Vec<_>>()) {
@@ -156,7 +139,7 @@ pub(super) fn score_texts(
     context: &mut Context,
 ) -> Result<Vec<f64>, Failure> {
     let workspace = context.workspace;
-    let template = workspace.chat.template(&workspace.original.framing).map_err(unusable)?;
+    let template = workspace.speaker.template(&workspace.original.framing).map_err(unusable)?;
     let player = workspace.player(&workspace.original, &template);
     let max_turns = if let World::Game(_) = context.world { player.max_turns } else { 1 };
     let mut grades = Vec::new();
@@ -171,7 +154,7 @@ pub(super) fn score_texts(
 
 pub(super) fn read_adapted(bytes: &[u8], context: &Context) -> Result<Adapted, Failure> {
     let adapted = Adapted::from_bytes(bytes).map_err(|problem| Failure::new(Cause::Settings, problem))?;
-    adapted.verify_for(&context.workspace.model).map_err(unusable)?;
+    adapted.verify_for(&context.workspace.speaker).map_err(unusable)?;
     Ok(adapted)
 }
 

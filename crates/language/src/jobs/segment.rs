@@ -15,12 +15,15 @@ use super::score::{read_adapted, score};
 use crate::adapted::Adapted;
 use crate::context::Context;
 use crate::detail::Detail;
-use crate::methods::{self, Config, Learner, Method, find_examples};
+use crate::methods::{Config, Learner, Method, Rewriting, Trainee, find_examples};
 
 /// Snapshots are at least this far apart, and take at most a fiftieth of the time.
 const SNAPSHOT_SECS: f64 = 10.0;
 /// A search gives up on a segment once this many groups have taught nothing, and none anything.
 const BARREN_GROUPS: u64 = 48;
+/// The shares of a cap on tokens that training and validation leave unspent.
+pub const KEPT_BY_TRAINING: f64 = 0.55;
+pub const KEPT_FOR_TEST: f64 = 0.45;
 
 #[derive(Serialize, Deserialize)]
 pub struct Segment {
@@ -32,6 +35,8 @@ pub struct Segment {
     pub assignment: Assignment<Detail>,
     /// What its validation is expected to take.
     pub validation_secs: f64,
+    /// Under a cap, the most that a row may cost with a new prompt, so that the test can be paid for.
+    pub most_row_tokens: Option<f64>,
 }
 
 struct Running<'a, 'b> {
@@ -53,7 +58,11 @@ impl Segment {
         let progress = self.assignment.so_far.progress.clone();
         context.checker.checks = progress.detail.checks.clone();
         let running = Running { job: self, context, pool, progress, started: Instant::now() };
-        if self.config.method == Method::Prompt { running.choose_examples() } else { running.train(files, snapshots) }
+        running.context.workspace.ledger.keep_back(KEPT_BY_TRAINING);
+        if self.config.method == Method::Prompt && self.config.is("rewriting", "none") {
+            return running.choose_examples();
+        }
+        running.train(files, snapshots)
     }
 }
 
@@ -87,14 +96,18 @@ impl Running<'_, '_> {
         Ok(self.result(Some(&adapted)))
     }
 
-    fn learner(&self, files: &JobFiles) -> Result<Learner, Failure> {
-        let Segment { config, seed, .. } = self.job;
-        let Some(path) = &files.checkpoint else {
-            return Learner::new(config.clone(), *seed, self.start()?, self.context.workspace);
+    fn trainee(&self, files: &JobFiles) -> Result<Box<dyn Trainee>, Failure> {
+        let (config, seed, workspace) = (self.job.config.clone(), self.job.seed, self.context.workspace);
+        let read = |path: &PathBuf| {
+            std::fs::read(path).map_err(|error| Failure::new(Cause::Settings, format!("{}: {error}", path.display())))
         };
-        let bytes = std::fs::read(path)
-            .map_err(|error| Failure::new(Cause::Settings, format!("{}: {error}", path.display())))?;
-        Learner::from_bytes(&bytes, config.clone(), *seed, self.context.workspace)
+        let most = self.job.most_row_tokens;
+        Ok(match (config.method, files.checkpoint.as_ref().map(read).transpose()?) {
+            (Method::Prompt, None) => Box::new(Rewriting::new(config, seed, self.start()?, most, workspace)),
+            (Method::Prompt, Some(bytes)) => Box::new(Rewriting::from_bytes(&bytes, config, seed, most, workspace)?),
+            (_, None) => Box::new(Learner::new(config, seed, self.start()?, workspace)?),
+            (_, Some(bytes)) => Box::new(Learner::from_bytes(&bytes, config, seed, workspace)?),
+        })
     }
 
     fn may_step(&self) -> bool {
@@ -108,20 +121,17 @@ impl Running<'_, '_> {
     }
 
     fn train(mut self, files: &JobFiles, mut snapshots: Snapshots) -> Result<SegmentResult<Detail>, Failure> {
-        let mut learner = self.learner(files)?;
+        let mut learner = self.trainee(files)?;
+        let ledger = &self.context.workspace.ledger;
         let mut next_snapshot = self.secs() + SNAPSHOT_SECS;
-        while self.may_step() {
+        while self.may_step() && !learner.is_done() {
             let before = self.secs();
-            let state = learner.state.clone();
             let seen = &mut self.progress.detail.samples;
-            match self.pool.install(|| methods::step(&mut learner, self.context, seen)) {
-                Err(failure) if failure.is_stop() => {
-                    // Between two epochs the adapter is no longer that of the step's start, so the snapshot stands.
-                    if !learner.rewind(state) {
-                        return Err(failure);
-                    }
-                    return self.save(&learner, files).map(|()| self.result(None));
-                }
+            match self.pool.install(|| learner.step(self.context, seen)) {
+                // The snapshot stands, if the step could not be undone.
+                Err(failure) if !learner.is_whole() => return Err(failure),
+                Err(failure) if failure.is_stop() => return self.save(&*learner, files).map(|()| self.result(None)),
+                Err(_) if ledger.has_refused(KEPT_BY_TRAINING) => break,
                 stepped => stepped?,
             }
             self.progress.train_steps += 1;
@@ -130,24 +140,24 @@ impl Running<'_, '_> {
             self.context.monitor.set_env_steps(self.progress.env_steps);
             if let Some(send) = snapshots.as_mut().filter(|_| self.secs() >= next_snapshot && self.may_step()) {
                 let before = self.secs();
-                self.save(&learner, files)?;
+                self.save(&*learner, files)?;
                 send(Message::new(&self.result(None)));
                 next_snapshot = self.secs() + SNAPSHOT_SECS.max(50.0 * (self.secs() - before));
             }
         }
         let adapted = learner.adapted();
-        match self.validate(&adapted, learner.state.steps) {
+        match self.validate(&adapted, learner.steps()) {
             Err(failure) if failure.is_stop() => {}
             validated => validated?,
         }
-        if self.job.assignment.plan.may_go_on || !self.progress.finished {
-            self.save(&learner, files)?;
+        if self.job.assignment.plan.may_go_on && !learner.is_done() || !self.progress.finished {
+            self.save(&*learner, files)?;
         }
         Ok(self.result(self.progress.finished.then_some(&adapted)))
     }
 
-    fn save(&mut self, learner: &Learner, files: &JobFiles) -> Result<(), Failure> {
-        let name = PathBuf::from(format!("trial-{}-{}.safetensors", self.job.trial, learner.state.steps));
+    fn save(&mut self, learner: &dyn Trainee, files: &JobFiles) -> Result<(), Failure> {
+        let name = PathBuf::from(format!("trial-{}-{}.safetensors", self.job.trial, learner.steps()));
         let path = files.folder.join(&name);
         write_atomically(&path, &learner.to_bytes())
             .map_err(|error| Failure::new(Cause::Storage, format!("cannot write {}: {error}", path.display())))?;
@@ -157,6 +167,7 @@ impl Running<'_, '_> {
 
     /// With no rows to validate on, the model is kept as it is.
     fn validate(&mut self, adapted: &Adapted, train_steps: u64) -> Result<(), Failure> {
+        self.context.workspace.ledger.keep_back(KEPT_FOR_TEST);
         let all = &self.context.workspace.data.validation;
         let rows = &all[..self.job.assignment.plan.validation.episodes.min(all.len())];
         let scores = self.pool.install(|| score(adapted, rows, self.context, None))?;

@@ -19,7 +19,7 @@ pub(super) fn steps_of(episode: &Episode, player: &Player) -> Vec<Vec<usize>> {
     if player.max_turns > 1 {
         return episode.turns.iter().enumerate().map(|(step, turn)| vec![step; turn.reply.tokens.len()]).collect();
     }
-    vec![lines_of(episode.tokens().iter().map(|&token| player.chat.decode(&[token])))]
+    vec![lines_of(episode.tokens().iter().map(|&token| player.speaker.chat().decode(&[token])))]
 }
 
 /// A line's end, empty lines and the end token go with the line before.

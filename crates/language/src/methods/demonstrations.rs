@@ -17,7 +17,7 @@ const TRIES: usize = 4;
 /// With the opening of a call of any tool, if there are tools.
 pub(super) fn nudged<'a>(row: &'a Row, player: &Player, rng: &mut Rng) -> Start<'a> {
     let tools = &player.template.tools;
-    let opening = tools.tools.choose(rng).and_then(|tool| player.chat.encode(&tools.opening(tool)).ok());
+    let opening = tools.tools.choose(rng).and_then(|tool| player.speaker.local()?.1.encode(&tools.opening(tool)).ok());
     Start { opening: opening.unwrap_or_default(), ..start_of(row) }
 }
 

@@ -59,15 +59,15 @@ pub(super) fn step(learner: &mut Learner, context: &mut Context, seen: &mut Samp
     let pairs = Pairs::of(&rows, &learner.player(workspace), workspace)?;
     let beta = learner.config.number("beta") as f32;
     for batch in pairs.batches() {
-        let before = pairs.follow(&batch, learner.reference.as_ref(), &mut context.decoder)?;
-        let now = context.decoder.follow(Some(&learner.adapter), &batch, pairs.sampling).map_err(stopped)?;
+        let before = pairs.follow(&batch, learner.reference.as_ref(), context.decoder())?;
+        let now = context.decoder().follow(Some(&learner.adapter), &batch, pairs.sampling).map_err(stopped)?;
         let lead = |pair: &[Reply]| pair[0].log_probability() - pair[1].log_probability();
         let mut weights = Vec::new();
         for (now, before) in now.chunks(2).zip(before.chunks(2)) {
             let weight = weight(beta, lead(now) - lead(before));
             weights.extend([vec![weight; now[0].tokens.len()], vec![-weight; now[1].tokens.len()]]);
         }
-        context.decoder.backward(&learner.adapter, &now, &weights, &mut learner.gradient).map_err(stopped)?;
+        context.decoder().backward(&learner.adapter, &now, &weights, &mut learner.gradient).map_err(stopped)?;
     }
     seen.replies += 2 * rows.len() as u64;
     learner.descend(1.0 / rows.len().max(1) as f32)
@@ -78,7 +78,7 @@ pub(crate) fn preferences(rows: &[&Row], player: &Player, context: &mut Context)
     let pairs = Pairs::of(rows, player, context.workspace)?;
     let mut scores = Vec::new();
     for batch in pairs.batches() {
-        for pair in pairs.follow(&batch, player.adapter, &mut context.decoder)?.chunks(2) {
+        for pair in pairs.follow(&batch, player.adapter, context.decoder())?.chunks(2) {
             let [chosen, rejected] =
                 [&pair[0], &pair[1]].map(|reply| reply.log_probability() / reply.tokens.len() as f32);
             scores.push(if chosen == rejected { 0.5 } else { f64::from(chosen > rejected) });

@@ -135,7 +135,7 @@ impl Step<'_, '_> {
             self.add_references(first)?;
             let replies: Vec<Reply> = self.lessons[first..].iter().map(|lesson| lesson.reply.clone()).collect();
             // Rollouts and second attempts begin anew, and record nothing.
-            if self.context.decoder.records() && replies.iter().all(|reply| !reply.log_probabilities.is_empty()) {
+            if self.context.decoder().records() && replies.iter().all(|reply| !reply.log_probabilities.is_empty()) {
                 self.learn(first, &replies)?;
             } else {
                 self.follow_and_learn(first)?;
@@ -191,7 +191,7 @@ impl Step<'_, '_> {
         let Context { workspace, monitor, .. } = *self.context;
         let is_stopped = || monitor.is_stopped();
         // A decoder of its own, since the other still holds the samples' activations.
-        let mut decoder = Decoder::new(&workspace.model, &workspace.chat.end_tokens, &is_stopped);
+        let mut decoder = Decoder::new(workspace.speaker.model(), &workspace.speaker.chat().end_tokens, &is_stopped);
         let sampling = Sampling { most_recorded: 0, ..self.sampling([].iter()) };
         let followed = decoder.follow(self.learner.reference.as_ref(), &pairs(&self.lessons[first..]), sampling);
         for (lesson, reply) in self.lessons[first..].iter_mut().zip(followed.map_err(stopped)?) {
@@ -210,7 +210,7 @@ impl Step<'_, '_> {
             weights.push(self.loss.weights(advantages, *episode_tokens, now, sampled, reference));
         }
         let Learner { adapter, gradient, .. } = self.learner;
-        self.context.decoder.backward(adapter, replies, &weights, gradient).map_err(stopped)
+        self.context.decoder().backward(adapter, replies, &weights, gradient).map_err(stopped)
     }
 
     fn follow_and_learn(&mut self, first: usize) -> Result<(), Failure> {
@@ -220,7 +220,7 @@ impl Step<'_, '_> {
         for batch in batches(&sizes, sampling.most_recorded) {
             let pairs = pairs(&self.lessons[first..][batch.clone()]);
             let replies =
-                self.context.decoder.follow(Some(&self.learner.adapter), &pairs, sampling).map_err(stopped)?;
+                self.context.decoder().follow(Some(&self.learner.adapter), &pairs, sampling).map_err(stopped)?;
             self.learn(first + batch.start, &replies)?;
         }
         Ok(())

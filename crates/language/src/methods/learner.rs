@@ -49,13 +49,13 @@ pub struct Learner {
 
 impl Learner {
     pub fn new(config: Config, seed: u64, mut start: Adapted, workspace: &Workspace) -> Result<Self, Failure> {
-        let shape = &workspace.model.config;
+        let shape = &workspace.speaker.model().config;
         let inherited = start.adapter.take();
         let reference = inherited.clone().filter(|_| config.number("kl_coef") > 0.0 || config.method == Method::Dpo);
         let adapter =
             inherited.unwrap_or_else(|| Adapter::new(shape, config.whole("lora_rank"), &mut Rng::seed_from_u64(seed)));
         Ok(Self {
-            template: workspace.chat.template(&start.framing).map_err(unusable)?,
+            template: workspace.speaker.template(&start.framing).map_err(unusable)?,
             state: State {
                 longest_reply: start.max_tokens,
                 start,
@@ -90,7 +90,7 @@ impl Learner {
             tensor_file::read::<State, 4>(KIND, bytes, VECTORS).map_err(refuse)?;
         let rank = config.whole("lora_rank");
         let start = Adapted { adapter: Some(Adapter { rank, values }), ..state.start.clone() };
-        start.verify_for(&workspace.model).map_err(unusable)?;
+        start.verify_for(&workspace.speaker).map_err(unusable)?;
         let mut learner = Self::new(config, seed, start, workspace)?;
         learner.adam.first_moment = first;
         learner.adam.second_moment = second;
@@ -100,10 +100,14 @@ impl Learner {
         Ok(learner)
     }
 
-    /// Goes back to the start of a step that was broken off. It cannot once the adapter has moved.
-    pub fn rewind(&mut self, start: State) -> bool {
+    /// Goes back to the start of a step that was broken off.
+    pub fn rewind(&mut self, start: State) {
         self.gradient.values.fill(0.0);
         self.state = start;
+    }
+
+    /// False if a step was rewound after the adapter had moved, as between two epochs.
+    pub fn has_kept_count(&self) -> bool {
         self.state.adam_steps == self.adam.steps
     }
 
@@ -163,17 +167,32 @@ impl Learner {
 
     /// Descends along `scale` times the gradient, and clears it. With no gradient, momentum alone moves nothing.
     pub fn descend(&mut self, scale: f32) -> Result<(), Failure> {
-        let norm = scale * slice::squared_norm(&self.gradient.values).sqrt();
-        if !norm.is_finite() {
-            return Err(Failure::new(Cause::Diverged, "the gradient is not finite; lower learning_rate"));
-        }
-        if norm > 0.0 {
-            let rate = self.config.number("learning_rate") as f32;
-            let clipped = scale * (MAX_GRADIENT_NORM / norm).min(1.0);
-            self.adam.step(&mut self.adapter.values, &self.gradient.values, rate, clipped);
-            self.state.adam_steps = self.adam.steps;
-            self.gradient.values.fill(0.0);
-        }
+        descend(
+            &mut self.adapter,
+            &mut self.gradient,
+            &mut self.adam,
+            self.config.number("learning_rate") as f32,
+            scale,
+        )?;
+        self.state.adam_steps = self.adam.steps;
         Ok(())
     }
+}
+
+pub(super) fn descend(
+    adapter: &mut Adapter,
+    gradient: &mut Adapter,
+    adam: &mut Adam,
+    rate: f32,
+    scale: f32,
+) -> Result<(), Failure> {
+    let norm = scale * slice::squared_norm(&gradient.values).sqrt();
+    if !norm.is_finite() {
+        return Err(Failure::new(Cause::Diverged, "the gradient is not finite; lower learning_rate"));
+    }
+    if norm > 0.0 {
+        adam.step(&mut adapter.values, &gradient.values, rate, scale * (MAX_GRADIENT_NORM / norm).min(1.0));
+        gradient.values.fill(0.0);
+    }
+    Ok(())
 }

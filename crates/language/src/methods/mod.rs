@@ -3,6 +3,7 @@
 mod credit;
 mod demonstrations;
 mod dpo;
+mod greedy;
 mod grpo;
 mod learner;
 mod loss;
@@ -16,11 +17,12 @@ mod sft;
 use rlsmith_base::Failure;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::dpo::preferences;
+pub(crate) use self::greedy::greedy;
 pub(crate) use self::learner::Learner;
-pub(crate) use self::prompt::find_examples;
+pub(crate) use self::prompt::{Rewriting, find_examples};
 pub(crate) use self::settings::VARIANTS;
 pub use self::settings::{Config, Method, SETTINGS, Setting};
+use crate::adapted::Adapted;
 use crate::context::Context;
 
 /// What training has seen.
@@ -34,13 +36,61 @@ pub struct Samples {
     pub mixed_groups: u64,
 }
 
-/// One step of a method that trains.
-pub(crate) fn step(learner: &mut Learner, context: &mut Context, seen: &mut Samples) -> Result<(), Failure> {
-    match learner.config.method {
-        Method::Sft => sft::step(learner, context, seen),
-        Method::Dpo => dpo::step(learner, context, seen),
-        _ => grpo::step(learner, context, seen),
-    }?;
-    learner.state.steps += 1;
-    Ok(())
+/// What a trial improves step by step: an adapter, or a prompt.
+pub(crate) trait Trainee: Send {
+    /// A step that fails is undone, if it can be.
+    fn step(&mut self, context: &mut Context, seen: &mut Samples) -> Result<(), Failure>;
+
+    /// Whether it is as its last whole step left it.
+    fn is_whole(&self) -> bool {
+        true
+    }
+
+    /// Whether more steps could bring nothing.
+    fn is_done(&self) -> bool {
+        false
+    }
+
+    fn steps(&self) -> u64;
+
+    fn adapted(&self) -> Adapted;
+
+    fn to_bytes(&self) -> Vec<u8>;
+}
+
+impl Trainee for Learner {
+    fn step(&mut self, context: &mut Context, seen: &mut Samples) -> Result<(), Failure> {
+        let start = self.state.clone();
+        let stepped = match self.config.method {
+            Method::Sft => sft::step(self, context, seen),
+            Method::Dpo => dpo::step(self, context, seen),
+            _ => grpo::step(self, context, seen),
+        };
+        match stepped {
+            Ok(()) => self.state.steps += 1,
+            Err(_) => self.rewind(start),
+        }
+        stepped
+    }
+
+    fn is_whole(&self) -> bool {
+        self.has_kept_count()
+    }
+
+    fn steps(&self) -> u64 {
+        self.state.steps
+    }
+
+    fn adapted(&self) -> Adapted {
+        self.adapted()
+    }
+
+    fn to_bytes(&self) -> Vec<u8> {
+        self.to_bytes()
+    }
+}
+
+/// A checkpoint of either kind.
+pub(crate) fn verify_checkpoint(bytes: &[u8]) -> Result<(), String> {
+    Rewriting::verify(bytes).or_else(|_| Learner::verify(bytes))
 }

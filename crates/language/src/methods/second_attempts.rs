@@ -21,16 +21,20 @@ pub(super) fn better_than(
     let score = |attempt: &Attempt| attempt.grade.score.unwrap_or(f64::MIN);
     let best = group.iter().map(|attempt| score(attempt)).fold(f64::MIN, f64::max);
     let with_feedback = |Attempt { episode, grade }: &&Attempt| {
-        let words = player.chat.disarmed(&format!("{}\nTry again, and give only the corrected reply.", grade.feedback));
+        let words = player
+            .speaker
+            .chat()
+            .disarmed(&format!("{}\nTry again, and give only the corrected reply.", grade.feedback));
         let told =
             Message::new("user", &if player.is_chat { words } else { format!("\n{words}\n{}", episode.request()) });
         [&episode.messages[..], &[told]].concat()
     };
     let fits = |messages: &Vec<Message>| {
         player
-            .chat
+            .speaker
+            .chat()
             .prompt(player.template, messages)
-            .is_ok_and(|prompt| prompt.len() + player.sampling.max_tokens <= player.context)
+            .is_ok_and(|prompt| prompt.len() + player.sampling.max_tokens <= player.speaker.context())
     };
     let told = group.iter().filter(|attempt| best < 1.0 && !attempt.grade.feedback.is_empty());
     let conversations: Vec<Vec<Message>> = told.map(with_feedback).filter(fits).take(most).collect();

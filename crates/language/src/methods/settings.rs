@@ -10,7 +10,7 @@ use Method::{Dpo, Grpo, Prompt, Rft, Sft};
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Method {
-    /// Solved examples in the prompt.
+    /// Solved examples in the prompt, and rewritten instructions.
     Prompt,
     /// Supervised fine-tuning on the answers.
     Sft,
@@ -66,12 +66,18 @@ pub struct Setting {
 
 pub const VARIANTS: [&str; 5] = ["grpo", "dapo", "dr_grpo", "gspo", "rloo"];
 
-pub const SETTINGS: [Setting; 14] = [
+pub const SETTINGS: [Setting; 15] = [
     Setting {
         name: "examples",
         help: "Solved examples that are put before each prompt",
-        kind: Kind::Whole(1, 64),
+        kind: Kind::Whole(0, 64),
         defaults: &[(Prompt, "4")],
+    },
+    Setting {
+        name: "rewriting",
+        help: "Whether instructions and examples are then edited from failures; `grpo` also trains a local rewriter",
+        kind: Kind::Choice(&["none", "sections", "grpo"]),
+        defaults: &[(Prompt, "none")],
     },
     Setting {
         name: "learning_rate",

@@ -17,9 +17,9 @@ pub(super) fn step(learner: &mut Learner, context: &mut Context, seen: &mut Samp
     let most_recorded = workspace.most_recorded(pairs.iter().map(|pair| pair.0.len()).max().unwrap_or(0));
     let sampling = Sampling { min_tokens: 0, most_recorded, ..workspace.original.sampling() };
     for batch in batches(&sizes, most_recorded) {
-        let replies = context.decoder.follow(Some(&learner.adapter), &pairs[batch], sampling).map_err(stopped)?;
+        let replies = context.decoder().follow(Some(&learner.adapter), &pairs[batch], sampling).map_err(stopped)?;
         let weights: Vec<Vec<f32>> = replies.iter().map(|reply| vec![1.0; reply.tokens.len()]).collect();
-        context.decoder.backward(&learner.adapter, &replies, &weights, &mut learner.gradient).map_err(stopped)?;
+        context.decoder().backward(&learner.adapter, &replies, &weights, &mut learner.gradient).map_err(stopped)?;
     }
     seen.replies += rows.len() as u64;
     learner.descend(1.0 / sizes.iter().map(|size| size.1).sum::<usize>().max(1) as f32)

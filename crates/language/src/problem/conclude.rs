@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use rlsmith_base::Error;
 use rlsmith_base::text::{self, counted};
 use rlsmith_engine::{Conclusion, Finding, Scores};
-use rlsmith_transformer::Message;
+use rlsmith_transformer::{Message, Template};
 
 use super::Language;
 use crate::adapted::{Adapted, Stage};
 use crate::data::MOST_SOURCES;
 use crate::detail::Run;
-use crate::jobs::{Measures, Shown};
+use crate::jobs::{KEPT_BY_TRAINING, Measures, Shown};
 use crate::methods::{Config, Method};
 use crate::outcome::{Change, Comparison, Constant, Outcome, Verdict};
 
@@ -83,7 +83,8 @@ impl Language {
         else {
             unreachable!("a change is tested beside the original");
         };
-        let methods = Adapted::from_bytes(&finding.artifact).map_err(Error::Failed)?.stages;
+        let Adapted { stages: methods, framing, .. } = Adapted::from_bytes(&finding.artifact).map_err(Error::Failed)?;
+        let is_reframed = framing != self.prepared.check.original.framing;
         let mut checks = self.prepared.check.checks.clone();
         checks.add(&before.measures.checks);
         if !methods.is_empty() {
@@ -102,6 +103,7 @@ impl Language {
             run: run.folder().into(),
             task: self.request.task.name.clone(),
             model: self.request.task.source.model.clone(),
+            is_served: task.source.url.is_some(),
             algorithm: methods.last().map_or("none".into(), |stage| stage.algorithm.clone()),
             config: methods.last().map(|stage| stage.config.clone()).unwrap_or_default(),
             test: evidence.test,
@@ -118,6 +120,9 @@ impl Language {
                 .constant
                 .as_ref()
                 .map(|(reply, score)| Constant { reply: shortened(reply), score: *score }),
+            prompt: if is_reframed { Template::without_model(&framing).around(&[]) } else { Vec::new() },
+            written: self.prepared.written,
+            llm_tokens: finding.llm_tokens.filter(|&tokens| tokens > 0),
             checks: of_parts(&names, &after.measures, &before.measures),
             sources: of_sources(after, before),
             second_check: Change::of("second_check", second),
@@ -208,13 +213,17 @@ impl Language {
         let tested = outcome.test.episodes;
         let all = self.prepared.check.test_rows;
         if tested < all && self.request.task.env.is_none() {
-            warnings
-                .push(format!("the test used {tested} of {all} rows, to save time; `rlsmith eval` scores them all"));
+            warnings.push(format!(
+                "the test used {tested} of {all} rows, to save time or tokens; `rlsmith eval` scores them all"
+            ));
         } else if tested < FEW_ROWS {
             warnings.push(format!(
                 "the test has only {}, so it can show only a large gain; add more",
                 counted(tested, "row")
             ));
+        }
+        if self.ledger.has_refused(KEPT_BY_TRAINING) {
+            warnings.push("the search ended when it had spent its share of --llm-tokens".into());
         }
         if self.round > 0 {
             warnings.push(format!(

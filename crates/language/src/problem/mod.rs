@@ -4,8 +4,10 @@ mod conclude;
 mod sizing;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rlsmith_base::{Cause, Error, Failure, Role, Seeds, mix};
+use rlsmith_chat::Ledger;
 use rlsmith_engine::store::Manifest;
 use rlsmith_engine::{
     self as engine, Allowance, Assignment, Candidate, Description, Draft, Finding, Message, NewTrial, Plan, Problem,
@@ -20,16 +22,19 @@ use crate::adapted::{Adapted, FILE_NAME};
 use crate::data::commonest;
 use crate::describe;
 use crate::detail::{Detail, Run, StoredRun, Trial, config_of};
-use crate::jobs::{Job, Measures, Scoring, Segment, Subject, TaskCheck, Work, cores};
-use crate::methods::{Config, Learner, Method};
+use crate::jobs::{Job, KEPT_BY_TRAINING, Measures, Scoring, Segment, Subject, TaskCheck, Work, Written, cores};
+use crate::methods::{Config, Method, verify_checkpoint};
 use crate::outcome::Outcome;
 use crate::request::{Goal, Request};
 use crate::strategy::{Chain, Notes};
+use crate::workspace::Home;
 
 /// A segment has this many updates, or half as many as its trial has had.
 const FIRST_UPDATES: u64 = 30;
 /// It ends sooner once it has taken this share of the budget.
 const SEGMENT_SHARE: f64 = 0.12;
+/// The share of the budget that writing rows may take.
+const WRITING_SHARE: f64 = 0.4;
 /// Passing this many validation rows and failing none ends the search.
 const ROWS_FOR_PERFECTION: usize = 100;
 
@@ -40,12 +45,21 @@ struct Prepared {
     sizes: Sizes,
     /// The original's validation score. One training has none.
     baseline: Option<Estimate>,
+    #[serde(default)]
+    written: Option<Written>,
+}
+
+/// What every job of a run is sent with.
+struct Dispatch {
+    threads: usize,
+    home: Home,
 }
 
 pub struct Language {
     request: Request,
     seed: u64,
-    threads: usize,
+    dispatch: Dispatch,
+    ledger: Arc<Ledger>,
     prepared: Prepared,
     /// How often the run has been extended after finishing.
     round: u64,
@@ -68,17 +82,50 @@ impl Strategy for Once {
     }
 }
 
-fn scoring(threads: usize, subject: Subject, request: ScoreRequest) -> Result<Message, Error> {
-    Ok(Message::new(&Job { threads, work: Work::Score(Scoring { subject, request }) }))
-}
+impl Dispatch {
+    fn job(&self, work: Work) -> Message {
+        Message::new(&Job { threads: self.threads, home: self.home.clone(), work })
+    }
 
-impl Prepared {
-    fn new(request: &Request, threads: usize, setup: &Setup, supervisor: &mut Supervisor) -> Result<Self, Error> {
+    fn scoring(&self, subject: Subject, request: ScoreRequest) -> Result<Message, Error> {
+        Ok(self.job(Work::Score(Scoring { subject, request })))
+    }
+
+    fn probe(&self, supervisor: &mut Supervisor) -> Result<TaskCheck, Error> {
         supervisor.status.phase = "checking the task";
         // Even where the budget is far too small, this must finish in order to say so.
         let budget_secs = supervisor.budget_secs.take();
-        let mut check: TaskCheck = supervisor.complete(Message::new(&Job { threads, work: Work::Probe }))?;
+        let check = supervisor.complete(self.job(Work::Probe));
         supervisor.budget_secs = budget_secs;
+        check
+    }
+}
+
+impl Prepared {
+    fn new(
+        request: &Request,
+        dispatch: &mut Dispatch,
+        setup: &Setup,
+        supervisor: &mut Supervisor,
+    ) -> Result<Self, Error> {
+        let mut check = dispatch.probe(supervisor)?;
+        let sizes = Sizes::new(&check, setup.budget, request.task.llm.tokens)?;
+        let mut written = None;
+        if let Some(writing) = &request.task.write {
+            supervisor.status.phase = "writing rows";
+            let secs = setup.budget.limits.secs.map(|limit| WRITING_SHARE * limit);
+            let counts: Written = supervisor.complete(dispatch.job(Work::Write(secs)))?;
+            dispatch.home.has_written = true;
+            let TaskCheck { commonest_answers, has_pairs, .. } = dispatch.probe(supervisor)?;
+            check = TaskCheck { commonest_answers, has_pairs, ..check };
+            if 2 * counts.kept < writing.rows {
+                check.problems.push(format!(
+                    "only {} of {} rows could be written; a larger --llm-model or --budget may help",
+                    counts.kept, writing.rows
+                ));
+            }
+            written = Some(counts);
+        }
         for problem in check.problems.iter().chain(&check.checks.warnings()) {
             supervisor.observer.warning(problem);
         }
@@ -89,16 +136,15 @@ impl Prepared {
                 lacks.join(", and ")
             )));
         }
-        let sizes = Sizes::new(&check, setup.budget)?;
         if request.is_training() {
-            return Ok(Self { check, sizes: Sizes { validation_rows: 0, ..sizes }, baseline: None });
+            return Ok(Self { check, sizes: Sizes { validation_rows: 0, ..sizes }, baseline: None, written });
         }
         let seeds = Seeds::new(Role::Validation, setup.seed);
         let rows = ScoreRequest { seeds, first: 0, episodes: sizes.validation_rows, most_steps: None };
-        let job_for = |_, part| scoring(threads, Subject::Original, part);
+        let job_for = |_, part| dispatch.scoring(Subject::Original, part);
         let scores: Scores<Measures> = supervisor.score(&[rows], 1, None, &job_for)?.remove(0);
         check.row_secs = scores.measures.secs / sizes.validation_rows as f64;
-        Ok(Self { check, sizes, baseline: Some(Estimate::of(&scores.values)) })
+        Ok(Self { check, sizes, baseline: Some(Estimate::of(&scores.values)), written })
     }
 
     fn validation_secs(&self) -> f64 {
@@ -108,13 +154,21 @@ impl Prepared {
 
 impl Language {
     fn plan(&self, setup: &Setup) -> Result<Plan, Error> {
-        let Prepared { check, sizes, baseline } = &self.prepared;
+        let Prepared { check, sizes, baseline, .. } = &self.prepared;
         let mut starts = Vec::new();
         for method in self.request.methods() {
             if check.lack(method).is_none() {
                 starts.push(Config::new(method, self.request.settings()).map_err(Error::Input)?);
             }
         }
+        // Weights learn more than instructions can, in the time that a small model takes to write some.
+        let rewrites = starts.len() == 1 || !self.request.task.llm.model.is_empty();
+        if rewrites && !self.request.is_training() && !self.request.settings().contains_key("rewriting") {
+            for start in starts.iter_mut().filter(|start| start.method == Method::Prompt) {
+                start.values["rewriting"] = "sections".into();
+            }
+        }
+        let ledger = self.ledger.clone();
         let mean = baseline.map_or(0.0, |baseline| baseline.mean);
         let mut single_training = None;
         let strategy: Box<dyn Strategy> = match &self.request.goal {
@@ -132,6 +186,7 @@ impl Language {
                 noise: baseline.map_or(0.0, |own| (own.ci_high - own.ci_low) / 4.0),
                 least_cost: setup.budget.share(0.0, 2.5 * self.prepared.validation_secs() + 0.2),
                 seed: mix(self.seed, u64::MAX),
+                is_spent: Box::new(move || ledger.has_refused(KEPT_BY_TRAINING)),
             }),
         };
         let lengths = Lengths::Adaptive { first: SEGMENT_SHARE, shortest: 0.0, longest: 1.0 };
@@ -168,23 +223,34 @@ impl Problem for Language {
     }
 
     fn verify_checkpoint(checkpoint: &Path) -> Result<(), String> {
-        Learner::verify(&std::fs::read(checkpoint).map_err(|error| error.to_string())?)
+        verify_checkpoint(&std::fs::read(checkpoint).map_err(|error| error.to_string())?)
     }
 
     fn prepare(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<(Self, Plan), Error> {
         // A cluster gives each job one of its threads.
         let threads = if setup.is_on_cluster { 1 } else { (cores(request.jobs) / setup.budget.workers).max(1) };
-        let prepared = match setup.manifest.check()? {
+        let folder = Some(setup.folder.to_owned()).filter(|_| !setup.is_on_cluster);
+        let ledger = Ledger::open(setup.folder, request.task.llm.tokens)?;
+        supervisor.status.llm_tokens = Some(ledger.spent.clone());
+        let mut dispatch = Dispatch { threads, home: Home { folder, has_written: false } };
+        let prepared: Prepared = match setup.manifest.check()? {
             Some(stored) => stored,
             None => {
-                let prepared = Prepared::new(request, threads, setup, supervisor)?;
+                let prepared = Prepared::new(request, &mut dispatch, setup, supervisor)?;
                 setup.check = Some(serde_json::json!(prepared));
                 prepared
             }
         };
+        dispatch.home.has_written = prepared.written.is_some();
         supervisor.warnings.clone_from(&prepared.check.problems);
-        let problem =
-            Self { request: request.clone(), seed: setup.seed, threads, prepared, round: setup.manifest.round };
+        let problem = Self {
+            request: request.clone(),
+            seed: setup.seed,
+            dispatch,
+            ledger,
+            prepared,
+            round: setup.manifest.round,
+        };
         let plan = problem.plan(setup)?;
         Ok((problem, plan))
     }
@@ -245,13 +311,14 @@ impl Problem for Language {
             start: start.map(|bytes| bytes.to_vec().into()),
             assignment,
             validation_secs: self.validation_secs(trial, run),
+            most_row_tokens: self.ledger.cap.map(|cap| self.prepared.sizes.most_row_tokens(&self.prepared.check, cap)),
         };
-        Ok(Message::new(&Job { threads: self.threads, work: Work::Segment(segment.into()) }))
+        Ok(self.dispatch.job(Work::Segment(segment.into())))
     }
 
     fn score(&self, subject: engine::Subject, request: ScoreRequest) -> Result<Message, Error> {
         let bytes = if let engine::Subject::Artifact(bytes) = subject { bytes.to_vec() } else { self.unchanged() };
-        scoring(self.threads, Subject::Adapted(bytes.into()), request)
+        self.dispatch.scoring(Subject::Adapted(bytes.into()), request)
     }
 
     fn unchanged(&self) -> Vec<u8> {
@@ -274,7 +341,7 @@ impl Problem for Language {
         }
         let rows =
             ScoreRequest { seeds: Seeds::new(Role::Test, 0), first: 0, episodes: test.values.len(), most_steps: None };
-        let job_for = |index: usize, part| scoring(self.threads, Subject::Constant(texts[index].clone()), part);
+        let job_for = |index: usize, part| self.dispatch.scoring(Subject::Constant(texts[index].clone()), part);
         let results = supervisor.score::<Measures>(&vec![rows; texts.len()], 1, None, &job_for)?;
         let scored = texts.iter().cloned().zip(results.iter().map(|scores| mean(&scores.values)));
         test.measures.constant = scored.rev().max_by(|a, b| a.1.total_cmp(&b.1));

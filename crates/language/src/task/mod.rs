@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
 use rlsmith_base::config::{Document, Entry};
+use rlsmith_chat::{Llm, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::checks::Part;
-use crate::source::Source;
+use crate::speaker::llm_of;
 
 const MOST_TOKENS: usize = 1 << 20;
 const MOST_TURNS: usize = 256;
+const MOST_WRITTEN: usize = 100_000;
 const MOST_TOOLS: usize = 64;
 /// For one reply's check, one call of a tool, or one step of a game.
 pub(crate) const USUAL_TIMEOUT_SECS: f64 = 10.0;
@@ -58,6 +60,11 @@ pub struct Task {
     pub args: Map<String, Value>,
     #[serde(default)]
     pub max_turns: Option<usize>,
+    /// The model that rewrites prompts and writes rows, if not the task's own, and the cap on the run's tokens.
+    #[serde(default)]
+    pub llm: Llm,
+    #[serde(default)]
+    pub write: Option<Writing>,
     /// Whether a checker, tool or game was passed as an object, and so cannot be found by that name.
     #[serde(default)]
     pub is_object: bool,
@@ -67,6 +74,42 @@ pub struct Task {
     pub min_tokens: usize,
     pub system: Option<String>,
     pub chat: bool,
+}
+
+/// Training rows for a model to write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Writing {
+    pub rows: usize,
+    pub kind: WritingKind,
+    /// Text files to take their matter from.
+    pub documents: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WritingKind {
+    Alike,
+    Easier,
+    Pairs,
+}
+
+impl Default for Writing {
+    fn default() -> Self {
+        Self { rows: 200, kind: WritingKind::Alike, documents: Vec::new() }
+    }
+}
+
+fn read_source(entry: Entry) -> Result<Source, Error> {
+    if !entry.is_table() {
+        return Ok(Source { model: entry.text()?.into(), ..Source::default() });
+    }
+    match entry.fields(["url", "name"])? {
+        [Some(url), Some(name)] => {
+            Ok(Source { model: name.text()?.into(), commit: None, url: Some(url.text()?.into()) })
+        }
+        _ => Err(entry.mistake("a model behind a server needs both `url` and `name`")),
+    }
 }
 
 impl Task {
@@ -99,6 +142,7 @@ impl Task {
                 min_tokens,
                 system,
                 chat,
+                write,
             ] = top.fields([
                 "model",
                 "data",
@@ -115,6 +159,7 @@ impl Task {
                 "min_tokens",
                 "system",
                 "chat",
+                "write",
             ])?;
             let model = model.ok_or_else(|| {
                 top.mistake("the model is not named; add model = \"HuggingFaceTB/SmolLM2-135M-Instruct\", or a folder")
@@ -139,12 +184,18 @@ impl Task {
             let share = |entry: Entry| {
                 entry.parsed(|text| text.parse().map_err(|_| format!("`{}` must be a number like 0.1", entry.key)))
             };
+            let writing = |entry: Entry| {
+                Writing::deserialize(Value::from(entry.table()?))
+                    .map_err(|error| entry.mistake(error.to_string().replace("field", "key")))
+            };
             let tools = tools.map_or(Vec::new(), |entry| entry.items().unwrap_or(vec![entry]));
             Ok(Self {
                 name: name.into(),
                 has_file: true,
                 folder: top.beside("."),
-                source: Source { model: text(model)?, commit: None },
+                source: read_source(model)?,
+                llm: Llm::default(),
+                write: write.map(writing).transpose()?,
                 data: data.map(file).transpose()?,
                 test_data: test_data.map(file).transpose()?,
                 check: check.map_or(Ok("exact".into()), checkers)?,
@@ -174,6 +225,7 @@ impl Task {
         if self.timeout_secs.is_some_and(|secs| !(secs > 0.0 && secs <= 1e6)) {
             return Err(Error::Input("--step-timeout is out of range; give a time like 10s".into()));
         }
+        self.llm.validate().and(llm_of(&self.source, None).validate()).map_err(Error::Input)?;
         self.parts()?;
         self.second_parts()?;
         let rates = [self.false_positive_rate, self.false_negative_rate];
@@ -183,6 +235,10 @@ impl Task {
             "false_positive_rate and false_negative_rate must be at least 0, and add up to less than 1".into()
         } else if self.env.is_some() && (has_rows || has_checkers || !self.tools.is_empty()) {
             "a game gives its own prompts and scores; leave out `env`, or else the data, checkers and tools".into()
+        } else if self.source.url.as_ref().is_some_and(|url| url.is_empty() || !self.chat || self.min_tokens > 0) {
+            "a model behind a server needs its `url`, and takes neither chat = false nor min_tokens".into()
+        } else if self.write.as_ref().is_some_and(|own| !(1..=MOST_WRITTEN).contains(&own.rows) || self.env.is_some()) {
+            format!("`write` adds from 1 to {MOST_WRITTEN} rows to the `data` of a task that is no game")
         } else if self.env.is_none() && self.data.is_none() {
             "there are no prompts; give `data`".into()
         } else if self.env.is_none() && !self.args.is_empty() {
@@ -205,6 +261,11 @@ impl Task {
 
     pub(crate) fn second_parts(&self) -> Result<Option<Vec<Part>>, Error> {
         self.second_check.as_ref().map(Part::parse_all).transpose().map_err(Error::Input)
+    }
+
+    /// Whether its jobs must share the run's account of replies.
+    pub fn has_account(&self) -> bool {
+        self.source.url.is_some() || self.llm != Llm::default() || self.write.is_some()
     }
 
     pub(crate) fn has_usual_check(&self) -> bool {

@@ -106,7 +106,7 @@ pub struct Family {
 }
 
 /// A configuration. It may hold values beside those searched; its offspring inherit them.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Point {
     pub family: usize,
     pub values: Map<String, Value>,

@@ -19,6 +19,7 @@ use self::forward::Reading;
 use self::tree::Tree;
 pub use self::tree::batches;
 use crate::adapter::Adapter;
+use crate::grammar::Guide;
 use crate::model::Model;
 
 /// The work was broken off on request.
@@ -215,6 +216,35 @@ impl<'a> Decoder<'a> {
         Ok(replies)
     }
 
+    /// One reply that keeps to a grammar. Nothing can be learned from it.
+    pub fn generate_within(
+        &mut self,
+        prompt: &[u32],
+        guide: &mut Guide,
+        sampling: Sampling,
+        mut rng: Option<&mut Rng>,
+    ) -> Result<Reply, Stopped> {
+        self.begin(sampling);
+        let mut reply = Reply { is_cut_off: true, ..Reply::default() };
+        let mut node = self.tree.insert(prompt);
+        while reply.is_cut_off && reply.tokens.len() < sampling.max_tokens {
+            let mut allowed = guide.allowed_after(reply.tokens.last().copied());
+            allowed.retain(|&token| token < self.model.config.vocabulary);
+            if allowed.is_empty() {
+                break;
+            }
+            self.catch_up(None)?;
+            let luck: Option<f32> = rng.as_mut().map(|rng| rng.random());
+            let chosen = self.choose_at([Reading { node, may_end: true }].into_iter(), |_, probabilities| {
+                let kept: Vec<f32> = allowed.iter().map(|&token| probabilities[token]).collect();
+                allowed[luck.map_or_else(|| likeliest(&kept), |luck| draw(&kept, luck * sum(&kept)))]
+            })?;
+            reply.push(chosen[0], self.end_tokens);
+            node = self.tree.child(Some(node), chosen[0].0);
+        }
+        Ok(reply)
+    }
+
     /// As if each prompt had been given the reply beside it.
     pub fn follow(
         &mut self,
@@ -256,6 +286,11 @@ impl Reply {
     pub fn given(tokens: Vec<u32>, end_tokens: &[u32]) -> Self {
         let is_cut_off = tokens.last().is_none_or(|last| !end_tokens.contains(last));
         Self { tokens, is_cut_off, ..Self::default() }
+    }
+
+    /// A server's.
+    pub fn without_tokens(is_cut_off: bool) -> Self {
+        Self { is_cut_off, ..Self::default() }
     }
 
     /// Of all its tokens together.

@@ -1,4 +1,4 @@
-//! Where a model comes from: a folder, or the hub.
+//! Where a model comes from: a folder, the hub, or a server.
 
 use std::path::{Path, PathBuf};
 
@@ -10,15 +10,18 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
-    /// A hub id, or the whole path of a folder.
+    /// A hub id, the whole path of a folder, or what a server calls it.
     pub model: String,
     /// On the hub. It is fixed when a run begins, so that a later upload cannot change the model under it.
     #[serde(default)]
     pub commit: Option<String>,
+    /// Of the server that runs it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub url: Option<String>,
 }
 
 /// `more_bytes` are needed beside the weights.
-pub(crate) fn refuse_if_too_big(name: &str, config: &Config, more_bytes: f64) -> Result<(), Error> {
+pub fn refuse_if_too_big(name: &str, config: &Config, more_bytes: f64) -> Result<(), Error> {
     let needed = config.weight_bytes() + more_bytes;
     let available = platform::total_bytes() as f64;
     if needed <= available {
@@ -35,7 +38,7 @@ pub(crate) fn refuse_if_too_big(name: &str, config: &Config, more_bytes: f64) ->
 
 impl Source {
     /// A folder of that name wins over the hub.
-    pub(crate) fn settle(&mut self, start: &Path) -> Result<(), Error> {
+    pub fn settle(&mut self, start: &Path) -> Result<(), Error> {
         let path = match self.model.strip_prefix("~/").zip(std::env::home_dir()) {
             Some((rest, home)) => home.join(rest),
             None => start.join(&self.model),
@@ -58,7 +61,7 @@ impl Source {
     }
 
     /// Its folder, after downloading whatever is not yet there.
-    pub(crate) fn fetch(&self, observer: &mut dyn Observer) -> Result<PathBuf, Error> {
+    pub fn fetch(&self, observer: &mut dyn Observer) -> Result<PathBuf, Error> {
         let Some(commit) = &self.commit else {
             let folder =
                 Some(PathBuf::from(&self.model)).filter(|folder| folder.is_dir()).ok_or_else(|| self.missing())?;

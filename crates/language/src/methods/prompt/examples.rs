@@ -6,12 +6,12 @@ use rlsmith_base::{Cause, Failure};
 use rlsmith_nn::Rng;
 use rlsmith_transformer::{Example, Sampling};
 
-use super::demonstrations::{self, nudged};
-use super::{Config, Samples};
 use crate::adapted::{Adapted, Stage};
 use crate::context::{Attempt, Context, start_of, unusable};
 use crate::data::Row;
 use crate::dialogue::{Episode, Player, Start};
+use crate::methods::demonstrations::{self, nudged};
+use crate::methods::{Config, Samples};
 
 /// The model's own replies are sought for this many prompts, with a group of samples for each.
 const MOST_TRIED: usize = 64;
@@ -27,13 +27,41 @@ pub(crate) fn find_examples(
     seen: &mut Samples,
     has_time: &dyn Fn() -> bool,
 ) -> Result<Adapted, Failure> {
-    let workspace = context.workspace;
-    let wanted = config.whole("examples");
     let rng = &mut Rng::seed_from_u64(seed);
-    let mut rows: Vec<&Row> = workspace.data.training.iter().collect();
+    let mut rows: Vec<&Row> = context.workspace.data.training.iter().collect();
     rows.shuffle(rng);
-    let template = workspace.chat.template(&start.framing).map_err(unusable)?;
-    let player = workspace.player(&start, &template);
+    let wanted = config.whole("examples");
+    start.framing.examples = draw(&rows, wanted, &start, context, seen, rng, has_time)?;
+    if wanted > 0 && start.framing.examples.is_empty() {
+        let message = format!("none of {} sampled replies passed, so there is no example to show", seen.replies);
+        return Err(Failure::new(Cause::Diverged, message));
+    }
+    while !fits(&start, rows[0], context)? {
+        start.framing.examples.pop();
+        if start.framing.examples.is_empty() {
+            return Err(Failure::new(Cause::Settings, "the model's context has no room for an example"));
+        }
+    }
+    start.stages.push(Stage { algorithm: config.method.name().into(), config: config.values.clone(), updates: 0 });
+    Ok(start)
+}
+
+/// Up to `wanted` examples from the first of these rows, in random order.
+pub(super) fn draw(
+    rows: &[&Row],
+    wanted: usize,
+    start: &Adapted,
+    context: &mut Context,
+    seen: &mut Samples,
+    rng: &mut Rng,
+    has_time: &dyn Fn() -> bool,
+) -> Result<Vec<Example>, Failure> {
+    if wanted == 0 {
+        return Ok(Vec::new());
+    }
+    let workspace = context.workspace;
+    let template = workspace.speaker.template(&start.framing).map_err(unusable)?;
+    let player = workspace.player(start, &template);
     let answered: Vec<&Row> =
         rows.iter().copied().filter(|row| row.answer.is_some()).take(MOST_TRIED.max(wanted)).collect();
     let mut found: Vec<Example> = Vec::new();
@@ -45,22 +73,11 @@ pub(crate) fn find_examples(
         found.extend(demonstrations::of(rows, &player, context, rng)?.iter().map(Episode::as_example));
     }
     if found.is_empty() {
-        found = own_replies(&rows, 2 * wanted, &player, context, seen, rng, has_time)?;
+        found = own_replies(rows, 2 * wanted, &player, context, seen, rng, has_time)?;
     }
-    if found.is_empty() {
-        let message = format!("none of {} sampled replies passed, so there is no example to show", seen.replies);
-        return Err(Failure::new(Cause::Diverged, message));
-    }
-    start.framing.examples = varied(found, wanted);
-    start.framing.examples.shuffle(rng);
-    while !fits(&start, rows[0], context)? {
-        start.framing.examples.pop();
-        if start.framing.examples.is_empty() {
-            return Err(Failure::new(Cause::Settings, "the model's context has no room for an example"));
-        }
-    }
-    start.stages.push(Stage { algorithm: config.method.name().into(), config: config.values.clone(), updates: 0 });
-    Ok(start)
+    let mut examples = varied(found, wanted);
+    examples.shuffle(rng);
+    Ok(examples)
 }
 
 /// Takes each distinct reply once before any twice, so that the examples show every label.
@@ -72,12 +89,15 @@ fn varied(found: Vec<Example>, count: usize) -> Vec<Example> {
 }
 
 /// Whether the longest prompt still fits the context behind these examples.
-fn fits(adapted: &Adapted, row: &Row, context: &Context) -> Result<bool, Failure> {
+pub(super) fn fits(adapted: &Adapted, row: &Row, context: &Context) -> Result<bool, Failure> {
     let workspace = context.workspace;
-    let length =
-        |adapted: &Adapted| Ok(workspace.prompts(&workspace.chat.template(&adapted.framing)?, &[row])?[0].len());
-    let added = length(adapted).map_err(unusable)?.saturating_sub(length(&workspace.original).map_err(unusable)?);
-    Ok(workspace.longest_prompt + added + adapted.max_tokens <= workspace.model.config.context)
+    let speaker = &workspace.speaker;
+    let length = |adapted: &Adapted| {
+        let text = speaker.render(&speaker.template(&adapted.framing).map_err(unusable)?, &row.messages);
+        text.and_then(|text| speaker.tokens_in(&text)).map_err(|problem| Failure::new(Cause::Settings, problem))
+    };
+    let added = length(adapted)?.saturating_sub(length(&workspace.original)?);
+    Ok(workspace.longest_prompt + added + adapted.max_tokens <= speaker.context())
 }
 
 /// The best-scoring finished replies, at most one for each row. To pass, a reply must score 1 or beat some other.
