@@ -7,9 +7,16 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 import rlsmith
+import structured
+from rlsmith._bridge import spaces
+from scripted import serving
 from test_language_model import server  # noqa: F401
+from test_structured import score
+
+FORMAT_2 = Path(__file__).parent / "format-2"
 
 NEWER_DEFAULTS = {"clock": 0, "head_start": "auto", "anchor_updates": 3000, "lagrange_rate": 0.05, "limit_margin": 0.25}
 NEWER_DEFAULTS |= {"leave_out": [], "image_size": 0, "greyscale": False, "image_encoder": "flat", "conv_arch": None}
@@ -92,7 +99,7 @@ def test_a_study_ends_as_its_release_would_have_ended_it(command, run, expected)
 
 
 def test_language_runs_open_and_go_on(command):
-    shutil.copytree(Path(__file__).parent / "format-2", ".", dirs_exist_ok=True)
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
     assert rlsmith.load("finished").generate("say 7") == "yes"
     assert command.json("report", "finished")["verdict"] == "The model is better than before"
     [before] = records("interrupted")
@@ -103,14 +110,62 @@ def test_language_runs_open_and_go_on(command):
 
 
 def test_a_policy_with_a_clock_opens():
-    policy = rlsmith.load(Path(__file__).parent / "format-2/clock.safetensors")
+    policy = rlsmith.load(FORMAT_2 / "clock.safetensors")
     assert [int(policy.act([0.5] * 3)) for _ in range(40)][4::10] == [0, 1, 2, 2]
 
 
 def test_runs_with_logs_a_baseline_and_limits_open_and_go_on(command):
-    shutil.copytree(Path(__file__).parent / "format-2", ".", dirs_exist_ok=True)
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
     assert rlsmith.load("logged").act([0.5]) == pytest.approx(-0.2686, abs=1e-3)
     assert command.json("resume", "logged", "--budget", "2s")["trials"] > 2
     assert records("taught")[0]["stint"]["progress"]["train_steps"] == 34196
     result, _ = resume_whole(command, "taught")
     assert (result["train_steps"], result["verdict"], result["limits"][0]["holds"]) == (60_000, "better", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "least"),
+    [("conv", structured.Stripe, 8), ("memory", structured.Recall, 2.7), ("pointer", structured.Offers, 8)],
+)
+def test_policies_with_encoders_open(name, make, least):
+    assert score(rlsmith.load(FORMAT_2 / f"{name}.safetensors"), make) > least
+
+
+def test_a_players_policy_and_a_checkpoint_with_goals_open():
+    policy = rlsmith.load(FORMAT_2 / "nim.safetensors")
+    assert [policy.act({"heap": heap, "action_mask": [1, 1, 1]}, agent="first") for heap in (3, 5, 6)] == [2, 0, 1]
+    with rlsmith.Trainer.load(FORMAT_2 / "hindsight.checkpoint", structured.Switches) as trainer:
+        before = trainer.steps
+        trainer.train(100)
+        assert before == 200 and trainer.steps >= 300
+
+
+class CueAndQueue(structured.Rounds):
+    observation_space = gym.spaces.Dict(cue=gym.spaces.Discrete(3), queue=gym.spaces.Sequence(gym.spaces.Discrete(2)))
+
+    def observe(self):
+        return {"cue": self.cue, "queue": (0, 1)}
+
+
+def test_a_run_that_left_a_list_out_as_the_first_release_did_goes_on_so(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        describe = spaces.describe
+        patch.setattr(spaces, "describe", lambda space, root, capacity=0, depth=0: describe(space, root, 0, depth))
+        options = {"algo": "ppo", "settings": {"gamma": 0.5, "learning_rate": 0.003}, "trial_steps": 5000}
+        rlsmith.fit(CueAndQueue, trials=1, jobs=0, out="old", progress=False, **options)
+    assert json.loads(Path("old/run.json").read_text())["format"] == 1
+    assert score(rlsmith.load("old"), CueAndQueue) == 10
+    assert rlsmith.resume("old", "3s", jobs=1, progress=False).test.mean == 10
+
+
+def test_searches_of_code_and_of_prompts_open_and_go_on(command):
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
+    assert command.json("resume", "edited")["diff"].endswith("+size=10\n")
+    assert command.json("report", "edited")["verdict"] == "The edited program is better than the original"
+    with serving(lambda body: "yes" if body["messages"][0]["role"] == "system" else "Say yes.") as mock:
+        for path in (Path("served/run.json"), Path("edited/run.json")):
+            path.write_text(re.sub(r"http://127\.0\.0\.1:\d+", mock.url, path.read_text()))
+        assert records("served")[0]["stint"]["progress"]["train_steps"] > 0
+        result = command.json("resume", "served")
+        assert command.json("resume", "edited", "--budget", "2s")["test"]["mean"] == 10
+    assert result["test"]["mean"] == 1 and result["llm_tokens"] > 160

@@ -1,0 +1,2 @@
+. ./size.sh
+echo "rlsmith score=$size"

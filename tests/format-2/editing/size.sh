@@ -1,0 +1,1 @@
+size=2 # rlsmith: tune 1..9
