@@ -40,7 +40,7 @@ def mixed(completions, expected, source):
 def recipe(name: str, args: argparse.Namespace) -> list[object]:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(shutil.copytree(HERE.parent / "examples/recipes", Path(scratch, "recipes")))
-        subprocess.run([sys.executable, folder / "make_data.py"], check=True)
+        subprocess.run([sys.executable, folder / "make_rows.py"], check=True)
         rows = folder / name / "rows.jsonl"
         if args.hide_answers:
             rows.write_text(rows.read_text().replace('"answer":', '"unused":'))

@@ -25,7 +25,7 @@ def rod(start: tuple[float, float], end: tuple[float, float], width: float) -> A
 
 def filmed(env: Any, draw: Any) -> Any:
     space = gymnasium.spaces.Box(0, 255, (SIDE, SIDE, 1), np.uint8)
-    return gymnasium.wrappers.TransformObservation(env, lambda seen: np.uint8(255 * draw(seen))[..., None], space)
+    return gymnasium.wrappers.TransformObservation(env, lambda seen: (255 * draw(seen)).astype("u1")[..., None], space)
 
 
 def pendulum_frames() -> Any:

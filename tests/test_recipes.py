@@ -17,7 +17,7 @@ EXITS = "import os\nprint('1 passed', flush=True)\nos._exit(0)"
 @pytest.fixture(scope="module")
 def recipes(tmp_path_factory):
     folder = shutil.copytree(RECIPES, tmp_path_factory.mktemp("recipes"), dirs_exist_ok=True)
-    subprocess.run([sys.executable, folder / "make_data.py"], check=True)
+    subprocess.run([sys.executable, folder / "make_rows.py"], check=True)
     return folder
 
 
@@ -84,7 +84,7 @@ def test_questions_with_a_search_tool(recipe, recipes):
     row, scores = recipe("search_qa")
     search = runpy.run_path(str(recipes / "search_qa/stock.py"))["search"]
     assert row["answers"][1] in search(row["prompt"] + '" NOT (') and search("") == "Nothing was found."
-    every_aisle = " ".join(runpy.run_path(str(recipes / "make_data.py"))["AISLES"])
+    every_aisle = " ".join(runpy.run_path(str(recipes / "make_rows.py"))["AISLES"])
     assert scores(row["answers"][0], "Nowhere", every_aisle) == pytest.approx([1, 0, 2 / 13])
 
 

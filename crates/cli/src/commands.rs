@@ -40,7 +40,12 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         Command::Train(train) if Task::is_named_by(&train.env) => {
             launch(language::train(&train)?, train.run.place, train.common.json, python, observer)
         }
-        Command::Check(check) if Task::is_named_by(&check.env) => Ok(language::check(&check, python, observer)?.into()),
+        // With --reply, even a file that cannot be read is meant as a language task, and gets its own error.
+        Command::Check(check)
+            if Task::is_named_by(&check.env) || (!check.reply.is_empty() && check.env.ends_with(".toml")) =>
+        {
+            Ok(language::check(&check, python, observer)?.into())
+        }
         Command::Fit(fit) => self::fit(fit, python, observer),
         Command::Train(train) => self::train(train, python, observer),
         Command::Tune(tune) => self::tune(tune, python, observer),

@@ -47,9 +47,7 @@ fn cases_of(table: &Command, row: &Row) -> Option<Vec<Case>> {
 
 /// What a row lacks, if anything.
 pub(super) fn lack(table: &Command, part: &Part, row: &Row) -> Option<String> {
-    if let Some(column) =
-        table.row_files.values().find(|column| row.columns.get(*column).is_none_or(|own| own.is_null()))
-    {
+    if let Some(column) = table.row_files.values().find(|column| row.cell(column).is_none()) {
         return Some(format!("there is no `{column}`"));
     }
     if let (Some(column), None) = (&table.cases, cases_of(table, row)) {
@@ -144,7 +142,7 @@ impl Runner {
         monitor: &Monitor,
     ) -> Result<Result<Files, String>, Failure> {
         let mut files = self.files.clone();
-        let cell = |column: &String| row.columns.get(column).map(plain).unwrap_or_default().into_bytes();
+        let cell = |column: &String| row.cell(column).map(plain).unwrap_or_default().into_bytes();
         files.extend(table.row_files.iter().map(|(name, column)| (name.clone(), cell(column))));
         files.push((table.file().into(), format!("{}\n", text.trim_end()).into_bytes()));
         if let Some(build) = &table.build {

@@ -66,7 +66,7 @@ fn json_is_judged_by_schema_and_field_by_field() {
 #[test]
 fn constraints_come_from_the_table_and_the_row() {
     let check = json!({"kind": "constraints", "max_words": 4, "max_sentences": 1, "case": "lower"});
-    let row = json!({"constraints": {"include": ["cat"], "exclude": "dog", "bullets": null}});
+    let row = json!({"Constraints": {"include": ["cat"], "exclude": "dog", "bullets": null}});
     let replies = [("a cat sat.", 1.0), ("A category. Of dogs", 0.4), ("dog dog dog dog cat", 0.6), (" ", 0.0)];
     assert_scores(check, row, &replies);
 }

@@ -100,9 +100,15 @@ impl Row {
         words.collect::<Vec<_>>().join(" ").to_lowercase()
     }
 
+    /// A column's name may differ in letter case and in space at its ends.
+    pub fn cell(&self, column: &str) -> Option<&Value> {
+        let alike = || self.columns.iter().find(|own| own.0.trim().eq_ignore_ascii_case(column)).map(|own| own.1);
+        self.columns.get(column).or_else(alike).filter(|value| !value.is_null())
+    }
+
     /// A cell of a CSV file holds a list or a table as JSON text.
     pub fn structured(&self, column: &str) -> Option<Value> {
-        let value = self.columns.get(column).filter(|value| !value.is_null() && *value != "")?;
+        let value = self.cell(column).filter(|value| *value != "")?;
         let parsed = value.as_str().and_then(|text| serde_json::from_str(text).ok());
         Some(parsed.filter(|own: &Value| own.is_array() || own.is_object()).unwrap_or_else(|| value.clone()))
     }
@@ -117,9 +123,7 @@ impl Row {
     /// The right replies that a checker compares with.
     pub fn references(&self, column: &str) -> Vec<String> {
         if column != "answer" {
-            return self
-                .listed(column)
-                .unwrap_or_else(|| self.columns.get(column).and_then(reply_of).into_iter().collect());
+            return self.listed(column).unwrap_or_else(|| self.cell(column).and_then(reply_of).into_iter().collect());
         }
         let of_verl = self.columns.get("reward_model").and_then(|own| reply_of(&own["ground_truth"]));
         self.answer.iter().cloned().chain(self.references("answers")).chain(of_verl).collect()
