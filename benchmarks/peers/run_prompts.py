@@ -61,7 +61,7 @@ def by_mipro() -> list[float]:
 
     global calls
     # DSPy's field markers need room beside the answer.
-    options = {"api_base": f"{URL}/v1", "api_key": "none", "cache": False}
+    options = {"api_base": f"{URL}/v1", "api_key": "none", "cache": False, "model_type": "chat"}
     model = dspy.LM("openai/model", max_tokens=TASKS[TASK].max_tokens + 32, temperature=0, **options)
     writer = dspy.LM("openai/model", max_tokens=256, temperature=0.8, **options)
     dspy.configure(lm=model)

@@ -148,7 +148,7 @@ impl Problem for Fake {
                 }
             },
             (Asks::InVain, None) => {
-                let ask = |is_wanted: &dyn Fn() -> bool| {
+                let ask = |is_wanted: &(dyn Fn() -> bool + Sync)| {
                     while is_wanted() {
                         std::thread::sleep(Duration::from_millis(1));
                     }
