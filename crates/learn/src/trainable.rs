@@ -2,7 +2,6 @@ use rlsmith_nn::{Adam, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice}
 
 use crate::archive::Archive;
 use crate::error::LearnError;
-use crate::perception::Perception;
 use crate::settings::Settings;
 
 /// PyTorch's default.
@@ -84,14 +83,6 @@ impl Trainable {
             Backward { parameters, trailing_inputs: Some(on_inputs), latent: None },
         );
         on_inputs
-    }
-
-    /// Also passes the gradient on to any extractor, whose features are followed by `later` more inputs.
-    pub fn backward_into(&mut self, input: &Matrix, later: usize, perception: &mut Option<Perception>) {
-        match perception {
-            Some(perception) => perception.add_gradient(self.backward_with_inputs(input, perception.learned() + later)),
-            None => self.backward(input, None),
-        }
     }
 
     pub fn step(&mut self, learning_rate: f32, gradient_scale: f32) {

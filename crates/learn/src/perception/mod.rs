@@ -11,7 +11,7 @@ use self::decoder::Decoder;
 use crate::archive::Archive;
 use crate::error::LearnError;
 use crate::settings::Settings;
-use crate::trainable::Optimiser;
+use crate::trainable::{Optimiser, Trainable};
 
 const ADAM_EPSILON: f32 = 1e-6;
 /// How far the target moves towards the trained extractor at each step.
@@ -47,6 +47,16 @@ impl Batch {
         let layout = extractor.layout();
         let [inputs, on_learned] = [layout.inputs, layout.learned()].map(|rows| Matrix::zeros(rows, samples));
         Self { inputs, on_learned, pass: ExtractorPass::new(layout, samples) }
+    }
+}
+
+impl Trainable {
+    /// Also passes the gradient on to any extractor, whose features are followed by `later` more inputs.
+    pub fn backward_into(&mut self, input: &Matrix, later: usize, perception: &mut Option<Perception>) {
+        match perception {
+            Some(perception) => perception.add_gradient(self.backward_with_inputs(input, perception.learned() + later)),
+            None => self.backward(input, None),
+        }
     }
 }
 
