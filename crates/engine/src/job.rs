@@ -98,6 +98,8 @@ pub struct Monitor {
     env_steps: AtomicU64,
     activity: AtomicU8,
     beats: AtomicU64,
+    /// The bits of a number of seconds, or 0.
+    silence: AtomicU64,
     memory: Mutex<Option<MemoryEstimate>>,
 }
 
@@ -143,6 +145,15 @@ impl Monitor {
     pub fn beat(&self, activity: Activity) {
         self.activity.store(activity as u8, Relaxed);
         self.beats.store(self.beats.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// In place of the worker's time-out, for code whose pace is known.
+    pub fn allow_silence(&self, secs: f64) {
+        self.silence.store(secs.to_bits(), Relaxed);
+    }
+
+    pub(crate) fn allowed_silence_secs(&self) -> Option<f64> {
+        Some(f64::from_bits(self.silence.load(Relaxed))).filter(|&secs| secs > 0.0)
     }
 
     pub(crate) fn pulse(&self) -> (Activity, u64) {

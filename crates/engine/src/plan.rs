@@ -109,12 +109,13 @@ impl EpisodeCosts {
     }
 
     /// The share of the limits to keep back for choosing an artifact and testing it.
-    pub(crate) fn reserved_share(&self, budget: &Budget, leader: Option<Best>) -> f64 {
+    pub fn reserved_share(&self, budget: &Budget, leader: Option<Best>) -> f64 {
         let own = self.of(leader);
         let baseline = self.of(None);
         let paired = self.with_incumbent(own);
         let pair = budget.share(paired.steps + baseline.steps, paired.secs + baseline.secs);
-        let fewest = FEWEST_TEST_EPISODES.max(budget.workers).next_multiple_of(self.batch) as f64 * pair;
+        let side_by_side = if budget.limits.secs.is_some() { budget.workers } else { 1 };
+        let fewest = FEWEST_TEST_EPISODES.max(side_by_side).next_multiple_of(self.batch) as f64 * pair;
         let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(TEST_SHARE).max(fewest);
         let episode = budget.share(own.steps, own.secs);
         let choosing = if CHOOSING_SHARE / episode >= 12.0 { CHOOSING_SHARE.min(2e5 * episode) } else { 0.0 };

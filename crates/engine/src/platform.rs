@@ -1,5 +1,6 @@
 //! All that differs between operating systems: process groups, signals, and how much memory there is.
 
+use std::fs::File;
 use std::process::{ChildStdin, ChildStdout, Command, ExitStatus};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -106,6 +107,17 @@ impl Drop for ProcessGroup {
     }
 }
 
+/// Moves a parent's pipes out of the way, so that nothing that a simulator reads or prints can disturb them.
+#[cfg(unix)]
+pub fn take_standard_streams() -> std::io::Result<(File, File)> {
+    use std::os::fd::AsFd;
+    let orders = std::io::stdin().as_fd().try_clone_to_owned()?;
+    let replies = std::io::stdout().as_fd().try_clone_to_owned()?;
+    nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
+    nix::unistd::dup2_stdout(std::io::stderr())?;
+    Ok((orders.into(), replies.into()))
+}
+
 /// Ends this process, which must lead a [`ProcessGroup`], and all that it started.
 pub(crate) fn kill_own_group() -> ! {
     #[cfg(unix)]
@@ -136,6 +148,20 @@ fn address_space() -> Option<u64> {
 
 #[cfg(not(unix))]
 fn address_space() -> Option<u64> {
+    None
+}
+
+/// The processor time of this process, and of those of its children that have ended.
+pub fn busy_secs() -> Option<f64> {
+    #[cfg(unix)]
+    {
+        use nix::sys::resource::{UsageWho, getrusage};
+        use nix::sys::time::TimeValLike;
+        let secs =
+            |who| getrusage(who).ok().map(|own| (own.user_time() + own.system_time()).num_microseconds() as f64 / 1e6);
+        Some(secs(UsageWho::RUSAGE_SELF)? + secs(UsageWho::RUSAGE_CHILDREN)?)
+    }
+    #[cfg(not(unix))]
     None
 }
 

@@ -200,6 +200,7 @@ impl Session {
         let Started { executor, is_native, is_on_cluster } = start_workers(&self.manifest.request, &self.store.logs())?;
         let clock = self.clock.clone().after(usage.wall_secs, self.manifest.budget_from_secs);
         let mut supervisor = Supervisor::new(executor, clock, observer);
+        supervisor.is_on_cluster = is_on_cluster;
         supervisor.budget_secs = options.limits.secs;
         // A check that was not stored is made again, and then counts once.
         supervisor.env_steps = if self.manifest.check.is_some() { usage.env_steps } else { 0 };
@@ -224,6 +225,7 @@ impl Session {
             self.write_manifest::<P>(request)?;
         }
 
+        let budget = Budget { workers: budget.workers.min(supervisor.width()), ..budget };
         let earlier = self.earlier.as_ref().map(|(_, result)| &result.evidence);
         if let (Some(earlier), Product::Artifact(costs)) = (earlier, &plan.product) {
             let winner = trials.get(earlier.best_trial).and_then(|trial| trial.best);

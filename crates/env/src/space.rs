@@ -102,6 +102,17 @@ impl Space {
         Self::Discrete { n, start: 0, dtype: "int64".into() }
     }
 
+    /// For each of these starts and counts, one of the integers from that start.
+    #[doc(hidden)]
+    pub fn choices(ranges: &[(i64, u64)]) -> Self {
+        let dtype = "int64".into();
+        if let [(start, n)] = *ranges {
+            return Self::Discrete { n, start, dtype };
+        }
+        let (starts, counts) = ranges.iter().copied().unzip();
+        Self::MultiDiscrete { shape: vec![ranges.len()], counts, starts, dtype }
+    }
+
     /// Several spaces side by side, such as a gear and a throttle.
     pub fn tuple(items: impl IntoIterator<Item = Space>) -> Self {
         Self::Tuple { items: items.into_iter().collect() }

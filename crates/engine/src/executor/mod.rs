@@ -5,7 +5,7 @@ mod cluster;
 mod cluster_worker;
 mod local;
 mod process;
-mod protocol;
+pub mod protocol;
 mod worker;
 
 use std::ffi::OsString;
@@ -21,6 +21,7 @@ use self::cluster::ClusterExecutor;
 pub use self::cluster::{Arrival, Cluster, PackedJob, PackedOutput};
 pub use self::cluster_worker::ClusterWorker;
 pub(crate) use self::local::LocalExecutor;
+pub use self::process::AFTER_CRASH;
 pub use self::worker::serve;
 use crate::job::{Job, Message, Monitor, Runner};
 pub use crate::job::{from_bytes, to_bytes};

@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_millis(20);
 const SILENCE_SECS: f64 = 30.0;
 const HURRIED_CLOSING_SECS: f64 = 0.5;
 /// Set for a worker that replaces one that crashed or froze, so that it can take more care.
-const AFTER_CRASH: &str = "RLSMITH_AFTER_CRASH";
+pub const AFTER_CRASH: &str = "RLSMITH_AFTER_CRASH";
 
 /// How firmly a worker process is to be ended.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::job::{Job, Message, from_bytes, to_bytes};
 
 /// A worker's first line. Whatever its interpreter printed before that is skipped.
-pub(super) const GREETING: &[u8] = b"rlsmith worker ready\n";
+pub const GREETING: &[u8] = b"rlsmith worker ready\n";
 /// How long the user's code gets to close.
 pub(super) const CLOSING_SECS: f64 = 3.0;
 
@@ -41,14 +41,14 @@ pub(super) enum Reply {
     },
 }
 
-pub(super) fn send(stream: &mut impl Write, message: &impl Serialize) -> std::io::Result<()> {
+pub fn send(stream: &mut impl Write, message: &impl Serialize) -> std::io::Result<()> {
     let bytes = to_bytes(message).map_err(std::io::Error::other)?;
     stream.write_all(&[&(bytes.len() as u64).to_le_bytes()[..], &bytes].concat())?;
     stream.flush()
 }
 
 /// `None` once the other end is gone.
-pub(super) fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Option<T> {
+pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Option<T> {
     let mut len = [0; 8];
     stream.read_exact(&mut len).ok()?;
     let mut bytes = Vec::new();
@@ -56,7 +56,7 @@ pub(super) fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> Option<T> 
     from_bytes(&bytes).ok()
 }
 
-pub(super) fn await_greeting(stream: &mut impl BufRead) -> Option<()> {
+pub fn await_greeting(stream: &mut impl BufRead) -> Option<()> {
     let mut line = Vec::new();
     while !line.ends_with(GREETING) {
         line.clear();

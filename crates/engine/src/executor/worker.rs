@@ -102,7 +102,10 @@ fn watch<W: Write>(shared: &Shared<W>, timeout_secs: f64) {
             silent_since = Instant::now();
         }
         let silent_secs = silent_since.elapsed().as_secs_f64();
-        let allowed_secs = if activity == Activity::Building { timeout_secs.max(BUILDING_SECS) } else { timeout_secs };
+        let allowed_secs = match activity {
+            Activity::Building => timeout_secs.max(BUILDING_SECS),
+            _ => shared.monitor.allowed_silence_secs().unwrap_or(timeout_secs),
+        };
         if silent_secs > allowed_secs {
             platform::request_own_stack();
             std::thread::sleep(TICK);

@@ -37,6 +37,8 @@ pub(crate) trait Workload {
 pub struct Supervisor<'a> {
     executor: Box<dyn Executor>,
     busy: BTreeSet<usize>,
+    most_jobs: usize,
+    pub(crate) is_on_cluster: bool,
     pub observer: &'a mut dyn Observer,
     pub status: Status,
     pub(crate) clock: Clock,
@@ -59,6 +61,8 @@ impl<'a> Supervisor<'a> {
         Self {
             executor,
             busy: BTreeSet::new(),
+            most_jobs: usize::MAX,
+            is_on_cluster: false,
             observer,
             status: Status::default(),
             clock,
@@ -71,7 +75,17 @@ impl<'a> Supervisor<'a> {
 
     /// How many jobs may run at once.
     pub fn width(&self) -> usize {
-        self.executor.width()
+        self.executor.width().min(self.most_jobs)
+    }
+
+    /// Whether it runs one job on each core of this machine.
+    pub fn has_every_core(&self) -> bool {
+        !self.is_on_cluster && self.width() == crate::platform::cores()
+    }
+
+    /// For jobs that each keep several cores busy.
+    pub fn narrow_to(&mut self, jobs: usize) {
+        self.most_jobs = jobs.max(1);
     }
 
     pub fn now(&self) -> f64 {

@@ -115,6 +115,15 @@ impl Formula {
         self.terms.iter().map(|term| term.0.as_str())
     }
 
+    /// Each name that it reads, and that name with its index, as in `x` and `x_2` for `x[2]`.
+    pub fn names(&self) -> impl Iterator<Item = (&str, String)> {
+        self.nodes.iter().filter_map(|(node, _)| match node {
+            Node::Name(name, Some(index)) => Some((name.as_str(), format!("{name}_{index}"))),
+            Node::Name(name, None) => Some((name.as_str(), name.clone())),
+            _ => None,
+        })
+    }
+
     /// The keys that it names as `info.KEY`.
     pub fn info_keys(&self) -> impl Iterator<Item = &str> {
         self.nodes
