@@ -21,6 +21,7 @@ mod normaliser;
 pub mod offline;
 mod perception;
 mod pooled;
+mod predictor;
 mod self_play;
 pub mod settings;
 mod shaper;
@@ -28,7 +29,7 @@ mod trainable;
 mod transition;
 mod turns;
 
-pub use algorithms::{Algorithm, Config, flops_per_step, memory_bytes, setting_names, uses_of};
+pub use algorithms::{Algorithm, Config, can_model, flops_per_step, memory_bytes, setting_names, uses_of};
 pub use error::LearnError;
 pub use learner::Learner;
 pub use lesson::Lesson;

@@ -18,7 +18,7 @@ use crate::transition::Situation;
 pub(super) static DEFINITION: Definition = Definition {
     name: "dqn",
     settings: SETTINGS,
-    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
+    groups: &[groups::NETWORKS, groups::GOALS, groups::MODELS, groups::AGENTS],
     has_replay: true,
     is_optional: false,
     unmet_need: needs_one_choice,

@@ -28,6 +28,7 @@ pub(crate) use self::agent::Agent;
 pub use self::config::Config;
 use self::cost::{Cost, Sizes};
 pub use self::cost::{flops_per_step, memory_bytes};
+pub use self::off_policy::can_model;
 use crate::context::Context;
 use crate::error::LearnError;
 use crate::settings::{Setting, Settings, groups};
@@ -162,7 +163,9 @@ pub fn setting_names() -> Vec<&'static str> {
             }
         }
     }
-    for setting in [groups::NETWORKS, groups::ROLLOUTS, groups::GOALS, groups::AGENTS].into_iter().flatten() {
+    for setting in
+        [groups::NETWORKS, groups::ROLLOUTS, groups::GOALS, groups::MODELS, groups::AGENTS].into_iter().flatten()
+    {
         names.push(setting.name);
     }
     names

@@ -7,10 +7,11 @@ use std::ops::Range;
 
 use rand::SeedableRng;
 use rlsmith_logs::Logs;
-use rlsmith_nn::{Activation, Init, Matrix, Network, Pass, Rng, Shape};
+use rlsmith_nn::{Init, Matrix, Network, Pass, Rng};
 
 use super::data::{Batch, Data, Part};
 use super::learner::greedy;
+use crate::predictor::{set_inputs, shape, sigmoid};
 use crate::trainable::{ADAM_EPSILON, Trainable};
 
 const BATCH_SIZE: usize = 128;
@@ -24,30 +25,11 @@ const CHECKED_STEPS: usize = 10;
 const MOST_ERRORS: [f32; 3] = [0.05, 0.1, 0.5];
 
 pub struct Dynamics {
-    /// From features and a decision to the features' change, the reward, and the logit of termination.
     network: Network,
     /// Of each feature: the usual size of its change, and the range that the logs cover.
     scales: Vec<f32>,
     covered: Vec<(f32, f32)>,
     reward_range: (f32, f32),
-}
-
-fn set_inputs(data: &Data, features: &Matrix, decisions: &Matrix, inputs: &mut Matrix) {
-    inputs.fill(0.0);
-    inputs.copy_rows(0, features);
-    let reals = data.actions.reals.len();
-    for row in 0..reals {
-        inputs.row_mut(features.rows() + row).copy_from_slice(decisions.row(row));
-    }
-    for (choice, row) in data.actions.choices.iter().zip(reals..) {
-        for (column, &index) in decisions.row(row).iter().enumerate() {
-            inputs[(features.rows() + reals + choice.entries.start + index as usize, column)] = 1.0;
-        }
-    }
-}
-
-fn sigmoid(logit: f32) -> f32 {
-    1.0 / (1.0 + (-logit).exp())
 }
 
 fn widen((low, high): (f32, f32), values: &[f32]) -> (f32, f32) {
@@ -66,7 +48,7 @@ struct Rollout<'a> {
 impl Rollout<'_> {
     /// Returns the rewards, and the logits of termination.
     fn step(&mut self, decisions: &Matrix) -> (&[f32], &[f32]) {
-        set_inputs(self.data, &self.features, decisions, &mut self.inputs);
+        set_inputs(&self.data.actions, &self.features, decisions, &mut self.inputs);
         let outputs = self.model.network.forward(&self.inputs, &mut self.pass);
         for (row, scale) in self.model.scales.iter().enumerate() {
             self.features
@@ -101,11 +83,9 @@ impl Dynamics {
         }
         scales.iter_mut().for_each(|scale| *scale = (*scale / (SAMPLED_BATCHES * BATCH_SIZE) as f32).sqrt().max(1e-6));
 
-        let inputs = width + data.actions.reals.len() + data.actions.score_len();
-        let hidden = vec![if width > 8 { 128 } else { 64 }; 2];
-        let shape = Shape { inputs, hidden, outputs: width + 2, activation: Activation::Elu, layer_norm: false };
+        let shape = shape(width, data.actions.reals.len() + data.actions.score_len());
+        let mut inputs = Matrix::zeros(shape.inputs, BATCH_SIZE);
         let mut model = Trainable::new(shape, Init::Uniform, BATCH_SIZE, ADAM_EPSILON, rng);
-        let mut inputs = Matrix::zeros(inputs, BATCH_SIZE);
         let mut covered = vec![(f32::MAX, f32::MIN); width];
         let mut reward_range = (f32::MAX, f32::MIN);
         for update in 0..updates {
@@ -113,7 +93,7 @@ impl Dynamics {
             data.draw(logs, data.up_to(part), rng, &mut batch);
             covered.iter_mut().enumerate().for_each(|(row, own)| *own = widen(*own, batch.inputs.row(row)));
             reward_range = widen(reward_range, &batch.rewards);
-            set_inputs(data, &batch.inputs, &batch.decisions, &mut inputs);
+            set_inputs(&data.actions, &batch.inputs, &batch.decisions, &mut inputs);
             model.forward(&inputs);
             let (outputs, gradient) = model.pass.output_and_gradient();
             for column in 0..BATCH_SIZE {

@@ -68,3 +68,9 @@ pub(crate) static ROLLOUTS: &[Setting] = settings! { @list
     memory_sees_reward = Flag, "false", Fixed;
     central_critic = Flag, "false", Unordered("[false, true]"), if has_state;
 };
+
+/// For those that learn from a replay buffer.
+pub(crate) static MODELS: &[Setting] = settings! { @list
+    model_steps = Integer(0, 100), "0", Fixed;
+    model_share = Number(0.0, 1.0), "0.9", Fixed;
+};

@@ -165,6 +165,12 @@ shared! {
     /// its episode (hindsight experience replay).
     hindsight: built usize;
 
+    /// Learns a model of the simulator, and trains on rollouts in it that start up to this many steps from a real state.
+    /// 0 for none. It pays with many `gradient_steps`.
+    model_steps: built usize;
+    /// The share of each batch that comes from that model.
+    model_share: live f32;
+
     /// With several agents, gives each a network of its own.
     separate_policies: built bool;
     /// With several agents, the critic also sees the environment's `state()` (MAPPO).

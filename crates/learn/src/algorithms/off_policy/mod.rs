@@ -5,6 +5,7 @@ mod critics;
 mod frames;
 mod population;
 mod replay;
+mod world;
 
 use rand::RngExt;
 use rlsmith_env::Spaces;
@@ -16,12 +17,15 @@ pub(super) use self::critics::Critics;
 pub(super) use self::frames::replayed_bytes;
 use self::population::{Population, UPDATES_PER_TRANSITION};
 pub(super) use self::replay::{Replay, Sample};
+use self::world::World;
+pub use self::world::can_model;
 use super::{Adjustments, Agent, Built, Config, Cost, Sizes};
 use crate::archive::Archive;
 use crate::context::Context;
 use crate::curiosity::Curiosity;
 use crate::error::LearnError;
 use crate::exploration::ColouredNoise;
+use crate::predictor;
 use crate::settings::Settings;
 use crate::transition::{InstanceState, Situation, Transition};
 
@@ -69,12 +73,13 @@ pub(super) trait OffPolicyAlgorithm: Clone + Send + 'static {
 
 /// The agent for this algorithm: a single one, or a population.
 pub(super) fn build<A: OffPolicyAlgorithm>(config: &Config, context: &mut Context) -> Built {
+    let world = World::new(context)?;
     if context.settings.population > 1 {
         return Ok(Box::new(Population::<A>::new(config, context)));
     }
     Ok(Box::new(Single {
         algorithm: A::new(config, context),
-        experience: Experience::new(context),
+        experience: Experience { world, ..Experience::new(context) },
         fresh: [0; 2],
         counts_episodes: context.settings.train_freq_unit == "episode",
     }))
@@ -105,7 +110,11 @@ pub(super) fn cost(sizes: &Sizes, decision_flops: f64, update: Cost) -> Cost {
     // A population holds two generations at once, whose networks grow.
     let copies = if settings.population > 1 { 8.0 * settings.population as f64 } else { 1.0 };
     let kept = sizes.decisions.saturating_mul(1 + settings.hindsight as u64).min(settings.buffer_size as u64) as f64;
-    let learning = update.flops + 4.0 * sizes.extractor.flops + sizes.curiosity_flops();
+    let member = Cost::of_network(&predictor::shape(sizes.inputs, sizes.reals), settings.batch_size).flops;
+    let imagined_steps = settings.model_steps as f64 / 2.0 + settings.n_steps as f64;
+    let imagining =
+        if settings.model_steps > 0 { 3.0 * member + imagined_steps * (member + decision_flops) } else { 0.0 };
+    let learning = update.flops + imagining + 4.0 * sizes.extractor.flops + sizes.curiosity_flops();
     Cost {
         flops: decision_flops + sizes.extractor.flops + updates * settings.batch_size as f64 * learning,
         bytes: copies * update.bytes + kept * (sizes.replayed_bytes + sizes.extra_bytes),
@@ -136,6 +145,7 @@ struct Experience {
     replay: Replay,
     sample: Sample,
     curiosity: Option<Curiosity>,
+    world: Option<World>,
     warm_up_noise: ColouredNoise,
     anchor: Anchor,
     /// Whether it has had a head start, which takes the warm-up's place.
@@ -149,6 +159,7 @@ impl Experience {
             replay: Replay::new(context),
             sample: Sample::new(context),
             curiosity,
+            world: None,
             warm_up_noise: ColouredNoise::new(context),
             anchor: Anchor::default(),
             is_primed: false,
@@ -176,7 +187,10 @@ impl Experience {
     /// One update of `algorithm` on a fresh sample.
     fn train(&mut self, algorithm: &mut impl OffPolicyAlgorithm, context: &mut Context) -> Result<(), LearnError> {
         algorithm.before_update(&self.replay, context);
-        self.replay.draw(context, &mut self.sample);
+        self.replay.draw(context.settings.n_steps, context, &mut self.sample);
+        if let Some(world) = &mut self.world {
+            world.imagine(algorithm.actor().0, &self.replay, context, &mut self.sample);
+        }
         if let Some(curiosity) = &mut self.curiosity {
             let bonuses = curiosity.visit(&self.sample.next_inputs);
             for (reward, bonus) in self.sample.rewards.iter_mut().zip(bonuses) {
@@ -191,6 +205,7 @@ impl Experience {
         if let Some(curiosity) = &mut self.curiosity {
             curiosity.persist(archive)?;
         }
+        self.world.iter_mut().try_for_each(|world| world.persist(archive))?;
         self.replay.persist(archive)
     }
 }

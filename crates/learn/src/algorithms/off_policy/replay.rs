@@ -146,7 +146,7 @@ impl Replay {
     }
 
     /// Fills `sample` with transitions drawn uniformly, each run on for up to `n_steps` rewards.
-    pub fn draw(&self, context: &mut Context, sample: &mut Sample) {
+    pub fn draw(&self, n_steps: usize, context: &mut Context, sample: &mut Sample) {
         let encoder = &context.normaliser.encoder;
         let training_reward = context.normaliser.reward_map();
         let raw_len = encoder.raw_len();
@@ -160,7 +160,7 @@ impl Replay {
             let mut last = first;
             let mut reward = 0.0;
             let mut discount = 1.0;
-            for remaining in (0..context.settings.n_steps).rev() {
+            for remaining in (0..n_steps).rev() {
                 let entry = self.entries[last];
                 let mut own = training_reward(entry.reward);
                 if limits > 0 {
@@ -333,7 +333,7 @@ mod tests {
                 truncated,
             });
         }
-        replay.draw(&mut context, &mut sample);
+        replay.draw(context.settings.n_steps, &mut context, &mut sample);
         let target = |at| {
             (sample.inputs[(0, at)] as u8, [sample.rewards[at], sample.discounts[at], sample.next_inputs[(0, at)]])
         };

@@ -30,7 +30,7 @@ const EXPERTS_RATE_FACTOR: f32 = 5.0;
 pub(super) static DEFINITION: Definition = Definition {
     name: "sac",
     settings: SETTINGS,
-    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
+    groups: &[groups::NETWORKS, groups::GOALS, groups::MODELS, groups::AGENTS],
     has_replay: true,
     is_optional: false,
     unmet_need: off_policy::needs_bounded_reals,
@@ -113,8 +113,12 @@ fn cost_with(sizes: &Sizes, outputs: usize, loss_flops: f64) -> Cost {
 }
 
 fn build(config: &Config, context: &mut Context) -> Built {
-    if config.typed::<SacSettings>().has_experts() && (context.settings.use_sde || context.settings.population > 1) {
-        return Err(LearnError::Input("policy=experts cannot go with use_sde or a population; leave one out".into()));
+    let settings = &context.settings;
+    if config.typed::<SacSettings>().has_experts()
+        && (settings.use_sde || settings.population > 1 || settings.model_steps > 0)
+    {
+        let problem = "policy=experts cannot go with use_sde or a population or a learned model; leave one out";
+        return Err(LearnError::Input(problem.into()));
     }
     let is_seen_whole = context.perception.is_none() && context.normaliser.encoder.view().is_none();
     if config.typed::<SacSettings>().has_experts() && !(is_seen_whole && context.spaces.agents.is_none()) {

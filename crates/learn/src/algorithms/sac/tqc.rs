@@ -11,7 +11,7 @@ use crate::settings::{groups, settings};
 pub(in crate::algorithms) static DEFINITION: Definition = Definition {
     name: "tqc",
     settings: SETTINGS,
-    groups: &[groups::NETWORKS, groups::GOALS, groups::AGENTS],
+    groups: &[groups::NETWORKS, groups::GOALS, groups::MODELS, groups::AGENTS],
     has_replay: true,
     is_optional: true,
     unmet_need: off_policy::needs_bounded_reals,
