@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rlsmith._fit import fit, resume
     from rlsmith._language import LanguageModel, LanguageResult, LanguageTask
     from rlsmith._load import load
+    from rlsmith._numba import numba_env
     from rlsmith._policy import Policy
     from rlsmith._result import Estimate, LogsResult, Result
     from rlsmith._trainer import Trainer
@@ -42,6 +43,7 @@ __all__ = [
     "calibrate",
     "fit",
     "load",
+    "numba_env",
     "resume",
     "stress",
     "tune",
@@ -53,6 +55,7 @@ _HOMES = {
     "resume": "_fit",
     "Policy": "_policy",
     "load": "_load",
+    "numba_env": "_numba",
     "LanguageModel": "_language",
     "LanguageResult": "_language",
     "LanguageTask": "_language",

@@ -1,4 +1,4 @@
-"""A worker process. The driver starts it as `python -m rlsmith._worker`, with `trial` or `helper` for those."""
+"""A worker process. The driver starts it as `python -m rlsmith._worker`, with a word for any other kind of work."""
 
 import contextlib
 import faulthandler
@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from rlsmith import _native, _platform, _trial
-from rlsmith._bridge.host import CALLER
+from rlsmith._bridge.host import CALLER, Host
 
 if TYPE_CHECKING:
     from rlsmith._bridge.source import Source
@@ -33,6 +33,7 @@ class SourceMaker:
             os.chdir(json.loads(arguments[0])["folder"])
         given: Any = cloudpickle.loads(self.payload) if self.payload else None
         source = Source(*arguments, given)
+        source.is_in_worker = True
         source.contains_crashes = os.environ.pop(AFTER_CRASH, None) is not None
         faults.before_exit = source.close
         return source
@@ -53,15 +54,23 @@ def main() -> None:
     if sys.argv[1:] == ["trials"]:
         del sys.argv[1]
         return _trial.serve()
-    orders, replies = _platform.take_standard_streams()
+    if sys.argv[1:] == ["simulator"]:
+        return _native.serve_simulator()
+    if sys.argv[1:] == ["instance"]:
+        del sys.argv[1]
+        pipes = _platform.take_standard_streams()
+        from rlsmith._bridge import processes
+
+        return processes.serve_started(*pipes)
     if sys.argv[1:] == ["helper"]:
+        orders, replies = _platform.take_standard_streams()
         from rlsmith import _helper
 
         del sys.argv[1]
         return _helper.serve(os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
     _platform.show_stack_on_request()
     _platform.end_group_at_exit()
-    _native.serve(orders, replies, SourceMaker())
+    _native.serve(Host(), SourceMaker())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ use rlsmith::internal::control::{ArgumentRange, EnvSpec, Strategy};
 use rlsmith::internal::logs::LogsSpec;
 use serde_json::{Map, Value};
 
-const ENV_HELP: &str = "A Gymnasium id, a .toml task file for a simulator or a language model, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
+const ENV_HELP: &str = "A Gymnasium id, a .toml task file for a simulator, an FMU or a language model, a shared library, or FILE_OR_MODULE:NAME for a class, factory or registered id in your own code";
 
 const CLUSTER_HELP: &str =
     "Run trials on the Dask scheduler at this address, such as tcp://10.0.0.1:8786; this needs the `cluster` extra";
@@ -38,6 +38,8 @@ pub enum Command {
     Report(Report),
     /// Write a policy as ONNX or C, or a language model as PEFT, a merged model or GGUF, which need no rlsmith
     Export(Export),
+    /// Print rlsmith_env.h, the interface for a simulator in C or C++
+    Header,
     /// List the settings, with their defaults and search ranges
     Settings {
         /// Only this algorithm's

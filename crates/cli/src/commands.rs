@@ -1,21 +1,17 @@
 //! From parsed arguments to the text that each command prints.
 
 use rlsmith::internal::base::config::read_table;
-use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Search, Side, Training};
+use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Search, Training};
 use rlsmith::internal::engine::{Limits, Observer};
 use rlsmith::internal::external::read_study;
 use rlsmith::internal::language::{Adapted, Format, Method, Task};
 use rlsmith::internal::learn::{Algorithm, Config, offline};
-use rlsmith::internal::logs;
-use rlsmith::internal::offline::LogsCheck;
-use rlsmith::internal::{
-    Extras, Goal, Host, Reporting, Request, Resumption, RunResult, backends_for, control, environments_for, export,
-};
+use rlsmith::internal::{Extras, Goal, Host, Reporting, Request, Resumption, RunResult, backends_for, control, export};
 use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
-use crate::arguments::{Check, Command, Export, Fit, FormatName, Place, Report, Train, Tune};
-use crate::{language, playing, summary};
+use crate::arguments::{Command, Export, Fit, FormatName, Place, Report, Train, Tune};
+use crate::{checking, language, playing, summary};
 
 const DEFAULT_STEPS: u64 = 100_000;
 
@@ -49,7 +45,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         Command::Fit(fit) => self::fit(fit, python, observer),
         Command::Train(train) => self::train(train, python, observer),
         Command::Tune(tune) => self::tune(tune, python, observer),
-        Command::Check(check) => self::check(check, python, observer),
+        Command::Check(check) => checking::check(check, python, observer),
         Command::Eval(eval) => Ok(match &eval.run {
             Some(run) if Adapted::is_at(run) => language::eval(run, &eval, python, observer)?,
             _ => playing::eval(eval, python, observer)?,
@@ -70,6 +66,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         }
         Command::Report(report) => self::report(report),
         Command::Export(export) => self::export(export, observer),
+        Command::Header => Ok(core::native::HEADER.trim_end().to_owned().into()),
         Command::Settings { algo } => settings(algo.as_deref()),
     }
 }
@@ -178,61 +175,6 @@ fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<An
     let common = train.common;
     let request = Request::new(Goal::train(common.env_options.over(env), training), common.seed, common.jobs);
     launch(request, train.run.place, common.json, python, observer)
-}
-
-fn check(
-    Check { env, against, budget, reply, common }: Check,
-    python: Python,
-    observer: &mut dyn Observer,
-) -> Result<Answer, Error> {
-    if !reply.is_empty() {
-        return Err(Error::Input("--reply applies only to a language task; leave it out".into()));
-    }
-    let env = common.env_options.over(EnvSpec::named(env)).resolved(&Map::new())?;
-    if let Some(spec) = env.logs.as_ref().filter(|_| env.name.is_empty()) {
-        let check = LogsCheck::of(&logs::read(spec, core::minari_of(python).as_ref()).map_err(Error::Input)?);
-        return Ok(
-            if common.json { json!(check).to_string() } else { summary::logs::check(env.label(), &check) }.into()
-        );
-    }
-    let environments = environments_for(&env, python)?;
-    let check = control::check(&env, &environments, common.jobs, observer)?;
-    let mut comparisons = Vec::new();
-    if let Some(name) = against {
-        let (args, validation_args, test_args, task, baseline, logs) = Default::default();
-        let other = EnvSpec { name, args, validation_args, test_args, task, baseline, logs, ..env.clone() }
-            .resolved(&Map::new())?;
-        let other_environments = environments_for(&other, python)?;
-        let other_check = control::check(&other, &other_environments, common.jobs, observer)?;
-        let sides = [
-            Side { env: &env, environments: &environments, check: &check },
-            Side { env: &other, environments: &other_environments, check: &other_check },
-        ];
-        comparisons = core::compare(sides, budget, common.seed, common.jobs, observer)?;
-    }
-    let text = if common.json {
-        json!({
-            "env": env.label(),
-            "observation_space": check.spaces.observation.to_string(),
-            "action_space": check.spaces.action.to_string(),
-            "masked": check.spaces.masked,
-            "steps_per_sec": 1.0 / check.step_secs,
-            "repeatable": check.repeatable,
-            "episode_steps": {"min": check.episode_steps.0, "mean": check.mean_episode_steps, "max": check.episode_steps.1},
-            "reward": {"min": check.reward_range.0, "max": check.reward_range.1},
-            "random": check.random,
-            "algorithms": check.algorithms(),
-            "problems": check.problems,
-            "comparisons": comparisons,
-        })
-        .to_string()
-    } else {
-        summary::env_check(env.label(), &check, &comparisons)
-    };
-    Ok(Answer {
-        text,
-        status: if comparisons.iter().any(|comparison| comparison.agrees == Some(false)) { 2 } else { 0 },
-    })
 }
 
 fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {

@@ -1,6 +1,7 @@
 //! The `rlsmith` command as a function, shared by the binary and the Python package's console script.
 
 mod arguments;
+mod checking;
 mod commands;
 mod language;
 mod playing;

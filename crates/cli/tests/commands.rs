@@ -74,7 +74,7 @@ fn mistakes_get_one_message_and_leave_nothing_behind() {
         ("fit CartPole-v1 --algo pop", "did you mean `ppo`"),
         ("fit CartPole-v1 --out file/run", "cannot write in file/run"),
         ("fit CartPole-v1 --out .", "is not empty"),
-        ("fit Pendulum-v1 --env-steps 5k --out run", "minimum is --env-steps 13334"),
+        ("fit Pendulum-v1 --env-steps 4k --out run", "minimum is --env-steps 5000"),
         ("fit Pendulum-v1 --strategy searl --algo ppo", "replay buffer"),
         ("train Pendulum-v1 --algo dqn --out run", "needs a single discrete action"),
         ("train CartPole-v1 --set n_steps=1000000 --set n_envs=65536 --out run", "GB of memory"),

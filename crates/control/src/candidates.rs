@@ -7,15 +7,13 @@ use rlsmith_learn::{Algorithm, Config, setting_names};
 use rlsmith_search::{Dimension, Domain, Family, Point};
 use serde_json::json;
 
+use crate::check::BUILDING_SHARE;
 use crate::detail::Trial;
 use crate::memory;
 use crate::portfolio::{self, Start};
 use crate::request::{Goal, Request, Search, Strategy};
 use crate::sizing::Sizing;
 use crate::spec::EnvSpec;
-
-/// The most of a time budget that a worker should spend building instances.
-const BUILDING_SHARE: f64 = 0.15;
 
 pub(crate) struct Candidates {
     /// One for each family: an algorithm's defaults with the fixed settings.
@@ -122,7 +120,7 @@ impl Candidates {
         self.fixed = search.settings.keys().cloned().collect();
         if search.wants_experts() {
             // Rules over earlier frames, or held for several steps, would be harder to read.
-            self.fixed.extend(["frame_stack", "clock", "action_repeat"].map(String::from));
+            self.fixed.extend(["frame_stack", "clock", "action_repeat", "model_steps"].map(String::from));
             self.fixed.extend(["leave_out", "image_size", "greyscale", "image_encoder"].map(String::from));
         }
         if sizing.check.spaces.agents.is_some() {
@@ -309,10 +307,11 @@ impl Candidates {
                 .limits
                 .secs
                 .map_or(f64::MAX, |secs| BUILDING_SHARE * secs / sizing.check.build_secs.max(1e-9));
-            n_envs = n_envs.min(buildable as usize);
+            n_envs =
+                if sizing.check.plays_side_by_side { sizing.check.at_once() } else { n_envs.min(buildable as usize) };
         }
-        // One instance is kept for validation, unless there is only one or nothing is validated.
-        let most = sizing.max_instances.map_or(usize::MAX, |most| most - usize::from(!sizing.is_training));
+        let kept = if sizing.is_training || sizing.takes_turns() { 0 } else { sizing.check.at_once() };
+        let most = sizing.max_instances.map_or(usize::MAX, |most| most.saturating_sub(kept));
         n_envs = sizing.check.facts.fixed_instances.unwrap_or(n_envs.min(most).max(1));
         let adjusted = config.fitted_to(steps, n_envs);
         config.set("n_envs", &json!(n_envs))?;

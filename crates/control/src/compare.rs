@@ -10,7 +10,7 @@ use rlsmith_search::statistics::{deviation, mean};
 use serde::Serialize;
 
 use crate::check::EnvCheck;
-use crate::jobs::{Job, Trace, Tracing, at_most_one, workers};
+use crate::jobs::{Job, Retracing, Trace, Tracing, at_most_one, workers};
 use crate::outcome::Outcome;
 use crate::score::{Scoring, score};
 use crate::sources::Environments;
@@ -20,6 +20,7 @@ use crate::spec::EnvSpec;
 const TOLERANCE: f64 = 1e-4;
 /// Rounding differences grow without limit in a chaotic system, so exact agreement is asked only this far.
 const EXACT_STEPS: usize = 20;
+const MOST_RESTARTS: usize = 200;
 /// Means this many standard errors apart differ. It is high because many are compared.
 const SIGNIFICANT: f64 = 4.5;
 
@@ -89,7 +90,12 @@ pub fn compare(
         supervisor.status.phase = "recording random play";
         traces.push(supervisor.complete::<Vec<Trace>>(tracing.message())?);
     }
-    comparisons.push(single_steps(&traces[0], &traces[1], observation, port.repeatable && original.repeatable));
+    let same_seeds =
+        single_steps(&traces[0], &traces[1], observation).filter(|_| port.repeatable && original.repeatable);
+    comparisons.push(match same_seeds {
+        Some(found) => step_verdict(Some(found), "seeds"),
+        None => step_verdict(from_same_starts(sides[0], &traces[1], episode_cap, jobs, observer)?, "starts"),
+    });
     comparisons.push(rollouts(&traces[0], &traces[1], observation));
 
     let folder =
@@ -128,13 +134,61 @@ fn close(a: f64, b: f64) -> bool {
     (a - b).abs() <= TOLERANCE * a.abs().max(b.abs()).max(1.0)
 }
 
-fn single_steps(port: &[Trace], original: &[Trace], space: &Space, repeatable: bool) -> Comparison {
-    let aspect = "single steps";
+/// How many steps agree, or the first difference.
+type Steps = Result<usize, String>;
+
+fn step_verdict(found: Option<Steps>, shared: &str) -> Comparison {
+    let agrees = found.as_ref().map(Result::is_ok);
+    let detail = match found {
+        Some(Ok(steps)) => format!("{steps} steps from the same {shared} and actions agree"),
+        Some(Err(difference)) => difference,
+        None => "one seed does not give both the same start, so only their statistics are compared".into(),
+    };
+    Comparison { aspect: "single steps", agrees, detail }
+}
+
+/// A port seldom has its original's random numbers, but may be able to start from a given observation.
+fn from_same_starts(
+    port: Side,
+    originals: &[Trace],
+    episode_cap: u64,
+    jobs: Option<usize>,
+    observer: &mut dyn Observer,
+) -> Result<Option<Steps>, Error> {
+    if port.check.spaces.agents.is_some() || port.check.facts.fixed_instances.is_some() {
+        return Ok(None);
+    }
+    // One step more than is compared, so that running out of actions does not look like an ending.
+    let opening = |trace: &Trace| Trace {
+        seed: trace.seed,
+        observations: trace.observations[..1].to_vec(),
+        actions: trace.actions.iter().take(EXACT_STEPS + 1).cloned().collect(),
+        ..Trace::default()
+    };
+    let mut supervisor = Supervisor::local(&workers(port.env, port.environments, at_most_one(jobs)), observer)?;
+    supervisor.status.phase = "replaying the original's episodes";
+    let mut plays = Vec::new();
+    for seed in 0..2 {
+        let originals = originals.iter().take(MOST_RESTARTS).map(opening).collect();
+        let job = Job::Retrace(Retracing { seeds: Seeds::new(Role::Training, seed), episode_cap, originals });
+        match supervisor.complete::<Vec<Trace>>(job.message()) {
+            Ok(traces) => plays.push(traces),
+            Err(error @ Error::Interrupted { .. }) => return Err(error),
+            Err(_) => return Ok(None),
+        }
+    }
+    // With noise, or state that the observation does not show, even a right port would part from its original.
+    let space = &port.check.spaces.observation;
+    let is_determined = matches!(single_steps(&plays[0], &plays[1], space), Some(Ok(_)));
+    Ok(single_steps(&plays[0], originals, space).filter(|_| is_determined))
+}
+
+/// `None` unless they start alike.
+fn single_steps(port: &[Trace], original: &[Trace], space: &Space) -> Option<Steps> {
     let starts_alike =
-        |(a, b): &(&Trace, &Trace)| a.observations[0].iter().zip(&b.observations[0]).all(|(&a, &b)| close(a, b));
-    if !repeatable || !port.iter().zip(original).all(|pair| starts_alike(&pair)) {
-        let detail = "one seed does not give both the same start, so only their statistics are compared".into();
-        return Comparison { aspect, agrees: None, detail };
+        |(a, b): (&Trace, &Trace)| a.observations[0].iter().zip(&b.observations[0]).all(|(&a, &b)| close(a, b));
+    if !port.iter().zip(original).all(starts_alike) {
+        return None;
     }
     let mut steps = 0;
     for (a, b) in port.iter().zip(original) {
@@ -161,14 +215,10 @@ fn single_steps(port: &[Trace], original: &[Trace], space: &Space, repeatable: b
                 steps += 1;
                 continue;
             };
-            return Comparison {
-                aspect,
-                agrees: Some(false),
-                detail: format!("at step {} with seed {}, {difference}", step + 1, a.seed),
-            };
+            return Some(Err(format!("at step {} with seed {}, {difference}", step + 1, a.seed)));
         }
     }
-    Comparison { aspect, agrees: Some(true), detail: format!("{steps} steps from the same seeds and actions agree") }
+    Some(Ok(steps))
 }
 
 /// Each episode gives one sample of each statistic, since the steps within it are not independent.

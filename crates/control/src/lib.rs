@@ -30,7 +30,7 @@ mod trainer;
 
 pub use behaviour::Behaviour;
 pub use calibrate::{Calibration, Fitted, calibrate};
-pub use check::{EnvCheck, check};
+pub use check::{EnvCheck, Pace, check};
 pub use compare::{Comparison, Side, compare};
 pub use describe::check_about;
 pub use detail::TrialDetail;

@@ -50,7 +50,7 @@ pub(crate) struct Sizing {
 }
 
 impl Sizing {
-    pub fn new(request: &Request, check: EnvCheck, setup: &Setup) -> Self {
+    pub fn new(request: &Request, check: EnvCheck, setup: &Setup, workers: usize) -> Self {
         let limits = &setup.budget.limits;
         let (fixed_steps, is_race, members) = match &request.goal {
             Goal::Fit(search) => (search.trial_steps, search.strategy == Strategy::Race, search.members()),
@@ -62,15 +62,15 @@ impl Sizing {
         let costs = EpisodeCosts {
             baseline: check.random,
             episode_steps: check.mean_episode_steps,
-            step_secs: if limits.secs.is_some() { check.step_secs } else { nominal_step_secs },
-            batch: check.facts.fixed_instances.unwrap_or(1).max(1),
+            step_secs: if limits.secs.is_some() { check.step_secs / check.at_once() as f64 } else { nominal_step_secs },
+            batch: check.facts.fixed_instances.unwrap_or(check.at_once()).max(1),
             nominal_steps: if setup.is_native { 3e6 } else { 2e4 },
             incumbent: check
                 .baseline
                 .map(|own| Cost { steps: own.episode_steps, secs: own.episode_steps * own.step_secs }),
         };
         let mut sizing = Self {
-            budget: setup.budget.clone(),
+            budget: Budget { workers: workers.min(setup.budget.workers), ..setup.budget.clone() },
             check,
             costs,
             lengths: Lengths::Fixed(pruning),
@@ -86,14 +86,42 @@ impl Sizing {
         sizing
     }
 
+    /// The fewest from which a trial may learn something.
+    fn useful_steps(&self) -> f64 {
+        let EpisodeCosts { episode_steps, batch, .. } = self.costs;
+        (20.0 * episode_steps).clamp(2000.0, 10_000.0).max(5.0 * batch as f64 * episode_steps)
+    }
+
+    /// The cost of a step that is learned from quickly.
+    fn step_cost(&self) -> f64 {
+        self.budget.share(1.0, self.costs.step_secs + LEARNING_SECS)
+    }
+
+    /// The most that one worker can be given. Steps can all go to one, but are better split.
+    fn serial_share(&self) -> f64 {
+        if self.budget.limits.secs.is_some() { 1.0 / self.budget.workers as f64 } else { 0.5 }
+    }
+
+    /// Whether the steps suffice for no more than a few trials in a row.
+    pub fn is_tight(&self) -> bool {
+        self.fixed_steps.is_none()
+            && self.steps_are_scarce()
+            && self.useful_steps() * self.step_cost() > 0.5 * self.serial_share()
+    }
+
+    /// How many updates, each of this many seconds, a step is worth waiting for. Up to `most` where time is no limit.
+    pub fn updates_per_step(&self, update_secs: f64, most: u64) -> u64 {
+        let affordable = match self.budget.limits.secs {
+            None => f64::MAX,
+            Some(_) => self.step_cost() / self.budget.share(0.0, update_secs),
+        };
+        (affordable as u64).min(most)
+    }
+
     fn adaptive_lengths(&self) -> Lengths {
         let Self { budget, costs, .. } = self;
-        let step = budget.share(1.0, costs.step_secs + LEARNING_SECS);
-        // The most that one worker can be given. Steps can all go to one, but are better split.
-        let serial = if budget.limits.secs.is_some() { 1.0 / budget.workers as f64 } else { 0.5 };
-        let useful_steps =
-            (20.0 * costs.episode_steps).clamp(2000.0, 10_000.0).max(5.0 * costs.batch as f64 * costs.episode_steps);
-        let floor = (useful_steps * step).max(budget.share(0.0, 0.25)).min(0.4 * serial);
+        let (step, serial) = (self.step_cost(), self.serial_share());
+        let floor = (self.useful_steps() * step).max(budget.share(0.0, 0.25)).min(0.4 * serial);
         if let Some(members) = self.members {
             // SEARL is one trial, whose turn has room for a generation of its own members.
             let sharing = if members > 1 { members as f64 } else { 6.0 };
@@ -104,8 +132,20 @@ impl Sizing {
             let length = (serial / CONTEST_TRIALS_IN_A_ROW).max(floor);
             return Lengths::Adaptive { first: length, shortest: length, longest: length };
         }
+        if self.is_tight() {
+            // One trial that learns something is worth more than several that do not.
+            let whole = 1.0 - costs.reserved_share(budget, None);
+            let first =
+                (self.useful_steps() * step).min(if budget.limits.secs.is_some() { whole * serial } else { whole });
+            return Lengths::Adaptive { first, shortest: first / 2.0, longest: first };
+        }
         let first = (serial / FIRST_TRIALS_IN_A_ROW).min(2e6 * step).max(floor);
         Lengths::Adaptive { first, shortest: floor.max(first / 3.0), longest: first.max(serial / 6.0) }
+    }
+
+    /// Whether there are too few instances for validation to have its own.
+    pub fn takes_turns(&self) -> bool {
+        self.max_instances.is_some_and(|most| most < 2 * self.check.at_once())
     }
 
     /// 0 without a time budget.
@@ -193,6 +233,14 @@ impl Sizing {
             let episodes = costs.in_batches(((affordable as f64 * (cost / first).min(1.0)) as usize).max(3));
             let most = if self.members.is_some() { usize::MAX } else { MOST_CONTEST_EPISODES };
             return Validation { points: 1, episodes: episodes.min(most), ..none };
+        }
+        if self.is_tight() && steps < 6.0 * episode_steps * costs.batch as f64 {
+            // A second look would cost training more than it tells.
+            return Validation {
+                points: 1,
+                episodes: costs.in_batches((steps / episode_steps).clamp(2.0, 4.0) as usize),
+                ..none
+            };
         }
         let episodes = costs.in_batches(if affordable < 16 { 3 } else { (affordable / 16).max(2) });
         let confirming_episodes = if affordable < 16 { 0 } else { affordable / 2 / costs.batch * costs.batch };

@@ -14,6 +14,7 @@ use rlsmith::internal::logs::MinariReader;
 use crate::caller::Caller;
 use crate::controller::PythonController;
 use crate::convert::{Raised, from_json, to_json};
+use crate::plain::Plain;
 
 pub struct Gymnasium {
     /// Its method `source` makes a `rlsmith._bridge.source.Source` from the tuple of that one's first arguments.
@@ -76,6 +77,7 @@ impl Source for PythonSource {
                 infos: array("infos")?.cast_into()?.unbind(),
                 turns: array("turns")?.cast_into()?.unbind(),
                 step: batch.getattr("step")?.unbind(),
+                plain: Plain::of(&batch)?,
                 faults: batch.getattr("faults")?.cast_into()?.unbind(),
                 batch: batch.unbind(),
                 caller: self.caller.clone(),
@@ -136,6 +138,8 @@ struct PythonBatch {
     infos: Py<PyArray1<f64>>,
     turns: Py<PyArray1<f64>>,
     step: Py<PyAny>,
+    /// It takes that method's place.
+    plain: Option<Plain>,
     /// Pairs of an instance and what went wrong in it.
     faults: Py<PyList>,
     batch: Py<PyAny>,
@@ -183,6 +187,7 @@ impl BatchEnv for PythonBatch {
     }
 
     fn tally_info(&mut self) {
+        self.plain = None;
         _ = Python::attach(|py| self.batch.call_method0(py, "tally_info"));
     }
 
@@ -246,7 +251,13 @@ impl BatchEnv for PythonBatch {
     fn step(&mut self, actions: &[f64], frame: &mut Frame) -> Result<(), EnvError> {
         self.caller.call(Activity::Stepping, |py| {
             self.actions.bind(py).try_readwrite()?.as_slice_mut()?.copy_from_slice(actions);
-            self.step.call0(py)?;
+            match &self.plain {
+                Some(plain) => {
+                    let targets = [self.observations.bind(py), self.outcomes.bind(py)];
+                    plain.step(self.batch.bind(py), targets, &self.caller.monitor)?;
+                }
+                None => drop(self.step.call0(py)?),
+            }
             let outcomes = self.outcomes.bind(py).try_readonly()?;
             for (instance, &[reward, terminated, truncated, metric]) in
                 outcomes.as_slice()?.as_chunks().0.iter().enumerate()

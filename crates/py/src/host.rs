@@ -26,15 +26,23 @@ pub struct PythonHost {
     pub raised: Raised,
 }
 
+/// Has a library's or an FMU's own processes started as the host's workers are, and returns how that is.
+pub fn introduce(host: &Bound<PyAny>) -> PyResult<Launcher> {
+    let (program, arguments, variables): (OsString, _, _) = host.call_method0("worker_command")?.extract()?;
+    let launcher = Launcher { program, arguments, variables, payload: Vec::new() };
+    rlsmith::internal::native::set_own_program(launcher.clone());
+    Ok(launcher)
+}
+
 impl PythonHost {
     pub fn new(host: Bound<PyAny>, is_in_process: bool) -> PyResult<Self> {
-        let (program, arguments, variables): (OsString, _, _) = host.call_method0("worker_command")?.extract()?;
+        let launcher = introduce(&host)?;
         let payload = if is_in_process { Vec::new() } else { host.call_method0("payload")?.extract()? };
         Ok(Self {
             has_object: host.getattr("has_object")?.extract()?,
             has_baseline: host.getattr("has_baseline")?.extract()?,
             host: host.unbind(),
-            launcher: Launcher { program, arguments, variables, payload },
+            launcher: Launcher { payload, ..launcher },
             is_in_process,
             raised: Raised::default(),
         })

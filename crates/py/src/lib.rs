@@ -9,6 +9,7 @@ mod convert;
 mod dask;
 mod host;
 mod language;
+mod plain;
 mod policy;
 mod trainer;
 mod tuner;
@@ -49,19 +50,25 @@ fn main(py: Python, arguments: Vec<OsString>, host: Bound<PyAny>) -> PyResult<u8
     Ok(py.detach(|| rlsmith_cli::run(arguments, Some(&python))))
 }
 
-/// Serves the driver over two file descriptors, which it takes over. `maker` is given the caller's objects as its
-/// `payload`, and then makes the environment's source.
+/// Serves one instance of a library or an FMU over the standard streams.
 #[pyfunction]
-fn serve(py: Python, orders: i32, replies: i32, maker: Py<PyAny>) {
-    use std::os::fd::FromRawFd;
-    // SAFETY: the worker's start-up duplicated these descriptors for this call alone.
-    let (orders, replies) = unsafe { (std::fs::File::from_raw_fd(orders), std::fs::File::from_raw_fd(replies)) };
+fn serve_simulator(py: Python) -> PyResult<()> {
+    Ok(py.detach(core::native::serve)?)
+}
+
+/// Serves the driver over the standard streams. `maker` is given the caller's objects as its `payload`, and then makes
+/// the environment's source.
+#[pyfunction]
+fn serve(py: Python, host: Bound<PyAny>, maker: Py<PyAny>) -> PyResult<()> {
+    let (orders, replies) = engine::platform::take_standard_streams()?;
+    host::introduce(&host)?;
     py.detach(|| {
         engine::executor::serve(orders, replies, |setup, payload, monitor| {
             _ = Python::attach(|py| maker.setattr(py, "payload", pyo3::types::PyBytes::new(py, payload)));
             control::runner_in_worker(setup, &Gymnasium { maker, raised: Raised::default() }, monitor)
         });
     });
+    Ok(())
 }
 
 #[pyfunction]
@@ -169,7 +176,7 @@ mod _native {
         language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
         main, native_step, observed_mask, offline_method, parse_algorithm, parse_count, parse_secs,
         policy::Policy,
-        read_table, read_trials, records, resume, serve, start,
+        read_table, read_trials, records, resume, serve, serve_simulator, start,
         trainer::Trainer,
         tuner::Tuner,
     };

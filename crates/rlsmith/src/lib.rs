@@ -34,6 +34,7 @@ pub mod internal {
     pub use rlsmith_language as language;
     pub use rlsmith_learn as learn;
     pub use rlsmith_logs as logs;
+    pub use rlsmith_native as native;
     pub use rlsmith_offline as offline;
     pub use rlsmith_policy::internal as policy;
     pub use rlsmith_search as search;

@@ -28,6 +28,15 @@ class Indexing(NamedTuple):
     resizes: bool
 
 
+class Plain(NamedTuple):
+    # Each instance's method.
+    steps: list[Callable[[Any], Any]]
+    # It counts the turn too.
+    read_actions: Callable[[], Any]
+    shape: tuple[int, ...]
+    may_hide_mask: bool
+
+
 class GameSurvey(NamedTuple):
     sides: list[int]
     is_masked: bool
@@ -129,6 +138,10 @@ class Batch:
 
     def goal_rewards(self, achieved: _codec.Floats, desired: _codec.Floats) -> list[float] | None:
         """What each pair of goals would pay. None if the environment cannot say."""
+        return None
+
+    def plain(self) -> Plain | None:
+        """What the native code needs in order to take plain steps itself."""
         return None
 
     def tally_info(self) -> None:

@@ -1,19 +1,18 @@
 """An environment in a process of its own.
 
-That is for instances that share a world, and for simulators that crash: the death of this process is only an exception
-to the worker, and costs one episode.
+That is for instances that share a world, for slow ones that should step side by side, and for simulators that crash:
+the death of this process is only an exception to the worker, and costs one episode.
 """
 
 import contextlib
+import functools
 import os
+import queue
 import random
-import select
 import signal
 import sys
 import time
-import warnings
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 import numpy as np
@@ -22,6 +21,7 @@ from rlsmith._bridge import faults, loading
 from rlsmith._bridge.batch import Context, positive_count, through_wrappers
 from rlsmith._bridge.games import TURN
 from rlsmith._bridge.instance import Instance, close
+from rlsmith._bridge.processes import Channel, Forked, Started
 from rlsmith._bridge.vector import is_vector
 from rlsmith.errors import Error
 
@@ -72,8 +72,8 @@ class _Server:
     def _mask(self) -> Any:
         return self.instance.mask(None)
 
-    def serve(self, connection: Connection) -> None:
-        while request := connection.recv():
+    def serve(self, connection: Channel) -> None:
+        while request := connection.receive():
             try:
                 reply = getattr(self, request[0])(*request[1:])
             except Error as error:
@@ -98,9 +98,9 @@ def _plain(info: Any) -> dict[Any, Any]:
     }
 
 
-def _serve_and_exit(server: _Server, connection: Connection) -> None:
+def _serve_and_exit(build: Callable[[], Any], connection: Channel) -> None:
     """The worker's exit handlers must not run here, and an environment that calls `sys.exit` gets its wish."""
-    status = 0
+    server, status = _Server(build), 0
     try:
         # A copy of the worker's generator would give every instance the same draws.
         random.seed()
@@ -122,11 +122,16 @@ class Isolated:
     has_mask_method: bool
     has_goal_method: bool
 
-    def __init__(self, build: Callable[[], Any], timeout_secs: float, beat: Callable[[], None]) -> None:
+    def __init__(
+        self, build: Callable[[], Any], kind: type[Forked | Started], timeout_secs: float, beat: Callable[[], None]
+    ) -> None:
         self._build = build
+        self._kind = kind
         self._timeout_secs = timeout_secs
         self._beat = beat
-        self._pid: int | None = None
+        self._process: Forked | Started | None = None
+        # Whether a request has been sent that is not answered yet.
+        self._is_asked = False
         self._mask: Any = None
         vars(self).update(self._start())
         if self.has_mask_method:
@@ -135,19 +140,7 @@ class Isolated:
             self.compute_reward = self._compute_reward
 
     def _start(self) -> dict[str, Any]:
-        self._connection, theirs = Pipe()
-        sys.stdout.flush()
-        # Python warns of forking beside threads. The worker's are native, and hold nothing that Python needs.
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            self._pid = os.fork()
-        if self._pid == 0:
-            self._connection.close()
-            _serve_and_exit(_Server(self._build), theirs)
-        theirs.close()
-        # Connection.poll builds a selector on every call, which costs more than a step.
-        self._poll = select.poll()
-        self._poll.register(self._connection, select.POLLIN)
+        self._process = self._kind(functools.partial(_serve_and_exit, self._build))
         try:
             attributes: dict[str, Any] | None = self._call(("build",), max(self._timeout_secs, BUILDING_SECS))
             if attributes is None:
@@ -157,56 +150,68 @@ class Isolated:
             raise
         return attributes
 
-    def _call(self, request: tuple[Any, ...], timeout_secs: float) -> Any:
+    def _ask(self, request: tuple[Any, ...] | None) -> None:
+        """If the process is gone, the answer will say so."""
+        with contextlib.suppress(OSError):
+            if self._process and not self._is_asked:
+                self._process.channel.send(request)
+        self._is_asked = True
+
+    def _answer(self, timeout_secs: float) -> Any:
         deadline = time.monotonic() + timeout_secs
+        while time.monotonic() <= deadline:
+            if self._process is None:
+                raise EOFError
+            with contextlib.suppress(queue.Empty):
+                return self._process.receive(POLL_SECS)
+            self._beat()
+        self._end(0)
+        raise faults.Remote(
+            f"the environment froze {{when}}: it gave no answer for {timeout_secs:.1f} s. If it is only slow, raise "
+            "--step-timeout"
+        )
+
+    def _call(self, request: tuple[Any, ...], timeout_secs: float) -> Any:
+        self._ask(request)
         try:
-            self._connection.send(request)
-            while not self._poll.poll(POLL_SECS * 1000):
-                self._beat()
-                if time.monotonic() > deadline:
-                    self._end(0)
-                    raise faults.Remote(
-                        f"the environment froze {{when}}: it gave no answer for {timeout_secs:.1f} s. If it is only "
-                        "slow, raise --step-timeout"
-                    )
-            reply = self._connection.recv()
+            reply = self._answer(timeout_secs)
         except (EOFError, OSError):
             code = self._end(CLOSING_SECS)
             how = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit status {code}"
             raise faults.Remote(f"the environment's process ended with {how} {{when}}") from None
+        finally:
+            self._is_asked = False
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def _end(self, patience_secs: float) -> int:
         """Returns the exit code."""
-        pid, self._pid = self._pid, None
-        self._connection.close()
-        if pid is None:
-            return 0
-        deadline = time.monotonic() + patience_secs
-        while (ended := os.waitpid(pid, os.WNOHANG))[0] == 0:
-            if time.monotonic() >= deadline:
-                os.kill(pid, signal.SIGKILL)
-            time.sleep(0.001)
-        return os.waitstatus_to_exitcode(ended[1])
+        process, self._process = self._process, None
+        self._is_asked = False
+        return process.end(patience_secs) if process else 0
 
     def reset(self, *, seed: int, options: Any = None) -> Any:
-        if self._pid is None:
+        if self._process is None:
             self._start()
         start, self._mask = self._call(("reset", seed, options), self._timeout_secs)
         return start
+
+    def begin_step(self, action: Any) -> None:
+        """The next `step` only waits for this one's result."""
+        self._ask(("step", action))
 
     def step(self, action: Any) -> Any:
         result, self._mask = self._call(("step", action), self._timeout_secs)
         return result
 
     def _compute_reward(self, *arguments: Any) -> Any:
-        if self._pid is None:
+        if self._process is None:
             self._start()
         return self._call(("compute_reward", *arguments), self._timeout_secs)
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._connection.send(None)
+        # It may be in the middle of a step, and reads this afterwards.
+        self._is_asked = False
+        self._ask(None)
         self._end(CLOSING_SECS)

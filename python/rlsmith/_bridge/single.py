@@ -1,4 +1,4 @@
-"""Ordinary environments, stepped one after another as a batch."""
+"""Ordinary environments, stepped as a batch: one after another, or side by side where each has a process."""
 
 import contextlib
 import json
@@ -18,12 +18,14 @@ from rlsmith._bridge.batch import (
     TURN_HEAD,
     Batch,
     Context,
+    Plain,
     one_number,
     positive_count,
     through_wrappers,
 )
 from rlsmith._bridge.games import SHOWS_STATE, TURN
 from rlsmith._bridge.instance import FIRST_LOOK_SEED, Instance
+from rlsmith._bridge.isolation import Isolated
 from rlsmith._bridge.tallies import Tallies
 from rlsmith.errors import EnvError
 
@@ -49,12 +51,12 @@ class SingleBatch(Batch):
         self.may_hide_mask = bool(first.spaces.choices) and not self.masked
         self.write_observation = [_codec.observation_writer(first.spaces.observation, row) for row in self.observations]
         self.write_mask = [_codec.mask_writer(first.spaces.action, row) for row in self.masks if self.masked]
-        readers = [_codec.action_reader(first.spaces.action, row) for row in self.actions]
+        self.readers = [_codec.action_reader(first.spaces.action, row) for row in self.actions]
         # A memoryview takes a float several times faster than an array does.
-        outcomes: list[Any] = [memoryview(row) for row in self.outcomes]
+        self.outcome_rows: list[Any] = [memoryview(row) for row in self.outcomes]
         self.info_rows = [memoryview(row) for row in self.infos]
-        steps = [instance.env.step for instance in instances]
-        self.lanes = list(zip(range(self.size), steps, readers, self.write_observation, outcomes, strict=True))
+        self.steps = [instance.env.step for instance in instances]
+        self.is_apart = isinstance(first.env, Isolated)
         self.seeds, self.started_at, self.turn = [0] * self.size, [0] * self.size, 0
         # Each instance's variation: the arguments that it was built with, as JSON, and the options for its resets.
         self.args = [variation] * self.size
@@ -101,7 +103,7 @@ class SingleBatch(Batch):
         try:
             observation, info = instance.reset(seed, options)
             # A variation or a refused reset may have brought another environment.
-            self.lanes[index] = (index, instance.env.step, *self.lanes[index][2:])
+            self.steps[index] = instance.env.step
             self.write_observation[index](observation)
             self.context.write_wanted(info, self.info_rows[index])
             if self.masked:
@@ -143,41 +145,69 @@ class SingleBatch(Batch):
         )
         return None
 
+    def plain(self) -> Plain | None:
+        spaces = self.instances[0].spaces
+        needs_more = self.masked or self.is_game or self.is_apart or self.context.metric or self.context.wanted
+        has_rows = spaces.action["kind"] == "discrete" or (spaces.action["kind"] == "box" and spaces.action["shape"])
+        if needs_more or not has_rows or spaces.observation["kind"] != "box":
+            return None
+        read = _codec.action_reader(spaces.action, self.actions)
+
+        def read_actions() -> Any:
+            self.turn += 1
+            return read()
+
+        return Plain(self.steps, read_actions, tuple(spaces.observation["shape"]), self.may_hide_mask)
+
     def step(self) -> None:
         self.turn += 1
-        beat = self.context.beat
-        for index, step, read_action, write_observation, outcome in self.lanes:
+        if self.is_apart:
+            for instance, read_action in zip(self.instances, self.readers, strict=True):
+                instance.env.begin_step(read_action())
+        beat, take = self.context.beat, self.take
+        for index, step in enumerate(self.steps):
             try:
-                result = step(read_action())
-                if type(result) is not tuple or len(result) != 5:
-                    result = self._five_values(result)
-                observation, reward, terminated, truncated, info = result
-                outcome[REWARD] = reward if isinstance(reward, float) else one_number(reward, "the reward")
-                outcome[TERMINATED] = 1.0 if terminated else 0.0
-                outcome[TRUNCATED] = 1.0 if truncated else 0.0
-                if terminated or truncated:
-                    self._take_last(index, observation, info)
-                else:
-                    write_observation(observation)
-                    if self.masked:
-                        self._take_mask(index, info)
-                if self.is_game:
-                    self._take_turn(index, info)
-                if self.may_hide_mask and info and "action_mask" in info:
-                    raise EnvError("a step's info has an `action_mask`, but the reset's has none; give one there too")
-                if self.context.metric:
-                    outcome[METRIC] = self.context.look_up(info, self.context.metric)
-                if self.context.wanted:
-                    self.context.write_wanted(info, self.info_rows[index])
-                if self.tallies:
-                    self.tallies[index].add(info)
-                    if self.turn <= WATCHED_STEPS:
-                        self.instances[index].refuse_changed_actions()
+                result = step(self.readers[index]())
             except BaseException as error:
-                when = f"at step {self.turn - self.started_at[index]} of the episode with seed {self.seeds[index]}"
-                self.contain(error, when, [index])
-                self.instances[index].refuse_changed_actions()
+                self.lose(index, error)
+            else:
+                take(index, result)
             beat()
+
+    def take(self, index: int, result: Any) -> None:
+        outcome = self.outcome_rows[index]
+        try:
+            if type(result) is not tuple or len(result) != 5:
+                result = self._five_values(result)
+            observation, reward, terminated, truncated, info = result
+            outcome[REWARD] = reward if isinstance(reward, float) else one_number(reward, "the reward")
+            outcome[TERMINATED] = 1.0 if terminated else 0.0
+            outcome[TRUNCATED] = 1.0 if truncated else 0.0
+            if terminated or truncated:
+                self._take_last(index, observation, info)
+            else:
+                self.write_observation[index](observation)
+                if self.masked:
+                    self._take_mask(index, info)
+            if self.is_game:
+                self._take_turn(index, info)
+            if self.may_hide_mask and info and "action_mask" in info:
+                raise EnvError("a step's info has an `action_mask`, but the reset's has none; give one there too")
+            if self.context.metric:
+                outcome[METRIC] = self.context.look_up(info, self.context.metric)
+            if self.context.wanted:
+                self.context.write_wanted(info, self.info_rows[index])
+            if self.tallies:
+                self.tallies[index].add(info)
+                if self.turn <= WATCHED_STEPS:
+                    self.instances[index].refuse_changed_actions()
+        except BaseException as error:
+            self.lose(index, error)
+
+    def lose(self, index: int, error: BaseException) -> None:
+        when = f"at step {self.turn - self.started_at[index]} of the episode with seed {self.seeds[index]}"
+        self.contain(error, when, [index])
+        self.instances[index].refuse_changed_actions()
 
     def _take_last(self, index: int, observation: Any, info: Any) -> None:
         """Where nothing is left to observe, the observation before stands in."""

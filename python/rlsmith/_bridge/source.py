@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from rlsmith import _native
-from rlsmith._bridge import controller, loading
+from rlsmith._bridge import controller, loading, processes
 from rlsmith._bridge.batch import Batch, Context, positive_count, through_wrappers
+from rlsmith._bridge.compiled import CompiledBatch, NumbaEnv
 from rlsmith._bridge.games import Game, is_game
 from rlsmith._bridge.handover import LAYER_NAMES, is_instance
 from rlsmith._bridge.host import Given
@@ -43,15 +44,25 @@ def _construct(factory: Callable[..., Any], name: str, arguments: dict[str, Any]
         ) from None
 
 
+def _make_elsewhere(spec_json: str, given: Given | None, leaves_lists_out: bool, arguments: dict[str, Any]) -> Any:
+    """In a new interpreter, which has no source yet."""
+    source = Source(spec_json, None, None, given)
+    source.context.leaves_lists_out = leaves_lists_out
+    return source._make(arguments)
+
+
 class Source:
     """A role is 0 for training, 1 for validation and 2 for the test."""
 
-    def __init__(self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat, given: Given | None):
+    def __init__(self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat | None, given: Given | None):
         self.spec = json.loads(spec_json)
+        self.given = given
+        self.is_in_worker = False
+        self.own_threads = processes.threads()
         self.max_instances = max_instances
         metric, wanted = self.spec["metric"] or "", [entry["name"] for entry in self.spec["task"]["info"]]
         self.context = Context(
-            metric.removeprefix("info.") if metric.startswith("info.") else None, wanted, heartbeat.beat
+            metric.removeprefix("info.") if metric.startswith("info.") else None, wanted, heartbeat.beat if heartbeat else lambda: None
         )
         # Whether instances get processes of their own, because they need that or because one has crashed.
         self.isolates = False
@@ -159,7 +170,8 @@ class Source:
                 batch = VectorBatch(first, self.context)
             else:
                 singles = [member for member, _ in taken.values() if isinstance(member, Instance)]
-                batch = SingleBatch(singles, self.context, self.variation)
+                is_compiled = all(isinstance(member.env, NumbaEnv) for member in singles)
+                batch = (CompiledBatch if is_compiled else SingleBatch)(singles, self.context, self.variation)
                 batch.exchange = exchange
         except BaseException:
             release(True)
@@ -189,13 +201,22 @@ class Source:
             )
         return Game(env, self.context) if is_game(env) else env
 
+    def _isolate(self, arguments: dict[str, Any]) -> Isolated:
+        timeout_secs = self.spec["step_timeout_secs"] or DEFAULT_TIMEOUT_SECS
+        threads = processes.threads()
+        if threads and self.own_threads and (threads <= self.own_threads or not self.is_in_worker):
+            return Isolated(functools.partial(self._make, arguments), processes.Forked, timeout_secs, self.context.beat)
+        spec, leaves_lists_out = json.dumps(self.spec), self.context.leaves_lists_out
+        build = functools.partial(_make_elsewhere, spec, self.given, leaves_lists_out, arguments)
+        return Isolated(build, processes.Started, timeout_secs, self.context.beat)
+
     def _build(self, role: int, variation: str) -> Member:
         arguments = {key: value for layer in self.layers[: role + 1] for key, value in layer.items()}
-        build: Callable[[], Any] = functools.partial(self._make, arguments | json.loads(variation))
+        arguments |= json.loads(variation)
+        build: Callable[[], Any] = functools.partial(self._make, arguments)
         env: Any = None
         if (self.isolates or self.contains_crashes) and not self.spec.get("showing"):
-            timeout_secs = self.spec["step_timeout_secs"] or DEFAULT_TIMEOUT_SECS
-            isolate = functools.partial(Isolated, build, timeout_secs, self.context.beat)
+            isolate = functools.partial(self._isolate, arguments)
             with contextlib.suppress(CannotIsolate):
                 env, build = isolate(), isolate
         env = build() if env is None else env
@@ -214,6 +235,7 @@ class Source:
         self.alive.append(member)
         self.known = self.known or {
             "step_limit": member.step_limit(),
+            "is_compiled": isinstance(env, NumbaEnv),
             "sets_max_items": positive_count(env, "max_items") is not None,
             "fixed_instances": int(env.num_envs) if is_vector(env) else None,
             "file": self.file or (env.file if isinstance(env, Isolated) else loading.file_of(env)),
@@ -230,7 +252,7 @@ class Source:
 
     def facts(self) -> str:
         seen = {"info_keys": sorted(self.context.info_keys), "notes": sorted(self.context.notes)}
-        return json.dumps({**self.known, **seen, "is_isolated": self.isolates})
+        return json.dumps({**self.known, **seen, "is_isolated": self.isolates, "can_isolate": self.is_in_worker})
 
     def close(self) -> None:
         self.idle.clear()

@@ -7,7 +7,7 @@ pub mod logs;
 
 use rlsmith::internal::base::text;
 use rlsmith::internal::base::text::counted;
-use rlsmith::internal::control::{Behaviour, Comparison, EnvCheck, Score, Standing};
+use rlsmith::internal::control::{Behaviour, Comparison, EnvCheck, Pace, Score, Standing};
 use rlsmith::internal::external::Tuned;
 use rlsmith::internal::learn::settings::{Range, Setting};
 use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
@@ -186,13 +186,15 @@ pub fn tuned(tuned: &Tuned) -> String {
     )
 }
 
-pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> String {
+pub fn env_check(name: &str, check: &EnvCheck, pace: &Pace, comparisons: &[Comparison]) -> String {
     let EnvCheck { spaces, episode_steps: (shortest, longest), reward_range: (low, high), .. } = check;
     let batch = check.facts.fixed_instances.map_or(String::new(), |instances| format!(", in batches of {instances}"));
+    let share = pace.simulator_share.map(|share| format!("; {:.0}% of the time of training with PPO", 100.0 * share));
+    let share = share.unwrap_or_default();
     let rows = [
         ("observations", spaces.observation.to_string()),
         ("actions", format!("{}{}", spaces.action, if spaces.masked { ", with a mask" } else { "" })),
-        ("speed", format!("{} steps a second{batch}", text::count((1.0 / check.step_secs).round() as u64))),
+        ("speed", format!("{} steps a second{batch}{share}", text::count((1.0 / check.step_secs).round() as u64))),
         ("repeatable", if check.repeatable { "yes" } else { "no" }.into()),
         ("episode lengths", format!("{shortest} to {longest} steps, {:.0} on average", check.mean_episode_steps)),
         ("rewards", format!("{} to {} a step", text::score(*low), text::score(*high))),
@@ -212,6 +214,7 @@ pub fn env_check(name: &str, check: &EnvCheck, comparisons: &[Comparison]) -> St
         format!("{}:\n", counted(check.problems.len(), "problem"))
     };
     text.extend(check.problems.iter().map(|problem| format!("  - {problem}\n")));
+    text.extend(pace.advice.iter().map(|advice| format!("{advice}.\n")));
     if !comparisons.is_empty() {
         let verdict = |agrees| match agrees {
             Some(true) => "agree",

@@ -1,6 +1,7 @@
 //! What random play shows of an environment: its pace, its episodes, and each problem with its fix.
 
 mod extras;
+mod pace;
 mod problems;
 
 use rlsmith_base::{Error, Role, Seeds, did_you_mean, text};
@@ -12,6 +13,8 @@ use rlsmith_search::statistics::{Estimate, mean};
 use serde::{Deserialize, Serialize};
 
 use self::extras::BaselineCheck;
+pub use self::pace::Pace;
+pub(crate) use self::pace::{BUILDING_SHARE, SLOW_STEP_SECS};
 use self::problems::problems_of;
 use crate::info::{InfoTotal, cost_hints, metric_warning};
 use crate::jobs::{Dynamics, ENDLESS_STEPS, Job, Probe, Probed, at_most_one, workers};
@@ -23,6 +26,8 @@ const PATIENCE_STEPS: u64 = 20_000;
 const ENDLESS_CAP: u64 = ENDLESS_STEPS;
 /// An environment is refused if this many random episodes fail, and they are over this share.
 const FREQUENT_FAILURES: (u64, f64) = (5, 0.25);
+/// Steps are limited where each is dear, and then the test may take this share of them.
+const MOST_TESTING_STEPS: f64 = 0.4;
 /// A good policy may keep an episode going for ever, so there is always some cap.
 pub(crate) const SAFETY_CAP: u64 = 10_000;
 
@@ -59,6 +64,15 @@ pub struct EnvCheck {
     /// Whether it is a contest in which random play only ever won, drew or lost.
     #[serde(default)]
     pub is_won_or_lost: bool,
+    /// How many instances a worker can step at once, to gain time. At 1 or less, they take turns.
+    #[serde(default)]
+    pub side_by_side: usize,
+    /// Whether trials are sized for that many, and play that many episodes at once. It wastes some steps.
+    #[serde(default)]
+    pub plays_side_by_side: bool,
+    /// Set if those instances need the other workers' cores.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_workers: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<BaselineCheck>,
     /// Of random play.
@@ -118,11 +132,9 @@ pub(crate) fn examine(
 ) -> Result<EnvCheck, Error> {
     supervisor.status.phase = "checking the environment";
     let probed: Probed = supervisor.complete(probe.message())?;
-    let step_secs = probed.secs / probed.steps.max(1) as f64;
-    let affordable = [
-        limits.secs.map(|secs| secs * supervisor.width() as f64 / step_secs),
-        limits.env_steps.map(|steps| steps as f64),
-    ];
+    let (step_secs, workers) = (probed.secs / probed.steps.max(1) as f64, supervisor.width());
+    let affordable =
+        [limits.secs.map(|secs| secs * workers as f64 / step_secs), limits.env_steps.map(|steps| steps as f64)];
     let test_steps = TEST_SHARE * affordable.into_iter().flatten().fold(f64::INFINITY, f64::min);
 
     let failures = &probed.failures;
@@ -180,7 +192,11 @@ pub(crate) fn examine(
         None => probed.returns.clone(),
         Some(_) => probed.metrics.iter().copied().chain(std::iter::repeat(0.0)).take(lengths.len().max(1)).collect(),
     };
+    let (side_by_side, most_workers) = pace::side_by_side(&probed, env, limits, supervisor);
     let check = EnvCheck {
+        side_by_side,
+        plays_side_by_side: side_by_side > 1 && pace::is_timed(limits),
+        most_workers,
         step_secs,
         build_secs: probed.build_secs,
         repeatable: probed.repeatable,
@@ -201,7 +217,7 @@ pub(crate) fn examine(
         spaces: probed.spaces,
         facts: probed.facts,
     };
-    check.refuse_too_small(limits, supervisor.width())?;
+    check.refuse_too_small(limits, workers)?;
     Ok(check)
 }
 
@@ -226,7 +242,18 @@ impl EnvCheck {
     }
 
     pub(crate) fn handling(&self) -> Handling {
-        Handling { isolates: self.facts.is_isolated, ..Handling::for_spaces(&self.spaces) }
+        let isolates = self.facts.is_isolated || self.side_by_side > 1;
+        Handling { isolates, at_once: self.at_once(), ..Handling::for_spaces(&self.spaces) }
+    }
+
+    /// How many episodes are played in the time of one.
+    pub(crate) fn at_once(&self) -> usize {
+        if self.plays_side_by_side { self.side_by_side.max(1) } else { 1 }
+    }
+
+    /// Whether a model of single steps could stand in for it.
+    pub(crate) fn can_be_modelled(&self) -> bool {
+        rlsmith_learn::can_model(&self.spaces)
     }
 
     /// The most that a failed episode may score.
@@ -246,17 +273,23 @@ impl EnvCheck {
 
     fn refuse_too_small(&self, limits: &Limits, workers: usize) -> Result<(), Error> {
         let episodes = (2 * FEWEST_TEST_EPISODES).max(2 * self.facts.fixed_instances.unwrap_or(0));
-        let steps = episodes as f64 * self.mean_episode_steps / TEST_SHARE;
-        let secs = steps * self.step_secs / workers.min(FEWEST_TEST_EPISODES) as f64;
-        let needed = match limits {
-            Limits { env_steps: Some(limit), .. } if (*limit as f64) < steps => format!("--env-steps {}", steps.ceil()),
+        let test_steps = episodes as f64 * self.mean_episode_steps;
+        let steps = test_steps / MOST_TESTING_STEPS;
+        let secs =
+            test_steps * self.step_secs / TEST_SHARE / (workers * self.at_once()).min(FEWEST_TEST_EPISODES) as f64;
+        let (needed, share) = match limits {
+            Limits { env_steps: Some(limit), .. } if (*limit as f64) < steps => {
+                (format!("--env-steps {}", steps.ceil()), 100.0 * MOST_TESTING_STEPS)
+            }
             // The margin lets the figure hold when the pace is measured again.
-            Limits { secs: Some(limit), .. } if *limit < secs => format!("--budget {}s", (1.2 * secs).ceil()),
+            Limits { secs: Some(limit), .. } if *limit < secs => {
+                (format!("--budget {}s", (1.2 * secs).ceil()), 100.0 * TEST_SHARE)
+            }
             _ => return Ok(()),
         };
         Err(Error::Input(format!(
             "the budget is too small to test a policy honestly: an episode takes about {:.0} steps ({} s), and \
-             {episodes} of them must fit in 15% of it. The minimum is {needed}; or shorten episodes with \
+             {episodes} of them must fit in {share:.0}% of it. The minimum is {needed}; or shorten episodes with \
              --max-episode-steps",
             self.mean_episode_steps,
             text::score(self.mean_episode_steps * self.step_secs)

@@ -30,7 +30,7 @@ pub(crate) use self::player::Actor;
 pub(crate) use self::probe::{ENDLESS_STEPS, Probe, Probed};
 pub(crate) use self::replay::{Replay, Replayed, Window};
 pub(crate) use self::segment::Segment;
-pub(crate) use self::trace::{Trace, Tracing};
+pub(crate) use self::trace::{Retracing, Trace, Tracing};
 use crate::sources::{Environments, Handling, Provider, Source, logs_of, source_of};
 use crate::spec::EnvSpec;
 
@@ -42,6 +42,8 @@ pub enum Job {
     Open(Handling),
     /// Gives a list of [`Trace`].
     Trace(Tracing),
+    /// Gives a list of [`Trace`].
+    Retrace(Retracing),
     /// Gives the engine's `SegmentResult`.
     Segment(Box<Segment>),
     /// Gives [`Played`].
@@ -93,6 +95,7 @@ impl Runner for EnvRunner {
                 Message::new(source.open(Role::Training, 1)?.spaces())
             }
             Job::Trace(tracing) => Message::new(&tracing.run(source, monitor)?),
+            Job::Retrace(retracing) => Message::new(&retracing.run(source, monitor)?),
             Job::Segment(segment) => Message::new(&segment.run(source, logs()?, &job.files, monitor, snapshots)?),
             Job::Evaluate(evaluation) => Message::new(&evaluation.run(source, monitor)?),
             Job::Attempt(evaluation) => Message::new(&match evaluation.run(source, monitor) {
@@ -146,5 +149,7 @@ pub fn runner_in_worker(
     monitor: Arc<Monitor>,
 ) -> Result<Box<dyn Runner>, Failure> {
     let setup: WorkerSetup = setup.read()?;
+    // A simulator's own relative paths start where the run did. That folder may be gone, and they may have none.
+    _ = std::env::set_current_dir(&setup.env.folder);
     Ok(setup.runner(provider, logs_of(provider, &setup.env), monitor))
 }

@@ -98,13 +98,17 @@ impl Evaluation {
         }
     }
 
+    pub(super) fn instances(&self) -> usize {
+        self.handling.at_once.min(self.request.episodes).max(1)
+    }
+
     pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Played, Failure> {
         let policy = (!self.policy.is_empty()).then(|| Policy::from_bytes(&self.policy)).transpose();
         let policy = policy.map_err(|error| Failure::new(Cause::Settings, error))?;
         let leaves_lists_out = policy.as_ref().is_some_and(|policy| policy.model().spaces.leave_lists_out());
         source
             .handle(Handling { leaves_lists_out: leaves_lists_out || self.handling.leaves_lists_out, ..self.handling });
-        let mut episodes = Episodes::new(source.open(self.request.seeds.role(), 1)?, self.episode_cap);
+        let mut episodes = Episodes::new(source.open(self.request.seeds.role(), self.instances())?, self.episode_cap);
         if self.plays_baseline {
             let mut controller = source.controller(episodes.spaces(), episodes.instances())?;
             return play(Actor::Controller(controller.as_mut()), &self, &mut episodes, monitor);
@@ -220,7 +224,9 @@ pub fn play(actor: Actor, plan: &Evaluation, episodes: &mut Episodes, monitor: &
     }
     let mut played = Played { distinct: episodes.batch().distinct_episodes(), ..Played::default() };
     // A vector environment is seeded only when all of it is reset, and recorded episodes are told apart by their seeds.
-    let round = if played.distinct.is_some() && instances > 1 { instances } else { request.episodes.max(1) };
+    // Instances side by side keep to rounds too, and so play the seeds that one would.
+    let has_rounds = played.distinct.is_some() || plan.handling.at_once > 1;
+    let round = if has_rounds && instances > 1 { instances } else { request.episodes.max(1) };
     let mut is_late = false;
     for first in (0..request.episodes).step_by(round) {
         let count = round.min(request.episodes - first);

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use rlsmith_base::{Cause, Failure, Role, Seeds};
-use rlsmith_engine::{JobFiles, Monitor};
+use rlsmith_engine::{JobFiles, Monitor, platform};
 use rlsmith_env::{Episodes, Failures, Form, InfoTally, Part, Spaces, Status};
 use rlsmith_policy::internal::ActionMap;
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,8 @@ pub struct Probed {
     /// With resets, and without building the environment.
     pub secs: f64,
     pub build_secs: f64,
+    /// The share of that time in which the worker and its children were computing.
+    pub busy_share: f64,
     /// Of the episodes that ended without failing.
     pub lengths: Vec<u64>,
     pub returns: Vec<f64>,
@@ -80,7 +82,11 @@ impl Probe {
         let opened = Instant::now();
         let mut episodes = self.open(source)?;
         let mut probed = Probed::new(&episodes, opened.elapsed().as_secs_f64());
+        let (started, busy_before) = (Instant::now(), platform::busy_secs());
         let opening = self.play(&mut episodes, &mut probed, monitor)?;
+        if let Some((before, after)) = busy_before.zip(platform::busy_secs()) {
+            probed.busy_share = (after - before) / started.elapsed().as_secs_f64();
+        }
         let step_secs = probed.secs / episodes.steps().max(1) as f64;
 
         let in_company =
@@ -249,6 +255,7 @@ impl Probed {
             steps: 0,
             secs: 0.0,
             build_secs,
+            busy_share: 1.0,
             lengths: vec![],
             returns: vec![],
             metrics: vec![],

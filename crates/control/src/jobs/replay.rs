@@ -3,13 +3,11 @@
 use rlsmith_base::{Failure, Role};
 use rlsmith_engine::{Merge, Monitor, Scores};
 use rlsmith_env::{BatchEnv, EnvError, Frame};
+use rlsmith_native::START_OPTION;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::sources::Source;
-
-/// The Python side puts the numbers under this key into their space's form, as the option `observation`.
-const FLAT_OBSERVATION: &str = "rlsmith_observation";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Window {
@@ -65,7 +63,7 @@ impl Replay {
     /// Every instance of a vector environment plays it, and the first is looked at.
     fn play(&self, window: &Window, batch: &mut dyn BatchEnv, frame: &mut Frame) -> Result<Vec<f64>, EnvError> {
         if !window.start.is_empty() {
-            batch.vary(0, &self.arguments, &json!({FLAT_OBSERVATION: window.start}).to_string())?;
+            batch.vary(0, &self.arguments, &json!({START_OPTION: window.start}).to_string())?;
         }
         let instances = batch.instances();
         batch.reset_all(&vec![window.seed; instances], frame)?;

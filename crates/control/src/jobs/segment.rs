@@ -49,7 +49,7 @@ pub struct Segment {
     pub has_baseline: bool,
     /// Whether a reward designer wants to know how poor episodes ended.
     pub keeps_endings: bool,
-    /// Whether training and validation must take turns with one instance.
+    /// Whether training and validation must take turns with the same instances.
     pub one_instance: bool,
     /// What is already done, if the segment was interrupted.
     pub so_far: SegmentResult<TrialDetail>,
@@ -311,9 +311,11 @@ impl SegmentRun<'_> {
             soft_secs: secs.map(|secs| 1.02 * secs - self.secs()),
             keeping: if self.job.keeps_endings { Keeping::Endings } else { Keeping::Nothing },
             failed_score: Some(self.job.failed_score),
+            handling: self.job.handling,
             ..Evaluation::new(request, self.job.episode_cap, self.job.by_metric)
         };
-        let mut batch = Episodes::new(self.source.open(Role::Validation, 1)?, self.job.episode_cap);
+        let mut batch =
+            Episodes::new(self.source.open(Role::Validation, evaluation.instances())?, self.job.episode_cap);
         let mut played = play(Actor::Model(model), &evaluation, &mut batch, self.monitor)?;
         Merge::settle(&mut played, &request);
         self.result.progress.detail.failures.add(&played.measures.failures);

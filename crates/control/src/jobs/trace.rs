@@ -3,7 +3,9 @@
 use rlsmith_base::{Failure, Seeds};
 use rlsmith_engine::Monitor;
 use rlsmith_env::{Episodes, Status};
+use rlsmith_native::START_OPTION;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::player::{Actor, Player};
 use crate::sources::{Handling, Source};
@@ -17,6 +19,14 @@ pub struct Tracing {
     /// No episode is begun after this many steps.
     pub steps: u64,
     pub handling: Handling,
+}
+
+/// Plays the actions of another environment's traces, and asks to start from their first observations.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retracing {
+    pub seeds: Seeds,
+    pub episode_cap: u64,
+    pub originals: Vec<Trace>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +64,28 @@ impl Trace {
         self.rewards.push(frame.rewards[instance]);
         self.infos.push(frame.info(instance).to_vec());
         self.terminated = episodes.status(instance) == Status::Ended { terminated: true };
+    }
+}
+
+impl Retracing {
+    pub(super) fn run(self, source: &mut dyn Source, monitor: &Monitor) -> Result<Vec<Trace>, Failure> {
+        let mut episodes = Episodes::new(source.open(self.seeds.role(), 1)?, self.episode_cap);
+        let mut traces = Vec::new();
+        for (number, original) in (0..).zip(&self.originals) {
+            episodes.batch_mut().vary(0, "{}", &json!({START_OPTION: original.observations[0]}).to_string())?;
+            episodes.start(self.seeds.skip(number))?;
+            let mut trace = Trace::begin(&episodes, 0);
+            for action in &original.actions {
+                monitor.go_on()?;
+                episodes.step(action)?;
+                trace.extend(&episodes, 0, action);
+                if let Status::Ended { .. } = episodes.status(0) {
+                    break;
+                }
+            }
+            traces.push(Trace { seed: original.seed, ..trace });
+        }
+        Ok(traces)
     }
 }
 

@@ -6,7 +6,7 @@ use rlsmith_search::Domain;
 use serde_json::{Value, json};
 
 use super::{Start, clock_span};
-use crate::check::EnvCheck;
+use crate::check::{EnvCheck, SLOW_STEP_SECS};
 use crate::sizing::Sizing;
 use crate::spec::EnvSpec;
 
@@ -14,6 +14,10 @@ use crate::spec::EnvSpec;
 const GRID_SIDE: usize = 16;
 /// Where nothing points to memory, it is tried only if a first trial has this many seconds.
 const SECS_TO_TRY_MEMORY: f64 = 4.0;
+
+/// The rough time of an update in a learned model, and the most that a real step gets.
+const MODEL_UPDATE_SECS: f64 = 5e-4;
+const MOST_UPDATES: u64 = 10;
 
 const AVERAGED_SHARE: f64 = 0.08;
 
@@ -125,6 +129,18 @@ fn for_agents(check: &EnvCheck) -> Vec<Start> {
     starts
 }
 
+/// Many updates for each real step, most of them on imagined ones.
+fn in_a_model(sizing: &Sizing) -> Vec<Start> {
+    let updates = sizing.updates_per_step(MODEL_UPDATE_SECS, MOST_UPDATES);
+    let mut starts = parsed(json!([
+        {"algorithm": "sac", "settings": {"n_steps": 3, "gamma": 0.98, "learning_rate": 0.002}},
+        {"algorithm": "dqn", "settings": {"train_freq": 1, "target_update_interval": 25, "gamma": 0.98}},
+    ]));
+    starts.retain(|_| updates >= 2 && sizing.steps_are_scarce() && sizing.check.can_be_modelled());
+    let common = json!({"model_steps": 5, "gradient_steps": updates, "layer_norm": true, "learning_starts": 200});
+    starts.into_iter().map(|start| start.filled(&common)).collect()
+}
+
 /// `place` is that of the first start with a network.
 pub(super) fn adapted(mut starts: Vec<Start>, place: usize, sizing: &Sizing, env: &EnvSpec) -> Vec<Start> {
     let check = &sizing.check;
@@ -151,6 +167,15 @@ pub(super) fn adapted(mut starts: Vec<Start>, place: usize, sizing: &Sizing, env
         let held = json!({"learning_rate": 0.002, "action_repeat": 4, "n_steps": 64, "gamma": 0.98});
         next.push(Start::default().filled(&held));
     }
+    let is_slow = sizing.budget.limits.secs.is_some() && check.step_secs >= SLOW_STEP_SECS;
+    (if sizing.is_tight() {
+        &mut early
+    } else if is_slow {
+        &mut next
+    } else {
+        &mut late
+    })
+    .extend(in_a_model(sizing));
     if check.dynamics.has_hidden_motion {
         next.push(starts[place].clone().with("frame_stack", 4));
     }

@@ -100,10 +100,13 @@ impl Problem for Control {
     fn prepare(request: &Request, setup: &mut Setup, supervisor: &mut Supervisor) -> Result<(Self, Plan), Error> {
         let check = env_check(request, setup, supervisor)?;
         supervisor.warnings.clone_from(&check.problems);
-        let sizing = Sizing::new(request, check, setup);
+        if let Some(most) = check.most_workers.filter(|_| supervisor.has_every_core()) {
+            supervisor.narrow_to(most);
+        }
+        let sizing = Sizing::new(request, check, setup, supervisor.width());
         // A cluster's machines are taken to be like this one.
         let most_on_a_machine = if setup.is_on_cluster { platform::cores() } else { usize::MAX };
-        let memory_per_job = platform::total_bytes() / setup.budget.workers.min(most_on_a_machine) as u64;
+        let memory_per_job = platform::total_bytes() / supervisor.width().min(most_on_a_machine) as u64;
         let mut candidates = Candidates::new(request, &sizing).map_err(Error::Input)?;
         candidates.refuse_if_none_fits(&sizing, memory_per_job).map_err(Error::Input)?;
         let of_settings = request.training().into_iter().flat_map(|training| training.warnings.clone());
@@ -203,7 +206,7 @@ impl Problem for Control {
             handling: check.handling(),
             has_baseline: self.request.env.baseline.is_some() && check.spaces.agents.is_none(),
             keeps_endings: matches!(&self.request.goal, Goal::Fit(search) if matches!(search.design, Some(Design::Llm(_)))),
-            one_instance: self.sizing.max_instances == Some(1),
+            one_instance: self.sizing.takes_turns(),
             plan: assignment.plan,
             so_far: assignment.so_far,
         };

@@ -1,5 +1,6 @@
 //! Where environments come from: native code in this process, or a provider such as the Python package.
 
+mod compiled;
 mod controller;
 mod game_batch;
 mod native;
@@ -14,9 +15,10 @@ use rlsmith_env::{BatchEnv, Controller, EnvError, Spaces, classic};
 use rlsmith_logs::{MinariReader, SharedLogs};
 use serde::{Deserialize, Serialize};
 
+use self::compiled::{Compiled, NoPython};
 use self::native::{Native, Ported};
 pub(crate) use self::task_batch::with_task;
-use crate::spec::{Baseline, EnvSpec};
+use crate::spec::EnvSpec;
 
 /// What a source has found out about its environment, beside its spaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +38,10 @@ pub struct Facts {
     pub is_isolated: bool,
     /// Whether it says how long its lists can be.
     pub sets_max_items: bool,
+    /// Whether its instances can be given processes of their own, where they step side by side.
+    pub can_isolate: bool,
+    /// Whether a step runs no Python.
+    pub is_compiled: bool,
 }
 
 /// What the check found that every later worker must know before it builds anything.
@@ -46,12 +52,15 @@ pub struct Handling {
     pub ignores_observed_mask: bool,
     /// Likewise one that began without the observation's lists.
     pub leaves_lists_out: bool,
+    /// How many episodes an evaluation plays side by side, if more than one.
+    #[serde(default)]
+    pub at_once: usize,
 }
 
 impl Handling {
     /// For a learner that began in these spaces.
     pub(crate) fn for_spaces(spaces: &Spaces) -> Self {
-        Self { isolates: false, ignores_observed_mask: !spaces.masked, leaves_lists_out: spaces.leave_lists_out() }
+        Self { ignores_observed_mask: !spaces.masked, leaves_lists_out: spaces.leave_lists_out(), ..Self::default() }
     }
 }
 
@@ -97,6 +106,9 @@ pub(crate) fn source_of(
     max_instances: Option<usize>,
     monitor: Arc<Monitor>,
 ) -> Box<dyn Source> {
+    if env.compiled_kind().is_some() {
+        return with_task(Box::new(Compiled::new(provider, env, max_instances, monitor)), env);
+    }
     let source = provider.source(env, max_instances, monitor);
     with_task(if runs_on_port(env) { Box::new(Ported { id: env.name.clone(), helper: source }) } else { source }, env)
 }
@@ -125,6 +137,11 @@ pub struct Environments {
 }
 
 impl Environments {
+    /// What a worker of the plain program serves.
+    pub fn without_python() -> Self {
+        Self { provider: Arc::new(NoPython), launcher: rlsmith_native::own_program().cloned() }
+    }
+
     /// `open` makes a batch with a number of instances.
     pub fn native(open: impl Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError> + Send + Sync + 'static) -> Self {
         Self { provider: Arc::new(Native(Arc::new(open))), launcher: None }
@@ -138,8 +155,10 @@ impl Environments {
                 env.label()
             )));
         }
-        let needs_helper = matches!(env.baseline, Some(Baseline::Named(_) | Baseline::Object(_)))
-            || env.logs.as_ref().is_some_and(|logs| logs.file.is_dir());
+        if env.compiled_kind().is_some() {
+            return Ok(python.unwrap_or_else(Self::without_python));
+        }
+        let needs_helper = env.has_python_baseline() || env.logs.as_ref().is_some_and(|logs| logs.file.is_dir());
         if runs_on_port(env) && !(needs_helper && python.is_some()) {
             let id = env.name.clone();
             return Ok(Self::native(move |instances| classic::open(&id, instances)));
@@ -151,7 +170,7 @@ impl Environments {
                 format!("is not a native task{}", did_you_mean(&env.name, classic::IDS))
             };
             Error::Input(format!(
-                "`{}` {problem}. This program runs only {}. For Gymnasium environments install the Python package, \
+                "`{}` {problem}. This program runs shared libraries, FMUs and {}. For Gymnasium environments install the Python package, \
                  with `pip install .` in rlsmith's source folder, and use its `rlsmith` command",
                 env.name,
                 classic::IDS.join(", ")

@@ -6,7 +6,7 @@ use rlsmith_base::Role;
 use rlsmith_engine::Monitor;
 use rlsmith_env::{BatchEnv, Controller, EnvError, Spaces, classic};
 
-use super::{Provider, Source};
+use super::{Facts, Provider, Source};
 use crate::spec::EnvSpec;
 
 /// A function from a number of instances to a batch.
@@ -22,6 +22,10 @@ impl<F: Fn(usize) -> Result<Box<dyn BatchEnv>, EnvError>> Source for Native<F> {
     fn open(&mut self, _: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
         self.0(instances)
     }
+
+    fn facts(&mut self) -> Facts {
+        Facts { is_compiled: true, ..Facts::default() }
+    }
 }
 
 /// A built-in port, with the source that has its baseline.
@@ -33,6 +37,10 @@ pub(super) struct Ported {
 impl Source for Ported {
     fn open(&mut self, _: Role, instances: usize) -> Result<Box<dyn BatchEnv>, EnvError> {
         classic::open(&self.id, instances)
+    }
+
+    fn facts(&mut self) -> Facts {
+        Facts { is_compiled: true, ..Facts::default() }
     }
 
     fn controller(&mut self, spaces: &Spaces, instances: usize) -> Result<Box<dyn Controller>, EnvError> {

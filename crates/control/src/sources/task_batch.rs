@@ -202,6 +202,10 @@ impl BatchEnv for TaskBatch {
         self.batch.goal_rewards(achieved, desired)
     }
 
+    fn vary(&mut self, instance: usize, args: &str, options: &str) -> Result<(), EnvError> {
+        self.batch.vary(instance, args, options)
+    }
+
     fn snapshot(&self) -> Option<Vec<Vec<f64>>> {
         self.batch.snapshot()
     }

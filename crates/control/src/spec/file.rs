@@ -7,6 +7,8 @@ use rlsmith_base::config::{Document, Entry};
 use rlsmith_base::text::parse_count;
 use rlsmith_env::formula::{Limit, RESERVED};
 use rlsmith_logs::LogsSpec;
+use rlsmith_native::Kind;
+use rlsmith_native::fmu::{Wiring, formula_name};
 use serde_json::{Map, Value};
 
 use super::{Baseline, EnvSpec};
@@ -35,6 +37,7 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             "baseline",
             "limits",
             "logs",
+            "fmu",
         ];
         let [
             env,
@@ -51,6 +54,7 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             baseline,
             limits,
             logs,
+            fmu,
         ] = top.fields(keys)?;
         let mut logs = logs.map(LogsSpec::read).transpose()?;
         if let Some(own) = &given.logs {
@@ -94,8 +98,11 @@ pub(super) fn read(given: EnvSpec) -> Result<EnvSpec, Error> {
             }
             None => given.baseline.clone(),
         };
+        let name = env.map(env_name).transpose()?.unwrap_or_default();
+        let fmu = fmu.map(|table| wiring(table, &name, &mut task)).transpose()?;
         Ok(EnvSpec {
-            name: env.map(env_name).transpose()?.unwrap_or_default(),
+            name,
+            fmu,
             baseline,
             limits: match limits {
                 Some(entry) if given.limits.is_empty() => limit_texts(entry)?,
@@ -121,15 +128,49 @@ fn env_name(entry: Entry) -> Result<String, Error> {
     if name.is_empty() || name.to_lowercase().ends_with(".toml") {
         return Err(entry.mistake("`env` must name an environment, as in \"FILE.py:CLASS\" or a Gymnasium id"));
     }
+    if Kind::of(name).is_some() {
+        return match entry.beside(&name.replace('\\', "/")) {
+            file if file.is_file() => Ok(file.to_string_lossy().into()),
+            file => Err(entry.mistake(no_file(&file))),
+        };
+    }
     let Some((place, own)) = name.rsplit_once(':') else { return Ok(name.into()) };
     let is_file = place.ends_with(".py");
     match entry.beside(&if is_file { place.replace('\\', "/") } else { format!("{place}.py") }) {
         file if file.is_file() => Ok(format!("{}:{own}", file.display())),
-        file if is_file && !place.starts_with('~') => {
-            Err(entry.mistake(format!("there is no file {}; paths start from the task file's folder", file.display())))
-        }
+        file if is_file && !place.starts_with('~') => Err(entry.mistake(no_file(&file))),
         _ => Ok(name.into()),
     }
+}
+
+fn no_file(file: &Path) -> String {
+    format!("there is no file {}; paths start from the task file's folder", file.display())
+}
+
+/// The outputs name the observation, unless the task does so itself.
+fn wiring(table: Entry, name: &str, task: &mut Task) -> Result<Wiring, Error> {
+    if Kind::of(name) != Some(Kind::Fmu) {
+        return Err(table.key_mistake("[fmu] is for an `env` that ends in .fmu; leave it out"));
+    }
+    let wiring = Wiring::read(table)?;
+    if task.observation.is_empty() {
+        for output in &wiring.outputs {
+            let mut name = formula_name(output);
+            while is_reserved(&name) || task.observation.iter().any(|own| own.name == name) {
+                name.push('_');
+            }
+            task.observation.push(Quantity { name, about: String::new() });
+        }
+    }
+    let names = task.names();
+    let whole = Wiring { names: names.observation, info: names.info, ..wiring.clone() };
+    whole.check_against(Path::new(name)).map_err(|problem| table.key_mistake(problem))?;
+    Ok(wiring)
+}
+
+/// Names also appear in printed rules, which are Python.
+fn is_reserved(name: &str) -> bool {
+    RESERVED.into_iter().chain(PYTHON_KEYWORDS.split_whitespace()).any(|word| word == name)
 }
 
 fn metric(entry: Entry) -> Result<Option<String>, Error> {
@@ -155,10 +196,7 @@ fn observation_names(table: Entry) -> Result<Vec<Quantity>, Error> {
     let mut names = Vec::new();
     let mut seen = std::collections::HashSet::new();
     for entry in table.entries()? {
-        // They also appear in printed rules, which are Python.
-        if !is_word(entry.key)
-            || RESERVED.into_iter().chain(PYTHON_KEYWORDS.split_whitespace()).any(|word| word == entry.key)
-        {
+        if !is_word(entry.key) || is_reserved(entry.key) {
             return Err(entry.key_mistake(format!(
                 "`{}` cannot be a name in a formula; use another word, of letters, digits and _",
                 entry.key

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use rlsmith_base::{Error, Role};
 use rlsmith_env::formula::{Aggregate, Limit};
 use rlsmith_logs::LogsSpec;
+use rlsmith_native::Kind;
+use rlsmith_native::fmu::Wiring;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -48,6 +50,8 @@ pub struct EnvSpec {
     pub limits: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub logs: Option<LogsSpec>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fmu: Option<Wiring>,
     /// Only ever set for an evaluation, and never stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub showing: Option<Showing>,
@@ -81,6 +85,15 @@ impl EnvSpec {
     /// What the user called it.
     pub fn label(&self) -> &str {
         if self.task.file.is_empty() { &self.name } else { &self.task.file }
+    }
+
+    /// Whether it names a shared library or an FMU.
+    pub fn compiled_kind(&self) -> Option<Kind> {
+        Kind::of(&self.name).filter(|_| !self.is_object)
+    }
+
+    pub(crate) fn has_python_baseline(&self) -> bool {
+        matches!(self.baseline, Some(Baseline::Named(_) | Baseline::Object(_)))
     }
 
     pub fn args_for(&self, role: Role) -> Map<String, Value> {
@@ -119,7 +132,8 @@ impl EnvSpec {
 
     /// Whether it has anything that a run of format 1 cannot hold.
     pub fn needs_format_2(&self) -> bool {
-        self.baseline.is_some() || self.logs.is_some() || !self.limits.is_empty() || !self.task.vary.is_empty()
+        let has_extras = self.baseline.is_some() || self.logs.is_some() || !self.limits.is_empty();
+        has_extras || !self.task.vary.is_empty() || self.compiled_kind().is_some()
     }
 
     /// How many instances each of this many workers may keep alive.
@@ -144,11 +158,33 @@ impl EnvSpec {
         self.metric.as_deref().map_or(Ok(()), check_metric).map_err(Error::Input)
     }
 
+    fn check_file(&self) -> Result<(), String> {
+        let (name, file) = (&self.name, self.folder.join(&self.name));
+        let ending = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_file = !self.is_object && file.is_file();
+        match (self.compiled_kind(), ending.as_str()) {
+            (Some(_), _) if !is_file => Err(format!("there is no file {}; check the path", file.display())),
+            (Some(Kind::Fmu), _) if self.fmu.is_none() => Err(format!(
+                "an FMU needs a task file that names its inputs, outputs and reward; `rlsmith check {name}` prints \
+                 one to start from"
+            )),
+            (_, "c" | "cc" | "cpp" | "cxx") if is_file => Err(format!(
+                "{name} is source code; build it against the header that `rlsmith header` prints, as in `cc -O2 \
+                 -shared -fPIC {name} -o plant.so -lm`, and name the library"
+            )),
+            (_, "mo" | "slx" | "mdl") if is_file => {
+                Err(format!("{name} is a model's source; export it as a co-simulation FMU, and name that"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Reads the task file, if the name is one, and has the environment report what these settings' formula asks for.
     pub fn resolved(mut self, settings: &Map<String, Value>) -> Result<Self, Error> {
         if !self.is_object && self.name.to_lowercase().ends_with(".toml") {
             self = file::read(self)?;
         }
+        self.check_file().map_err(Error::Input)?;
         if let Some(who) = self.who.take() {
             self.baseline = Baseline::find(&who, &std::env::current_dir().unwrap_or_default()).map_err(Error::Input)?;
         }
