@@ -38,6 +38,10 @@ impl Cluster for Simulation {
         WORKERS
     }
 
+    fn memory_per_job(&self) -> Option<u64> {
+        None
+    }
+
     fn submit(&self, ticket: usize, job: PackedJob) {
         let Ok(Job::Segment(segment)) = job.message.read() else {
             return self.out.lock().unwrap().push_back((ticket, self.worker.run(job)));

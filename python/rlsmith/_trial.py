@@ -4,12 +4,13 @@ import contextlib
 import gc
 import json
 import os
-import signal
 import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from rlsmith import _platform
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,11 +59,7 @@ def _has_left_work() -> bool:
     """Whether threads or processes are still there that the end of this process would have waited for or ended."""
     if any(not thread.daemon for thread in threading.enumerate() if thread is not threading.current_thread()):
         return True
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
+    return _platform.has_children()
 
 
 def serve() -> None:
@@ -78,7 +75,7 @@ def serve() -> None:
             raise _Pruned
 
     while True:
-        signal.signal(signal.SIGUSR2, prune)
+        _platform.handle_interruption(prune)
         with contextlib.suppress(_Pruned):
             is_running = True
             run(payload)

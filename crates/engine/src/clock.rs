@@ -27,6 +27,11 @@ impl Clock {
         Self { earlier_secs: wall_secs - budget_from_secs, budget_from_secs, ..self }
     }
 
+    /// For a wait that is not to count.
+    pub fn go_back_to(&mut self, secs: f64) {
+        self.earlier_secs -= self.secs() - secs;
+    }
+
     pub fn secs(&self) -> f64 {
         self.earlier_secs + (self.elapsed)()
     }

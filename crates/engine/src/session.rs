@@ -201,6 +201,7 @@ impl Session {
         let clock = self.clock.clone().after(usage.wall_secs, self.manifest.budget_from_secs);
         let mut supervisor = Supervisor::new(executor, clock, observer);
         supervisor.is_on_cluster = is_on_cluster;
+        supervisor.await_workers()?;
         supervisor.budget_secs = options.limits.secs;
         // A check that was not stored is made again, and then counts once.
         supervisor.env_steps = if self.manifest.check.is_some() { usage.env_steps } else { 0 };

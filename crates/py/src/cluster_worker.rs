@@ -28,6 +28,10 @@ impl ClusterWorker {
         self.0.stop();
     }
 
+    fn take_snapshot(&self) -> Option<Vec<u8>> {
+        to_bytes(&self.0.take_snapshot()?).ok()
+    }
+
     fn run(&self, py: Python, job: &[u8]) -> PyResult<Vec<u8>> {
         py.detach(|| to_bytes(&self.0.run(from_bytes(job)?))).map_err(bad_input)
     }

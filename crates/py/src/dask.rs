@@ -50,6 +50,10 @@ impl Cluster for Dask {
         self.call(|link| link.getattr("threads")?.extract()).unwrap_or(1)
     }
 
+    fn memory_per_job(&self) -> Option<u64> {
+        self.call(|link| link.getattr("memory_per_job")?.extract()).ok()?
+    }
+
     fn submit(&self, ticket: usize, job: PackedJob) {
         // The link hands any error back as the job's arrival.
         _ = self.call(|link| {
@@ -66,6 +70,7 @@ impl Cluster for Dask {
         let text = || String::from_utf8_lossy(&content).into_owned();
         let arrival = match kind.as_str() {
             "delivered" => from_bytes(&content).map_or_else(Arrival::Broken, Arrival::Delivered),
+            "snapshot" => Arrival::Snapshot(from_bytes(&content).ok()?),
             "lost" => Arrival::Lost(text()),
             "abandoned" => Arrival::Abandoned,
             _ => Arrival::Broken(text()),

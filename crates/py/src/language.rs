@@ -21,9 +21,9 @@ impl LanguageModel {
         watched(py, true, &host, |observer| Generator::load(&path, launcher, observer)).map(Self)
     }
 
-    fn generate(&self, py: Python, messages: &str) -> PyResult<String> {
+    fn generate(&self, py: Python, messages: &str, image: Option<PathBuf>) -> PyResult<String> {
         let messages: Vec<_> = from_json(messages)?;
-        py.detach(|| self.0.generate(&messages)).map_err(raise)
+        py.detach(|| self.0.generate(&messages, image.as_deref())).map_err(raise)
     }
 }
 
@@ -36,6 +36,11 @@ pub fn holds_language_model(path: PathBuf) -> bool {
 #[pyfunction]
 pub fn read_language_task(name: &str) -> PyResult<Option<String>> {
     Task::is_named_by(name).then(|| to_json(&Task::read(name).map_err(raise)?)).transpose()
+}
+
+#[pyfunction]
+pub fn parse_backend(text: &str) -> PyResult<String> {
+    to_json(&rlsmith::internal::chat::Backend::parse(text).map_err(bad_input)?)
 }
 
 #[pyfunction]

@@ -114,6 +114,11 @@ fn describe_study(tuned: &str) -> PyResult<String> {
 }
 
 #[pyfunction]
+fn total_bytes() -> u64 {
+    engine::platform::total_bytes()
+}
+
+#[pyfunction]
 fn parse_secs(text: &str) -> PyResult<f64> {
     text::parse_secs(text).map_err(bad_input)
 }
@@ -173,10 +178,12 @@ mod _native {
         cluster_worker::ClusterWorker,
         conditions::{calibrate, parse_range, stress},
         describe, describe_logs, describe_study, design,
-        language::{LanguageModel, describe_language, holds_language_model, parse_method, read_language_task},
+        language::{
+            LanguageModel, describe_language, holds_language_model, parse_backend, parse_method, read_language_task,
+        },
         main, native_step, observed_mask, offline_method, parse_algorithm, parse_count, parse_secs,
         policy::Policy,
-        read_table, read_trials, records, resume, serve, serve_simulator, start,
+        read_table, read_trials, records, resume, serve, serve_simulator, start, total_bytes,
         trainer::Trainer,
         tuner::Tuner,
     };

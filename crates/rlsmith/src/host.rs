@@ -58,9 +58,8 @@ pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<
             source folder, and use its `rlsmith` command";
         return Err(Error::Input(message.into()));
     }
-    let limits_instances = matches!(&request.goal, Goal::Control(own) if own.env.max_envs.is_some());
-    if cluster.is_some() && (limits_instances || request.jobs == Some(0)) {
-        let message = "--max-envs and --jobs 0 cannot be kept on a cluster; leave them or --cluster out";
+    if cluster.is_some() && request.jobs == Some(0) {
+        let message = "--jobs 0 cannot be kept on a cluster; leave it or --cluster out";
         return Err(Error::Input(message.into()));
     }
     if cluster.is_some() && matches!(request.goal, Goal::Offline(_)) {
@@ -79,9 +78,10 @@ pub fn backends_for(request: &Request, host: Option<&dyn Host>, address: Option<
         return Err(Error::Input(message.into()));
     }
     let mut workers = workers_for(request, host)?;
-    if cluster.is_some() && matches!(request.goal, Goal::Language(_)) {
-        // Only on one machine does a language trial take several cores.
-        workers.jobs = request.jobs;
+    if cluster.is_some() {
+        // This machine's cores say nothing of the cluster's.
+        let most_instances = if let Goal::Control(own) = &request.goal { own.env.max_envs } else { None };
+        workers.jobs = request.jobs.into_iter().chain(most_instances).min();
     }
     Ok(Backends { workers, cluster })
 }

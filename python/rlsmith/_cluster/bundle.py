@@ -1,68 +1,31 @@
 """What every job of a run travels with: the request, the caller's objects, and the files that they need."""
 
-import ast
-import contextlib
 import json
 import os
-import site
+import re
 import sys
-import sysconfig
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from rlsmith import _native
 from rlsmith._bridge.host import Host
+from rlsmith._cluster.files import (
+    MAX_BYTES,
+    MAX_FILES,
+    fits,
+    is_library,
+    is_pythons,
+    module_files,
+    with_data,
+    with_imports,
+    with_whole_packages,
+)
 from rlsmith.errors import InputError
-
-MAX_BYTES = 64 << 20
-MAX_FILES = 5000
-PACKAGE = Path(__file__).parents[1]
 
 # Plain data, so that a scheduler without rlsmith can read it.
 Bundle = dict[str, Any]
-
-
-def _is_own(path: str | Path) -> bool:
-    """Whether it is the user's, and not installed."""
-    installed = {sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")}
-    installed |= {*site.getsitepackages(), site.getusersitepackages(), str(PACKAGE)}
-    return not any(Path(os.path.abspath(path)).is_relative_to(folder) for folder in installed)
-
-
-def _module_files(name: str, folders: Iterable[Path]) -> Iterator[Path]:
-    """The module's file and those of the packages above it."""
-    for folder in folders:
-        for part in filter(None, name.split(".")):
-            folder = folder / part
-            yield from filter(Path.is_file, (folder / "__init__.py", folder.parent / f"{part}.py"))
-
-
-def _with_imports(files: Iterable[Path], path: list[Path]) -> set[Path]:
-    """Reads the imports and runs none, since the driver never builds an environment."""
-    found = set[Path]()
-    waiting = list(files)
-    while waiting and len(found) <= MAX_FILES:
-        file = Path(os.path.abspath(waiting.pop()))
-        if file in found or not file.is_file() or file.is_relative_to(PACKAGE):
-            continue
-        found.add(file)
-        if file.suffix != ".py":
-            continue
-        packages: list[Path] = []
-        while (file.parents[len(packages)] / "__init__.py").is_file() and len(packages) + 1 < len(file.parents):
-            packages.append(file.parents[len(packages)] / "__init__.py")
-        waiting += packages
-        folders = [file.parent, file.parents[len(packages)], *path]
-        with contextlib.suppress(SyntaxError, ValueError, RecursionError):
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                    level, module = getattr(node, "level", 0), getattr(node, "module", None) or ""
-                    waiting += _module_files(
-                        f"{module}.{alias.name}", file.parents[level - 1 : level] if level else folders
-                    )
-    return found
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -82,7 +45,7 @@ def _arguments(env: dict[str, Any]) -> list[Any]:
     if "model" in env:
         return [*(data for data in (env["data"], env["test_data"]) if isinstance(data, str)), _code_of(env)]
     variations = [parameter["values"] for own in env["task"]["variations"] for parameter in own["parameters"]]
-    files = [env.get("baseline", {}).get("policy"), env.get("logs", {}).get("file")]
+    files = [env["name"], env.get("baseline", {}).get("policy"), env.get("logs", {}).get("file")]
     return [env["args"], env["validation_args"], env["test_args"], *variations, *files]
 
 
@@ -108,16 +71,31 @@ def _code_names(problem: dict[str, Any]) -> list[tuple[Any, Any]]:
     return found
 
 
+def _images(problem: dict[str, Any]) -> set[Path]:
+    """Those that a language task's rows name."""
+    found = set[Path]()
+    for data in filter(None, (problem.get("data"), problem.get("test_data"))):
+        file = Path(problem["folder"], data if isinstance(data, str) else "rows")
+        text = file.read_text(errors="replace") if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        names = {
+            own for own in re.split(r'["\n\r\t,;]', text) if re.search(r"(?i)\.(png|jpe?g|webp|bmp|gif|tiff?)$", own)
+        }
+        found |= {Path(os.path.abspath(file.parent / name)) for name in names if os.path.isfile(file.parent / name)}
+    return found
+
+
 def pack(request_json: str, host: Host) -> Bundle:
     request = json.loads(request_json)
     problem = _problem(request)
     study = request.get("goal", {}).get("tune")
     folder = Path(problem["folder"])
-    path = [Path(entry) for entry in host.path() if _is_own(entry)]
+    added = [Path(entry) for entry in host.path() if not is_pythons(entry)]
+    libraries = [entry for entry in added if entry != folder and is_library(entry)]
+    path = [entry for entry in added if entry not in libraries]
     files: list[Path] = []
     for holder, key in _code_names(problem):
         if place := holder[key].rpartition(":")[0]:
-            files += [folder / os.path.expanduser(place), *_module_files(place, [folder, *path])]
+            files += [folder / os.path.expanduser(place), *module_files(place, [folder, *path])]
     for named in map(Path, study["files"] if study else ()):
         files += named.rglob("*") if named.is_dir() else [named]
     # A file that is too large to send must lie at the same path on the workers.
@@ -126,20 +104,25 @@ def pack(request_json: str, host: Host) -> Bundle:
         for text in _texts(_arguments(problem))
         if os.path.isfile(folder / text) and (folder / text).stat().st_size < MAX_BYTES
     ]
+    named_files = [Path(os.path.abspath(file)) for file in files]
     if host.has_object or host.has_baseline:
         loaded = (
             vars(module).get("__file__")
             for name, module in list(sys.modules.items())
             if name != "__main__" and hasattr(module, "__dict__")
         )
-        files += [Path(file) for file in loaded if isinstance(file, str) and file.endswith(".py") and _is_own(file)]
-    sent = _with_imports(files, [folder, *path])
-    if len(sent) > MAX_FILES or sum(file.stat().st_size for file in sent) > MAX_BYTES:
+        modules = [Path(file) for file in loaded if isinstance(file, str) and not is_pythons(file)]
+        files += [file for file in modules if not any(file.is_relative_to(entry) for entry in libraries)]
+    sent = with_whole_packages(with_imports(files, [folder, *path]), named_files)
+    if not fits(sent):
         raise InputError(
             f"the files that each trial needs are over {MAX_BYTES >> 20} MB, or {MAX_FILES} in number; "
             "install the largest on the workers"
         )
+    sent = with_data(sent, folder, [_images(problem)])
     return {
+        "max_envs": problem.get("max_envs"),
+        "libraries": [str(entry) for entry in libraries],
         "run": uuid.uuid4().hex,
         "version": _native.VERSION,
         "request": request_json,
@@ -149,8 +132,17 @@ def pack(request_json: str, host: Host) -> Bundle:
     }
 
 
+def is_shared(bundle: Bundle) -> bool:
+    """Whether this machine sees the driver's files at their own paths."""
+    try:
+        is_same = all(Path(name).read_bytes() == content for name, (content, _) in bundle["files"].items())
+    except OSError:
+        return False
+    return is_same and os.path.isdir(_problem(json.loads(bundle["request"]))["folder"])
+
+
 def mirrored(mirror: Path, path: str) -> Path:
-    return mirror / os.path.abspath(path).lstrip("/")
+    return mirror.joinpath(*Path(os.path.abspath(path)).parts[1:])
 
 
 def unpack(bundle: Bundle, mirror: Path) -> str:
@@ -165,7 +157,7 @@ def unpack(bundle: Bundle, mirror: Path) -> str:
             return {key: moved(item) for key, item in value.items()}
         if isinstance(value, list):
             return [moved(item) for item in value]
-        is_sent = isinstance(value, str) and value.startswith("/") and os.path.abspath(value) in bundle["files"]
+        is_sent = isinstance(value, str) and os.path.isabs(value) and os.path.abspath(value) in bundle["files"]
         return str(mirrored(mirror, value)) if is_sent else value
 
     request = json.loads(bundle["request"])

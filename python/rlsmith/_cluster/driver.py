@@ -1,9 +1,14 @@
-"""The driver's side of a Dask cluster. Each job is one task, which Dask runs again if its worker dies."""
+"""The driver's side of a Dask cluster. Each job is one task.
+
+Dask runs a task again if its worker dies. If the job has sent a snapshot, the driver breaks that off and goes on from
+the snapshot instead.
+"""
 
 import concurrent.futures
 import contextlib
 import functools
 import itertools
+import json
 import queue
 import threading
 import warnings
@@ -16,17 +21,20 @@ from rlsmith._cluster.bundle import Bundle, pack
 from rlsmith.errors import InputError
 
 CONNECTING_SECS = 10
-FIRST_WORKER_SECS = 60
+# The ticket of what arrives before any job is out.
+NO_JOB = 2**31
 
 # A ticket, what became of its job, and its output or the reason.
 Arrival = tuple[int, str, bytes]
 
 
-def _on_worker(version: str, name: str | None) -> Callable[..., Any]:
+def _on_worker(version: str, name: str) -> Callable[..., Any]:
     """A function that calls one of `worker`'s. It is sent whole, so it can say that rlsmith is missing there."""
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, dask_worker: Any = None) -> Any:
         import importlib
+
+        import distributed
 
         try:
             found = importlib.import_module("rlsmith").__version__
@@ -34,7 +42,10 @@ def _on_worker(version: str, name: str | None) -> Callable[..., Any]:
             raise RuntimeError(f"rlsmith is not installed there; install version {version} on every worker") from None
         if found != version:
             raise RuntimeError(f"it has rlsmith {found} and the driver has {version}; install the same on both")
-        return name and getattr(importlib.import_module("rlsmith._cluster.worker"), name)(*arguments)
+        if name == "memory_per_job":
+            # Dask fills that parameter in, except in a task.
+            arguments = (dask_worker or distributed.get_worker(),)
+        return getattr(importlib.import_module("rlsmith._cluster.worker"), name)(*arguments)
 
     return call
 
@@ -45,7 +56,10 @@ class Link:
         self.host = host
         self.client: Any = None
         self.bundle: Bundle = {}
-        self.threads = 1
+        self.threads = 0
+        self.memory_per_job: int | None = None
+        # The tasks that have sent a snapshot.
+        self.has_snapshot: set[str] = set()
         self.out: dict[int, Any] = {}
         self.told_to_stop: set[str] = set()
         self.done: queue.SimpleQueue[tuple[Any, Arrival]] = queue.SimpleQueue()
@@ -72,25 +86,53 @@ class Link:
     def open(self, request: str) -> None:
         self.bundle = pack(request, self.host)
         self.client = self._connect()
-        try:
-            self.client.wait_for_workers(1, timeout=FIRST_WORKER_SECS)
-        except Exception:
-            raise InputError(
-                f"no worker joined the cluster within {FIRST_WORKER_SECS} s; start one with `dask worker`"
-            ) from None
-        for address, fault in self.client.run(_on_worker(_native.VERSION, None), on_error="return").items():
-            if fault is not None:
-                raise InputError(f"the worker at {address} cannot be used: {fault}")
-        self._count_threads()
+        answers = self.client.run(_on_worker(_native.VERSION, "memory_per_job"), on_error="return")
+        for address, answer in answers.items():
+            if isinstance(answer, BaseException):
+                raise InputError(f"the worker at {address} cannot be used: {answer}")
+        self.client.subscribe_topic(self.bundle["run"], self._hear)
+        if answers:
+            self._begin(min(answers.values()))
         threading.Thread(target=self._follow_workers, name="rlsmith", daemon=True).start()
 
-    def _count_threads(self) -> None:
-        self.threads = sum(self.client.nthreads().values())
+    def _begin(self, memory_per_job: int) -> None:
+        threads = max(1, sum(self.client.nthreads().values()))
+        if most := self.bundle["max_envs"]:
+            # Each worker must know its share of the instances.
+            request = json.loads(self.bundle["request"])
+            self.bundle["request"] = json.dumps(request | {"jobs": min(threads, most, request.get("jobs") or most)})
+        self.memory_per_job, self.threads = memory_per_job, threads
 
     def _follow_workers(self) -> None:
+        if not self.threads:
+            # An adaptive cluster starts a worker only for a task.
+            first = _on_worker(_native.VERSION, "memory_per_job")
+            try:
+                self.out[NO_JOB] = self.client.submit(first, key=f"greeting-{self.bundle['run']}")
+                self._begin(self.out[NO_JOB].result())
+            except BaseException as error:
+                self.done.put((None, (NO_JOB, "broken", self._explain(error))))
+            self.out.pop(NO_JOB, None)
         while not self.closed.wait(1):
             with contextlib.suppress(Exception):
-                self._count_threads()
+                self.threads = max(1, sum(self.client.nthreads().values()))
+
+    def _hear(self, event: tuple[float, dict[str, str]]) -> None:
+        """In the client's own loop, which must not be kept waiting."""
+        news = event[1]
+        for ticket, future in list(self.out.items()):
+            if future.key == news["key"] and news["what"] == "snapshot":
+                arguments = ticket, future, news["address"]
+                threading.Thread(target=self._fetch_snapshot, args=arguments, name="rlsmith", daemon=True).start()
+            elif future.key == news["key"] and future.key in self.has_snapshot:
+                self.done.put((future, (ticket, "lost", b"its cluster worker was lost")))
+
+    def _fetch_snapshot(self, ticket: int, future: Any, address: str) -> None:
+        with contextlib.suppress(Exception):
+            fetch = _on_worker(_native.VERSION, "take_snapshot")
+            if snapshot := self.client.run(fetch, future.key, workers=[address])[address]:
+                self.done.put((future, (ticket, "snapshot", snapshot)))
+                self.has_snapshot.add(future.key)
 
     def submit(self, ticket: int, job: bytes) -> None:
         key = f"rlsmith-{self.bundle['run']}-{next(self.numbers)}"
@@ -130,7 +172,10 @@ class Link:
         # A job that was abandoned has arrived already.
         if self.out.get(arrival[0]) is not future:
             return None
-        self.out.pop(arrival[0], None)
+        if arrival[1] != "snapshot" and self.out.pop(arrival[0], None) is not None:
+            self.has_snapshot.discard(future.key)
+            # This also stops a task that is being run again.
+            future.release()
         return arrival
 
     def _tell_workers(self, name: str, argument: Any) -> threading.Thread:
@@ -159,6 +204,9 @@ class Link:
         self.closed.set()
         if self.client is not None:
             self.abandon_jobs()
+            with contextlib.suppress(Exception):
+                if self.client.status == "running":
+                    self.client.unsubscribe_topic(self.bundle["run"])
             self._tell_workers("release", self.bundle["run"]).join(1)
             if self.client is not self.cluster:
                 self.client.close(timeout=2)

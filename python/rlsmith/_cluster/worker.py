@@ -14,7 +14,7 @@ import distributed
 
 from rlsmith import _native
 from rlsmith._bridge.host import Host
-from rlsmith._cluster.bundle import Bundle, mirrored, unpack
+from rlsmith._cluster.bundle import Bundle, is_shared, mirrored, unpack
 
 # A driver that was killed never says that it is done.
 IDLE_SECS = 60
@@ -23,14 +23,16 @@ IDLE_SECS = 60
 class WorkersHost(Host):
     """Passes the caller's objects on unopened, so that none of the user's code runs in the Dask worker."""
 
-    def __init__(self, bundle: Bundle, mirror: Path) -> None:
+    def __init__(self, bundle: Bundle, mirror: Path | None) -> None:
         super().__init__()
         self.bundle = bundle
         self.mirror = mirror
         self.has_object = True
 
     def path(self) -> list[str]:
-        return [*(str(mirrored(self.mirror, entry)) for entry in self.bundle["path"]), *super().path()]
+        """What is installed on the driver's path is never sent, and is used where a shared disk has it."""
+        own = [str(mirrored(self.mirror, entry)) if self.mirror else entry for entry in self.bundle["path"]]
+        return [*own, *self.bundle["libraries"], *super().path()]
 
     def payload(self) -> bytes:
         return bytes(self.bundle["payload"])
@@ -41,7 +43,12 @@ class Slot:
         self.run = bundle["run"]
         self.scratch = tempfile.TemporaryDirectory(prefix="rlsmith-", dir=folder, ignore_cleanup_errors=True)
         mirror = Path(self.scratch.name).resolve()
-        self.native = _native.ClusterWorker(unpack(bundle, mirror), WorkersHost(bundle, mirror), mirror)
+        # On a shared disk the user's code runs where it is, beside all that it might open.
+        copies = None if is_shared(bundle) else mirror
+        request = unpack(bundle, copies) if copies else bundle["request"]
+        self.native = _native.ClusterWorker(request, WorkersHost(bundle, copies), mirror)
+        self.snapshot: bytes | None = None
+        self.announce: Callable[[str], None] = lambda _: None
         # The task that it is running, or None.
         self.key: object = None
         self.is_unwanted: Callable[[], bool] = lambda: False
@@ -71,6 +78,9 @@ def _start_watching() -> None:
                 for slot in _slots.values():
                     if slot.key is not None and slot.is_unwanted():
                         slot.native.stop()
+                    elif slot.key is not None and (snapshot := slot.native.take_snapshot()):
+                        slot.snapshot = snapshot
+                        slot.announce("snapshot")
             _close(lambda slot: time.monotonic() > slot.idle_until)
 
     threading.Thread(target=watch, name="rlsmith", daemon=True).start()
@@ -87,10 +97,14 @@ def run(bundle: Bundle, key: str, job: bytes) -> bytes:
             return bool(worker.state.tasks[key].state == "cancelled")
         return True
 
+    def announce(what: str) -> None:
+        worker.log_event(bundle["run"], {"what": what, "key": key, "address": worker.address})
+
+    announce("begun")
     with _lock:
         slot = _slots[place] = _slots.get(place) or Slot(bundle, worker.local_directory)
         slot.key = key
-        slot.is_unwanted = is_unwanted
+        slot.is_unwanted, slot.announce = is_unwanted, announce
         slot.native.ready()
         if key in _stopped:
             slot.native.stop()
@@ -98,8 +112,22 @@ def run(bundle: Bundle, key: str, job: bytes) -> bytes:
         return slot.native.run(job)
     finally:
         with _lock:
-            slot.key = None
+            slot.key = slot.snapshot = None
             slot.idle_until = slot.idle_until and time.monotonic() + IDLE_SECS
+        if bundle["max_envs"]:
+            # The next job may go to another worker, and idle instances count too.
+            _close(lambda other: other is slot)
+
+
+def memory_per_job(worker: distributed.Worker) -> int:
+    """Dask's limit is for a whole worker, and may be turned off."""
+    limits = [_native.total_bytes(), worker.memory_manager.memory_limit]
+    return int(min(filter(None, limits)) // worker.state.nthreads)
+
+
+def take_snapshot(key: str) -> bytes | None:
+    with _lock:
+        return next((slot.snapshot for slot in _slots.values() if slot.key == key), None)
 
 
 def stop(keys: list[str]) -> None:

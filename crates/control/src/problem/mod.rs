@@ -10,7 +10,7 @@ use rlsmith_base::{Cause, Error, Failure, Role, Seeds, mix};
 use rlsmith_engine::store::Manifest;
 use rlsmith_engine::{
     Assignment, Candidate, Description, Draft, Finding, Message, NewTrial, Plan, Problem, Product, Question,
-    ScoreRequest, SegmentPlan, Setup, Start, Subject, Supervisor, Unanswered, platform,
+    ScoreRequest, SegmentPlan, Setup, Start, Subject, Supervisor, Unanswered,
 };
 use rlsmith_env::Spaces;
 use rlsmith_learn::Learner;
@@ -104,9 +104,11 @@ impl Problem for Control {
             supervisor.narrow_to(most);
         }
         let sizing = Sizing::new(request, check, setup, supervisor.width());
-        // A cluster's machines are taken to be like this one.
-        let most_on_a_machine = if setup.is_on_cluster { platform::cores() } else { usize::MAX };
-        let memory_per_job = platform::total_bytes() / supervisor.width().min(most_on_a_machine) as u64;
+        if request.env.max_envs.is_some() {
+            // The instances have been shared out, so workers that join a cluster later get none.
+            supervisor.narrow_to(sizing.budget.workers);
+        }
+        let memory_per_job = supervisor.memory_per_job();
         let mut candidates = Candidates::new(request, &sizing).map_err(Error::Input)?;
         candidates.refuse_if_none_fits(&sizing, memory_per_job).map_err(Error::Input)?;
         let of_settings = request.training().into_iter().flat_map(|training| training.warnings.clone());

@@ -1,7 +1,7 @@
 //! The search: the strategy says what to train next, until the budget ends or nothing works.
 
 use rlsmith_base::text::counted;
-use rlsmith_base::{Error, Failure};
+use rlsmith_base::{Cause, Error, Failure};
 use rlsmith_search::{Origin, Proposal};
 
 use super::question::Settling;
@@ -50,7 +50,10 @@ impl<P: Problem> Driver<'_, P> {
     fn is_hopeless(&self) -> bool {
         let failures = &self.failures_in_a_row;
         if !self.run.plan.has_artifacts() {
-            return failures.len() >= HOPELESS_FROM_THE_START && self.run.trials().iter().all(|own| own.best.is_none());
+            // A trainer that cannot even start does not fail for its settings.
+            let cannot_start = failures.iter().any(|failure| failure.cause == Cause::Settings);
+            return (cannot_start || failures.len() >= HOPELESS_FROM_THE_START)
+                && self.run.trials().iter().all(|own| own.best.is_none());
         }
         let of_environment = failures.iter().filter(|failure| failure.blames_environment()).count();
         of_environment >= HOPELESS_ENVIRONMENT.max(self.run.budget.workers + 1) || failures.len() >= HOPELESS_SETTINGS
@@ -64,7 +67,11 @@ impl<P: Problem> Driver<'_, P> {
         };
         if !run.plan.has_artifacts() {
             return match run.searched().flat_map(Trial::faults).next_back() {
-                Some(last) if run.leader().is_none() => Err(Error::Environment(of_all(last))),
+                Some(last) if run.leader().is_none() => Err(Error::Environment(if last.cause == Cause::Settings {
+                    last.message.clone()
+                } else {
+                    of_all(last)
+                })),
                 _ => Ok(()),
             };
         }

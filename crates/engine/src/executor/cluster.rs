@@ -19,7 +19,9 @@ const STOPPING_SECS: f64 = 3.0;
 
 pub enum Arrival {
     Delivered(PackedOutput),
-    /// This job is gone, as when every worker that took it died.
+    /// What a job that is still out has reached.
+    Snapshot(PackedOutput),
+    /// This job is gone, as when its worker died after a snapshot.
     Lost(String),
     /// It was given up on.
     Abandoned,
@@ -31,10 +33,14 @@ pub trait Cluster: Send + Sync {
     /// Connects, and refuses a cluster that could not run this request.
     fn open(&self, request: &Value) -> Result<(), Error>;
 
-    /// How many jobs it can run at once, as far as is known now.
+    /// How many jobs it can run at once, as far as is known now. 0 until the first worker has joined.
     fn workers(&self) -> usize;
 
-    /// Has a [`ClusterWorker`](super::ClusterWorker) run the job once, on another worker if the first dies.
+    /// What a job may use on the smallest of its workers.
+    fn memory_per_job(&self) -> Option<u64>;
+
+    /// Has a [`ClusterWorker`](super::ClusterWorker) run the job once, on another worker if the first dies
+    /// before it has sent a snapshot.
     fn submit(&self, ticket: usize, job: PackedJob);
 
     fn next(&self, timeout: Duration) -> Option<(usize, Arrival)>;
@@ -101,7 +107,7 @@ pub(super) struct ClusterExecutor {
     cluster: Arc<dyn Cluster>,
     most_jobs: usize,
     /// It follows the cluster's workers as they join and leave.
-    width: usize,
+    workers: usize,
     tickets: HashMap<usize, Ticket>,
     unsent: VecDeque<(usize, Failure)>,
 }
@@ -110,21 +116,34 @@ impl ClusterExecutor {
     pub fn open(cluster: Arc<dyn Cluster>, request: &Value, jobs: Option<usize>) -> Result<Self, Error> {
         let most_jobs = jobs.unwrap_or(usize::MAX).max(1);
         // Built first, so that a cluster that is refused is closed too.
-        let mut executor = Self { cluster, most_jobs, width: 0, tickets: HashMap::new(), unsent: VecDeque::new() };
+        let mut executor = Self { cluster, most_jobs, workers: 0, tickets: HashMap::new(), unsent: VecDeque::new() };
         executor.cluster.open(request)?;
         executor.count_workers();
         Ok(executor)
     }
 
     fn count_workers(&mut self) {
-        // With no worker left, one job waits for the next to join.
-        self.width = self.cluster.workers().clamp(1, self.most_jobs);
+        self.workers = self.cluster.workers();
     }
 }
 
 impl Executor for ClusterExecutor {
     fn width(&self) -> usize {
-        self.width
+        // With no worker left, one job waits for the next to join.
+        self.workers.clamp(1, self.most_jobs)
+    }
+
+    /// An adaptive cluster grows only for tasks that wait.
+    fn capacity(&self) -> usize {
+        (self.width() + self.width().div_ceil(2)).min(self.most_jobs)
+    }
+
+    fn has_workers(&self) -> bool {
+        self.workers > 0
+    }
+
+    fn memory_per_job(&self) -> Option<u64> {
+        self.cluster.memory_per_job()
     }
 
     fn submit(&mut self, worker: usize, job: Job) {
@@ -141,12 +160,15 @@ impl Executor for ClusterExecutor {
             return Some((worker, Event::Done(Err(failure))));
         }
         let (worker, arrival) = self.cluster.next(timeout)?;
+        let mut unpack = |output: PackedOutput| {
+            let ticket = self.tickets.entry(worker).or_default();
+            ticket.env_steps = output.env_steps;
+            output.unpack(&ticket.folder)
+        };
         let result = match arrival {
-            Arrival::Delivered(output) => {
-                let ticket = self.tickets.entry(worker).or_default();
-                ticket.env_steps = output.env_steps;
-                output.unpack(&ticket.folder)
-            }
+            // If it cannot be written, the job's end will say so.
+            Arrival::Snapshot(output) => return Some((worker, Event::Snapshot(unpack(output).ok()?))),
+            Arrival::Delivered(output) => unpack(output),
             Arrival::Lost(message) => Err(Failure::new(Cause::Crash, message)),
             Arrival::Abandoned => Err(Failure::new(Cause::Stopped, "the worker did not finish in time")),
             Arrival::Broken(message) => Err(Failure::new(Cause::Cluster, message)),

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use rlsmith_base::files::PARTIAL_PREFIX;
 use rlsmith_base::{Cause, Failure};
 use serde_bytes::ByteBuf;
 use walkdir::WalkDir;
@@ -10,7 +11,7 @@ use walkdir::WalkDir;
 use super::Workers;
 use super::cluster::{PackedJob, PackedOutput};
 use super::process::WorkerProcess;
-use crate::job::{Job, JobFiles, Message, Monitor, Runner, execute};
+use crate::job::{Job, JobFiles, Message, Monitor, Runner, Snapshots, execute};
 
 /// Of what a job leaves in a folder of its own, the smallest files come back, up to this much.
 const MOST_RETURNED_BYTES: u64 = 256 << 20;
@@ -23,13 +24,16 @@ pub struct ClusterWorker {
     monitor: Arc<Monitor>,
     /// As on the driver's machine, so that a crash of the user's code does not take the cluster's worker down.
     process: Mutex<Option<WorkerProcess>>,
+    snapshot: Mutex<Option<PackedOutput>>,
 }
 
 /// The smallest files under `folder`, up to `most_bytes` in all.
 fn collect(folder: &Path, most_bytes: u64) -> std::io::Result<Vec<(PathBuf, ByteBuf)>> {
     let mut found = Vec::new();
     for entry in WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-        found.push((entry.metadata()?.len(), entry.into_path()));
+        if !entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) {
+            found.push((entry.metadata()?.len(), entry.into_path()));
+        }
     }
     found.sort();
     let mut files = Vec::new();
@@ -49,12 +53,30 @@ fn collect(folder: &Path, most_bytes: u64) -> std::io::Result<Vec<(PathBuf, Byte
 impl ClusterWorker {
     pub fn new(workers: Workers, mirror: PathBuf) -> Self {
         let process = workers.process.clone().map(|plan| WorkerProcess::new(plan, None, Arc::default()));
-        Self { workers, mirror, monitor: Arc::default(), process: Mutex::new(process) }
+        Self { workers, mirror, monitor: Arc::default(), process: Mutex::new(process), snapshot: Mutex::default() }
     }
 
     /// Before each job, and before whoever might stop it knows of it.
     pub fn ready(&self) {
         self.monitor.reset();
+        self.take_snapshot();
+    }
+
+    /// The job's latest, once. From any thread.
+    pub fn take_snapshot(&self) -> Option<PackedOutput> {
+        self.snapshot.lock().ok()?.take()
+    }
+
+    /// `earlier` are the files of the snapshot before, which any new ones replace.
+    fn keep_snapshot(&self, message: Message, folder: &Path, earlier: &mut Vec<PathBuf>) {
+        let (Ok(mut files), Ok(mut kept)) = (collect(folder, u64::MAX), self.snapshot.lock()) else { return };
+        if files.iter().any(|own| !earlier.contains(&own.0)) {
+            for (name, _) in files.extract_if(.., |own| earlier.contains(&own.0)) {
+                _ = std::fs::remove_file(folder.join(name));
+            }
+        }
+        *earlier = files.iter().map(|own| own.0.clone()).collect();
+        *kept = Some(self.output(Ok(message), files));
     }
 
     /// From any thread.
@@ -84,9 +106,13 @@ impl ClusterWorker {
         let owns_folder = packed.owns_folder;
         let files = JobFiles { checkpoint, folder: folder.clone(), owns_folder, mirror: Some(self.mirror.clone()) };
         let job = Job { message: packed.message, files };
+        let mut earlier = Vec::new();
+        let mut keep = |message| self.keep_snapshot(message, &folder, &mut earlier);
+        // A job with a folder of its own is the user's trainer, which cannot go on from one.
+        let snapshots: Snapshots = if owns_folder { None } else { Some(&mut keep) };
         let result = match self.process.lock().as_deref_mut() {
-            Ok(Some(process)) => process.run(job, &self.monitor, None),
-            _ => execute((self.workers.make_runner)(self.monitor.clone()).as_mut(), job, &self.monitor, None),
+            Ok(Some(process)) => process.run(job, &self.monitor, snapshots),
+            _ => execute((self.workers.make_runner)(self.monitor.clone()).as_mut(), job, &self.monitor, snapshots),
         };
         let files = match result {
             // These are for the user to look at, so the trial counts without them.

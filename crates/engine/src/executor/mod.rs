@@ -92,6 +92,20 @@ pub(crate) trait Executor {
     /// How many jobs may run at once.
     fn width(&self) -> usize;
 
+    /// How many jobs may be out at once, running or queued.
+    fn capacity(&self) -> usize {
+        self.width()
+    }
+
+    fn has_workers(&self) -> bool {
+        true
+    }
+
+    /// `None` if the jobs share this machine's.
+    fn memory_per_job(&self) -> Option<u64> {
+        None
+    }
+
     fn submit(&mut self, worker: usize, job: Job);
 
     fn next_event(&mut self, timeout: Duration) -> Option<(usize, Event)>;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::DATABASE;
 use super::format1::TrialRecord;
+use crate::platform::FileSystem;
 use crate::trial::{Detail, Trial};
 
 /// "rlsm"
@@ -57,8 +58,16 @@ pub(super) fn write_json(path: &Path, format: u64, value: &impl Serialize) -> st
     write_atomically(path, format!("{versioned:#}\n").as_bytes())
 }
 
+fn connect(path: &Path, flags: OpenFlags, file_system: FileSystem) -> rusqlite::Result<Connection> {
+    if file_system.has_locks {
+        Connection::open_with_flags(path, flags)
+    } else {
+        Connection::open_with_flags_and_vfs(path, flags, "unix-none")
+    }
+}
+
 /// Looks at the header first, since SQLite may write to a file as it opens it.
-pub(super) fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection, Error> {
+pub(super) fn open_database(path: &Path, flags: OpenFlags, file_system: FileSystem) -> Result<Connection, Error> {
     let mut header = [0; 72];
     File::open(path)
         .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut header))
@@ -69,7 +78,13 @@ pub(super) fn open_database(path: &Path, flags: OpenFlags) -> Result<Connection,
     }
     check_format(path, Some(field(60).into()), DATABASE_FORMAT)?;
     let open = || {
-        let database = Connection::open_with_flags(path, flags)?;
+        let database = connect(path, flags, file_system)?;
+        if !file_system.shares_memory && flags.contains(OpenFlags::SQLITE_OPEN_READ_WRITE) {
+            // Only its sole user can take in a write-ahead log that was begun on another file system.
+            database.execute_batch(
+                "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = TRUNCATE; PRAGMA locking_mode = NORMAL",
+            )?;
+        }
         Ok((database.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?, database))
     };
     let lacks_access = |error: &rusqlite::Error| {
@@ -102,10 +117,10 @@ pub(super) fn trials_in<D: Detail>(database: &Connection, path: &Path) -> Result
 }
 
 /// Built under another name, so that a database that exists is always a whole one.
-pub(super) fn create_database(path: &Path) -> Result<(), Box<dyn std::error::Error>> {
+pub(super) fn create_database(path: &Path, file_system: FileSystem) -> Result<(), Box<dyn std::error::Error>> {
     let partial = path.with_file_name(format!("{PARTIAL_PREFIX}{DATABASE}"));
     _ = std::fs::remove_file(&partial);
-    Connection::open(&partial)?.execute_batch(&format!(
+    connect(&partial, OpenFlags::default(), file_system)?.execute_batch(&format!(
         "PRAGMA journal_mode = OFF; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {DATABASE_FORMAT};
          BEGIN;
          CREATE TABLE trials (id INTEGER PRIMARY KEY, algorithm TEXT NOT NULL, score REAL, record TEXT NOT NULL, checksum INTEGER NOT NULL);

@@ -25,6 +25,7 @@ use self::files::{create_database, damaged, open_database, read_json, trials_in,
 pub use self::format1::Manifest;
 use self::format1::TrialRecord;
 pub use self::reading::{read_attachment, read_result, read_trials, verify_artifact};
+use crate::platform::FileSystem;
 use crate::trial::{Detail, Trial};
 
 const MANIFEST: &str = "run.json";
@@ -52,6 +53,7 @@ pub(crate) struct Store {
     pub absolute: PathBuf,
     format: u64,
     database: Connection,
+    file_system: FileSystem,
     pub artifacts: Artifacts,
     _lock: File,
 }
@@ -127,13 +129,14 @@ impl Store {
 
     fn connect(folder: PathBuf, format: u64, lock: File, may_create: bool) -> Result<Self, Error> {
         let path = folder.join(DATABASE);
+        let file_system = FileSystem::of(&folder.join(MANIFEST));
         if may_create && !path.exists() {
-            create_database(&path).map_err(|error| unwritable(&path, error))?;
+            create_database(&path, file_system).map_err(|error| unwritable(&path, error))?;
         }
-        let database = open_database(&path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        let database = open_database(&path, OpenFlags::SQLITE_OPEN_READ_WRITE, file_system)?;
         let artifacts = Artifacts::read(&database).map_err(|error| damaged(&path, error))?;
         let absolute = std::path::absolute(&folder).map_err(|error| unwritable(&folder, error))?;
-        Ok(Self { folder, absolute, format, database, artifacts, _lock: lock })
+        Ok(Self { folder, absolute, format, database, file_system, artifacts, _lock: lock })
     }
 
     /// For the database.
@@ -155,7 +158,11 @@ impl Store {
 
     /// Readies the folder for work.
     pub fn begin(&self) -> Result<(), Error> {
-        let pragmas = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200;";
+        let pragmas = match self.file_system.shares_memory {
+            true => "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200;",
+            // A reader now holds up a commit, which must not end the run.
+            false => "PRAGMA synchronous = NORMAL; PRAGMA busy_timeout = 600000;",
+        };
         self.database.execute_batch(pragmas).map_err(|error| unwritable(&self.folder.join(DATABASE), error))?;
         for folder in [self.checkpoints(), self.logs()] {
             std::fs::create_dir_all(&folder).map_err(|error| unwritable(&folder, error))?;

@@ -1,6 +1,7 @@
 //! Reads a run without its lock, so also while it is going on.
 
 use std::path::Path;
+use std::time::Duration;
 
 use rlsmith_base::{Error, unwritable};
 use rusqlite::OpenFlags;
@@ -8,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::files::{damaged, open_database, read_json, trials_in};
 use super::{DATABASE, MANIFEST, Manifest, RESULT};
+use crate::platform::FileSystem;
 use crate::trial::{Detail, Trial};
 
 impl Manifest {
@@ -49,20 +51,41 @@ pub fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<Option<T>, Erro
 pub fn read_trials<D: Detail>(folder: &Path) -> Result<Vec<Trial<D>>, Error> {
     Manifest::read(folder)?;
     let path = folder.join(DATABASE);
-    match open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY) {
+    let file_system = FileSystem::of(&folder.join(MANIFEST));
+    if !file_system.shares_memory {
+        // Its locks cannot be trusted, and a copy that was made during a commit does not check out.
+        let again = |_| {
+            std::thread::sleep(Duration::from_millis(100));
+            trials_in_copy(folder)
+        };
+        return trials_in_copy(folder).or_else(again).or_else(again);
+    }
+    match open_database(&path, OpenFlags::SQLITE_OPEN_READ_ONLY, file_system) {
         // An unfinished run's database can only be read where SQLite may write its index beside it.
-        Err(Error::Failed(_)) => {
-            let copy = copy_of_database(folder).map_err(|error| unwritable(&std::env::temp_dir(), error))?;
-            trials_in(&open_database(&copy.path().join(DATABASE), OpenFlags::SQLITE_OPEN_READ_WRITE)?, &path)
-        }
+        Err(Error::Failed(_)) => trials_in_copy(folder),
         opened => trials_in(&opened?, &path),
     }
 }
 
+fn trials_in_copy<D: Detail>(folder: &Path) -> Result<Vec<Trial<D>>, Error> {
+    let path = folder.join(DATABASE);
+    let copy = copy_of_database(folder).map_err(|error| unwritable(&std::env::temp_dir(), error))?;
+    // Nobody else knows the copy.
+    let private = FileSystem { has_locks: cfg!(not(unix)), shares_memory: false };
+    let opened = open_database(&copy.path().join(DATABASE), OpenFlags::SQLITE_OPEN_READ_WRITE, private);
+    let in_place = |error: Error| {
+        Error::Input(error.to_string().replace(&*copy.path().to_string_lossy(), &folder.to_string_lossy()))
+    };
+    trials_in(&opened.map_err(in_place)?, &path)
+}
+
 fn copy_of_database(folder: &Path) -> std::io::Result<tempfile::TempDir> {
     let copy = tempfile::tempdir()?;
-    for name in [DATABASE.to_owned(), format!("{DATABASE}-wal")].iter().filter(|name| folder.join(name).is_file()) {
-        std::fs::write(copy.path().join(name), std::fs::read(folder.join(name))?)?;
+    for name in ["", "-wal", "-journal"].map(|ending| format!("{DATABASE}{ending}")) {
+        match std::fs::read(folder.join(&name)) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {}
+            bytes => std::fs::write(copy.path().join(name), bytes?)?,
+        }
     }
     Ok(copy)
 }

@@ -13,6 +13,8 @@ use crate::executor::{Event, Executor, LocalExecutor, Workers};
 use crate::job::Job;
 use crate::observer::{Observer, Status};
 
+/// Before the user is told that a cluster has no worker.
+const PATIENCE_SECS: f64 = 10.0;
 const POLL: Duration = Duration::from_millis(50);
 /// Crashes or freezes in a row, after which a job is taken to fail every time.
 const MAX_TRANSIENT_FAILURES: usize = 4;
@@ -78,6 +80,35 @@ impl<'a> Supervisor<'a> {
         self.executor.width().min(self.most_jobs)
     }
 
+    /// The most that each job should use.
+    pub fn memory_per_job(&self) -> u64 {
+        self.executor.memory_per_job().unwrap_or_else(|| crate::platform::total_bytes() / self.width() as u64)
+    }
+
+    /// However long a batch system's queue is. The budget starts afterwards.
+    pub(crate) fn await_workers(&mut self) -> Result<(), Error> {
+        if self.executor.has_workers() {
+            return Ok(());
+        }
+        let (since, mut has_said) = (self.now(), false);
+        self.status.phase = "waiting for a cluster worker";
+        while !self.executor.has_workers() {
+            if let Some((_, Event::Done(Err(failure)))) = self.executor.next_event(POLL) {
+                return Err(Error::Input(failure.message));
+            }
+            if self.now() - since > PATIENCE_SECS && !std::mem::replace(&mut has_said, true) {
+                self.observer
+                    .warning("the cluster has no worker yet; if none is on its way, start one with `dask worker`");
+            }
+            self.show_status_and_heed_interruption();
+            if self.is_interrupted() {
+                return Err(interrupted(None));
+            }
+        }
+        self.clock.go_back_to(since);
+        Ok(())
+    }
+
     /// Whether it runs one job on each core of this machine.
     pub fn has_every_core(&self) -> bool {
         !self.is_on_cluster && self.width() == crate::platform::cores()
@@ -113,7 +144,7 @@ impl<'a> Supervisor<'a> {
     }
 
     pub(crate) fn idle_worker(&self) -> Option<usize> {
-        if self.busy.len() >= self.width() {
+        if self.busy.len() >= self.executor.capacity().min(self.most_jobs) {
             return None;
         }
         (0..).find(|worker| !self.busy.contains(worker))

@@ -223,6 +223,21 @@ impl CommandJob {
                 return Ok(result);
             }
         };
-        Err(Failure::new(cause, problem + &log.ending()))
+        let ending = log.ending();
+        match missing_module(&ending).filter(|_| cause == Cause::Crash) {
+            Some(name) => Err(Failure::new(
+                Cause::Settings,
+                format!(
+                    "the trainer needs the Python module {name}; install it for the Python that runs the trials{ending}"
+                ),
+            )),
+            None => Err(Failure::new(cause, problem + &ending)),
+        }
     }
+}
+
+/// If that is what a Python program's last words say.
+fn missing_module(output: &str) -> Option<&str> {
+    let last = output.lines().rev().find(|line| line.contains("Error") || line.contains("No module named"))?;
+    last.split_once("No module named ")?.1.split_whitespace().next()
 }

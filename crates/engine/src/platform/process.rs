@@ -1,51 +1,41 @@
-//! All that differs between operating systems: process groups, signals, and how much memory there is.
+//! Process groups, signals and the standard streams.
 
 use std::fs::File;
 use std::process::{ChildStdin, ChildStdout, Command, ExitStatus};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use process_wrap::std::{ChildWrapper, CommandWrap};
-use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
-
-/// These keep numerical libraries to one thread, since trials run side by side.
-pub const THREAD_VARIABLES: [&str; 4] =
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"];
-
-pub fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// `work` on each item, on up to `threads` threads that may block.
-pub fn side_by_side<T: Sync, R: Send>(items: &[T], threads: usize, work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < items.len());
-    let share = || std::iter::from_fn(take).map(|index| (index, work(&items[index]))).collect::<Vec<_>>();
-    let mut done: Vec<_> = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads.min(items.len())).map(|_| scope.spawn(share)).collect();
-        let joined =
-            others.into_iter().flat_map(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        share().into_iter().chain(joined).collect()
-    });
-    done.sort_by_key(|own| own.0);
-    done.into_iter().map(|own| own.1).collect()
-}
 
 /// A child process and all that it starts. It does not get the terminal's Ctrl-C, and is killed when dropped.
 pub struct ProcessGroup {
     leader: Box<dyn ChildWrapper>,
     guard: Option<Box<dyn ChildWrapper>>,
+    /// Windows kills its processes when it is closed, as it is when this process ends in any way.
+    #[cfg(windows)]
+    job: Option<win32job::Job>,
     is_killed: bool,
 }
 
 impl ProcessGroup {
+    #[cfg(unix)]
     pub fn spawn(command: Command) -> std::io::Result<Self> {
-        let mut command = CommandWrap::from(command);
-        #[cfg(unix)]
-        command.wrap(process_wrap::std::ProcessGroup::leader());
-        Ok(Self { leader: command.spawn()?, guard: None, is_killed: false })
+        let leader = CommandWrap::from(command).wrap(process_wrap::std::ProcessGroup::leader()).spawn()?;
+        Ok(Self { leader, guard: None, is_killed: false })
     }
 
-    /// Has the group killed even if this process is killed outright. A shell in the group does that, once an input
+    #[cfg(windows)]
+    pub fn spawn(mut command: Command) -> std::io::Result<Self> {
+        use std::os::windows::io::AsRawHandle;
+        use std::os::windows::process::CommandExt;
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        let job = win32job::Job::create_with_limit_info(win32job::ExtendedLimitInfo::new().limit_kill_on_job_close())?;
+        command.creation_flags(CREATE_NEW_PROCESS_GROUP);
+        let leader = CommandWrap::from(command).spawn()?;
+        // One that has ended already cannot join, and need not.
+        _ = leader.process_handle().map(|handle| job.assign_process(handle.as_raw_handle() as isize));
+        Ok(Self { leader, guard: None, job: Some(job), is_killed: false })
+    }
+
+    /// Has the group killed even if this process is killed outright. On Unix a shell in the group does that, once an input
     /// that only this process holds has ended.
     pub fn end_with_this_process(&mut self) {
         #[cfg(unix)]
@@ -95,6 +85,8 @@ impl ProcessGroup {
         if let Some(mut guard) = self.guard.take() {
             _ = guard.inner_mut().kill();
         }
+        #[cfg(windows)]
+        drop(self.job.take());
         // The leader may have left its group.
         _ = self.leader.inner_mut().start_kill();
         self.leader.inner_mut().wait().ok()
@@ -118,7 +110,20 @@ pub fn take_standard_streams() -> std::io::Result<(File, File)> {
     Ok((orders.into(), replies.into()))
 }
 
-/// Ends this process, which must lead a [`ProcessGroup`], and all that it started.
+/// The C library's descriptors are moved, which moves the system's handles too.
+#[cfg(windows)]
+pub fn take_standard_streams() -> std::io::Result<(File, File)> {
+    use std::os::windows::io::AsHandle;
+    let orders = std::io::stdin().as_handle().try_clone_to_owned()?;
+    let replies = std::io::stdout().as_handle().try_clone_to_owned()?;
+    // SAFETY: the name is a C string, and nothing owns the standard descriptors.
+    match unsafe { libc::dup2(libc::open(c"NUL".as_ptr(), libc::O_RDONLY), 0).min(libc::dup2(2, 1)) } {
+        0.. => Ok((orders.into(), replies.into())),
+        _ => Err(std::io::Error::last_os_error()),
+    }
+}
+
+/// Ends this process, which must lead a [`ProcessGroup`], and all that it started. On Windows the job does that.
 pub(crate) fn kill_own_group() -> ! {
     #[cfg(unix)]
     let _ = nix::sys::signal::killpg(nix::unistd::getpid(), nix::sys::signal::SIGKILL);
@@ -129,55 +134,6 @@ pub(crate) fn kill_own_group() -> ! {
 pub(crate) fn request_own_stack() {
     #[cfg(unix)]
     let _ = nix::sys::signal::kill(nix::unistd::getpid(), nix::sys::signal::SIGUSR1);
-}
-
-/// The least of the machine's memory, its container's, and this process's limit.
-pub fn total_bytes() -> u64 {
-    let system =
-        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram())).ok();
-    let container = system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory);
-    let limits = [system.as_ref().map(System::total_memory), container, address_space()];
-    limits.into_iter().flatten().filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX)
-}
-
-#[cfg(unix)]
-fn address_space() -> Option<u64> {
-    use nix::sys::resource::{Resource, getrlimit};
-    getrlimit(Resource::RLIMIT_AS).ok().map(|(soft, _)| soft)
-}
-
-#[cfg(not(unix))]
-fn address_space() -> Option<u64> {
-    None
-}
-
-/// The processor time of this process, and of those of its children that have ended.
-pub fn busy_secs() -> Option<f64> {
-    #[cfg(unix)]
-    {
-        use nix::sys::resource::{UsageWho, getrusage};
-        use nix::sys::time::TimeValLike;
-        let secs =
-            |who| getrusage(who).ok().map(|own| (own.user_time() + own.system_time()).num_microseconds() as f64 / 1e6);
-        Some(secs(UsageWho::RUSAGE_SELF)? + secs(UsageWho::RUSAGE_CHILDREN)?)
-    }
-    #[cfg(not(unix))]
-    None
-}
-
-pub(crate) fn resident_bytes() -> u64 {
-    let (Ok(pid), Ok(mut system)) = (sysinfo::get_current_pid(), System::new()) else { return 0 };
-    system.refresh_processes_specifics(
-        ProcessesToUpdate::Some(&[pid]),
-        false,
-        ProcessRefreshKind::nothing().without_tasks().with_memory(),
-    );
-    system.process(pid).map_or(0, sysinfo::Process::memory)
-}
-
-/// 0 where the system does not list them.
-pub(crate) fn open_files() -> usize {
-    std::fs::read_dir("/dev/fd").map_or(0, Iterator::count)
 }
 
 #[cfg(all(test, unix))]
