@@ -15,8 +15,16 @@ PARAMETER = {"causality": "parameter", "variability": "fixed"}
 # In the order of their value references: what each is, and then what its value is like.
 VARIABLES: list[tuple[str, dict[str, str], dict[str, str]]] = [
     ("time", {"causality": "independent"}, {}),
-    ("valve", {"causality": "input", "description": "How far it is told to open"}, {"start": "0", "min": "0", "max": "1"}),
-    ("draw", {"causality": "input", "description": "Taken by consumers, in m3/s"}, {"start": "0", "min": "0", "max": "0.1"}),
+    (
+        "valve",
+        {"causality": "input", "description": "How far it is told to open"},
+        {"start": "0", "min": "0", "max": "1"},
+    ),
+    (
+        "draw",
+        {"causality": "input", "description": "Taken by consumers, in m3/s"},
+        {"start": "0", "min": "0", "max": "0.1"},
+    ),
     ("level", {**STATE, "description": "In m"}, {"start": "1"}),
     ("inflow", {**STATE, "description": "In m3/s"}, {"start": "0"}),
     ("tank.area", {**PARAMETER, "description": "In m2"}, {"start": "1"}),
@@ -60,7 +68,9 @@ def description(fmi: int) -> bytes:
     for kind, references in {"Output": outputs, "InitialUnknown": outputs[-1:]}.items():
         parent = add(structure, f"{kind}s") if fmi == 2 else structure
         for reference in references:
-            add(parent, "Unknown", index=str(reference + 1)) if fmi == 2 else add(parent, kind, valueReference=str(reference))
+            add(parent, "Unknown", index=str(reference + 1)) if fmi == 2 else add(
+                parent, kind, valueReference=str(reference)
+            )
     return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True))
 
 
@@ -71,7 +81,9 @@ def build(out: Path, fmi: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as fmu:
         unused, binary = Path(scratch, "unused.c"), Path(scratch, f"tank.{ending}")
         unused.write_text("".join(f"int fmi{fmi}{name}(void) {{ return 3; }}\n" for name in UNUSED[fmi].split()))
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", f"-DFMI={fmi}", HERE / "tank.c", unused, "-o", binary, "-lm"], check=True)
+        subprocess.run(
+            ["cc", "-O2", "-shared", "-fPIC", f"-DFMI={fmi}", HERE / "tank.c", unused, "-o", binary, "-lm"], check=True
+        )
         fmu.writestr("modelDescription.xml", description(fmi))
         fmu.write(binary, f"binaries/{folder}/{binary.name}")
 

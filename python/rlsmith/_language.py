@@ -49,6 +49,8 @@ class LanguageTask:
     min_tokens: int = 0
     system: str | None = None
     chat: bool = True
+    backend: str = "native"
+    """`"trl"` for GPUs, images and other families of models. It needs the `trl` extra."""
 
 
 def listed(value: Any) -> list[Any]:
@@ -93,7 +95,7 @@ class LanguageModel:
             names.of("tools", tool)
         self._native = _native.LanguageModel(path, Host(names.given()))
 
-    def generate(self, prompt: str | Sequence[Mapping[str, str]]) -> str:
+    def generate(self, prompt: str | Sequence[Mapping[str, str]], image: str | os.PathLike[str] | None = None) -> str:
         """The greedy reply to text or to chat messages, with the prompt, examples and tools that were scored."""
         try:
             given = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
@@ -102,7 +104,7 @@ class LanguageModel:
             messages = []
         if not messages:
             raise InputError('the prompt must be text, or a list of messages like {"role": "user", "content": "..."}')
-        return self._native.generate(json.dumps(messages))
+        return self._native.generate(json.dumps(messages), os.path.abspath(image) if image else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -236,6 +238,7 @@ def hand_over(task: Any) -> HandedOver | None:
         "min_tokens": natural("min_tokens", task.min_tokens),
         "system": task.system,
         "chat": task.chat,
+        "backend": json.loads(_native.parse_backend(str(task.backend))),
     }
     return HandedOver(spec, names.given())
 

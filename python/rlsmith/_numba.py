@@ -59,7 +59,15 @@ def _kernels(functions: Sequence[Any], arguments: np.dtype[Any], info: np.dtype[
         shown(states[index], observations[index], args)
 
     def step_from(
-        at: Any, limit: int, actions: Any, outcomes: Any, states: Any, observations: Any, values: Any, infos: Any, steps: Any
+        at: Any,
+        limit: int,
+        actions: Any,
+        outcomes: Any,
+        states: Any,
+        observations: Any,
+        values: Any,
+        infos: Any,
+        steps: Any,
     ) -> None:
         all_args, all_infos = values.reshape(-1).view(arguments), infos.reshape(-1).view(info)
         while at[0] < len(states):
@@ -97,15 +105,24 @@ def numba_env(
         import numba  # noqa: F401
     except ImportError:
         raise InputError("numba_env needs numba; install it with `pip install numba`") from None
-    kinds = (gymnasium.spaces.Box, gymnasium.spaces.Discrete, gymnasium.spaces.MultiDiscrete, gymnasium.spaces.MultiBinary)
+    kinds = (
+        gymnasium.spaces.Box,
+        gymnasium.spaces.Discrete,
+        gymnasium.spaces.MultiDiscrete,
+        gymnasium.spaces.MultiBinary,
+    )
     for name, space in {"observation_space": observation_space, "action_space": action_space}.items():
         if not isinstance(space, kinds):
             raise InputError(f"{name} is {space!r}; give a Box, Discrete, MultiDiscrete or MultiBinary")
     observed = math.prod(observation_space.shape or ())
     if state_size is not None and state_size < (1 if observe else observed):
-        raise InputError(f"state_size is {state_size}, and the observation has {observed} numbers; raise it, or give `observe`")
+        raise InputError(
+            f"state_size is {state_size}, and the observation has {observed} numbers; raise it, or give `observe`"
+        )
     defaults, names = dict(args or {}), [info] if isinstance(info, str) else list(info)
-    if not all(isinstance(own, str) and own.isidentifier() for own in [*defaults, *names]) or len(set(names)) < len(names):
+    if not all(isinstance(own, str) and own.isidentifier() for own in [*defaults, *names]) or len(set(names)) < len(
+        names
+    ):
         raise InputError("the names in `args` and `info` must differ, and be words of letters, digits and _")
     is_single = observation_space.dtype == np.float32
     members = {

@@ -74,7 +74,7 @@ impl Llm {
     }
 
     fn source(&self) -> Source {
-        Source { model: self.model.clone(), commit: self.commit.clone(), url: None }
+        Source { model: self.model.clone(), commit: self.commit.clone(), ..Source::default() }
     }
 
     /// A model for this machine is found from `folder` or on the hub, and downloaded.

@@ -12,4 +12,4 @@ pub use ledger::Ledger;
 pub use local::Local;
 pub use request::{NoReply, Reply, Request};
 pub use rlsmith_transformer::{Grammar, Message};
-pub use source::{Source, refuse_if_too_big};
+pub use source::{Backend, Source, refuse_if_too_big};

@@ -18,6 +18,31 @@ pub struct Source {
     /// Of the server that runs it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
+    #[serde(default, skip_serializing_if = "Backend::is_native")]
+    pub backend: Backend,
+}
+
+/// What runs and trains a model that is not behind a server.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    #[default]
+    Native,
+    Trl,
+}
+
+impl Backend {
+    pub fn is_native(&self) -> bool {
+        *self == Self::Native
+    }
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        match text.trim().to_lowercase().as_str() {
+            "native" => Ok(Self::Native),
+            "trl" => Ok(Self::Trl),
+            _ => Err(format!("there is no backend `{text}`; use \"native\" or \"trl\"")),
+        }
+    }
 }
 
 /// `more_bytes` are needed beside the weights.
@@ -30,7 +55,7 @@ pub fn refuse_if_too_big(name: &str, config: &Config, more_bytes: f64) -> Result
     let remedy = if more_bytes > 0.0 { "a smaller model, shorter prompts and replies," } else { "a smaller model" };
     Err(Error::Input(format!(
         "{name} is too big for memory: it needs about {:.1} GB, and this machine has {:.1} GB; use {remedy} or a larger \
-         machine",
+         machine. To train it on a GPU, add backend = \"trl\" to its task",
         needed / 1e9,
         available / 1e9
     )))
@@ -58,6 +83,11 @@ impl Source {
             "the model `{}` is neither a folder nor a hub id such as HuggingFaceTB/SmolLM2-135M-Instruct; check the name",
             self.model
         ))
+    }
+
+    /// Whether rlsmith's own decoder runs it.
+    pub fn is_native(&self) -> bool {
+        self.url.is_none() && self.backend.is_native()
     }
 
     /// Its folder, after downloading whatever is not yet there.

@@ -65,7 +65,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
             Ok(shown(&core::resume(&resume.run, &resumption, python, observer)?, resume.json))
         }
         Command::Report(report) => self::report(report),
-        Command::Export(export) => self::export(export, observer),
+        Command::Export(export) => self::export(export, python, observer),
         Command::Header => Ok(core::native::HEADER.trim_end().to_owned().into()),
         Command::Settings { algo } => settings(algo.as_deref()),
     }
@@ -188,8 +188,12 @@ fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {
     Ok(format!("{}.{}", reported.verdict, files.collect::<String>()).into())
 }
 
-fn export(Export { run, format, out, json }: Export, observer: &mut dyn Observer) -> Result<Answer, Error> {
-    let mut model_as = |format| language::export(&run, format, &out, json, observer).map(Answer::from);
+fn export(
+    Export { run, format, out, json }: Export,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let mut model_as = |format| language::export(&run, format, &out, json, python, observer).map(Answer::from);
     let format = match format {
         FormatName::Peft => return model_as(Format::Peft),
         FormatName::Merged => return model_as(Format::Merged),

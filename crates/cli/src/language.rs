@@ -116,7 +116,10 @@ pub fn eval(run: &Path, eval: &Eval, python: Option<&dyn Host>, observer: &mut d
             return Err(Error::Input("this model's task or checker is not stored; give a task file with --env".into()));
         }
     };
+    // A task file that is given may name the other backend.
+    let backend = task.source.backend;
     task.source = adapted.source.clone();
+    task.source.backend = if task.source.url.is_none() { backend } else { task.source.backend };
     task.timeout_secs = common.env_options.step_timeout.or(task.timeout_secs);
     let task = task.resolved(observer)?;
     let most_rows = eval.episodes.map_or(usize::MAX, |rows| rows as usize);
@@ -140,9 +143,10 @@ pub fn export(
     format: Format,
     out: &Path,
     as_json: bool,
+    python: Option<&dyn Host>,
     observer: &mut dyn Observer,
 ) -> Result<String, Error> {
-    Generator::load(run, None, observer)?.export(format, out)?;
+    Generator::load(run, launcher_of(python), observer)?.export(format, out, observer)?;
     let usage = summary::language::usage(format, out);
     Ok(match as_json {
         true => json!({"file": out.to_string_lossy(), "usage": usage}).to_string(),

@@ -10,7 +10,10 @@ fn work() -> std::io::Result<()> {
     let (orders, replies) = platform::take_standard_streams()?;
     // The watchdog asks for an interpreter's stack with this signal, and there is none here.
     #[cfg(unix)]
-    signal_hook::flag::register(signal_hook::consts::SIGUSR1, std::sync::Arc::<std::sync::atomic::AtomicBool>::default())?;
+    signal_hook::flag::register(
+        signal_hook::consts::SIGUSR1,
+        std::sync::Arc::<std::sync::atomic::AtomicBool>::default(),
+    )?;
     let provider = control::Environments::without_python().provider;
     executor::serve(orders, replies, |setup, _, monitor| control::runner_in_worker(setup, provider.as_ref(), monitor));
     Ok(())

@@ -29,7 +29,7 @@ pub struct Stage {
 pub struct Adapted {
     #[serde(flatten)]
     pub source: Source,
-    /// Of the frozen weights; 0 for a model behind a server.
+    /// Of the frozen weights; 0 unless our own decoder has read them.
     pub checksum: u32,
     pub framing: Framing,
     pub min_tokens: usize,
@@ -87,7 +87,8 @@ impl Adapted {
         let fits = |adapter: &Adapter| {
             (1..=1024).contains(&adapter.rank) && adapter.values.len() == Adapter::len_for(&model.config, adapter.rank)
         };
-        if self.checksum == model.checksum && self.adapter.as_ref().is_none_or(fits) {
+        let has_same_weights = self.checksum == model.checksum || !self.source.is_native();
+        if has_same_weights && self.adapter.as_ref().is_none_or(fits) {
             return Ok(());
         }
         Err(Error::Input(format!(

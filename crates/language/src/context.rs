@@ -38,7 +38,7 @@ pub fn unusable(error: Error) -> Failure {
 }
 
 pub fn start_of(row: &Row) -> Start<'_> {
-    Start { messages: &row.messages, seed: row.seed, ..Start::default() }
+    Start { messages: &row.messages, image: row.image.as_deref(), seed: row.seed, ..Start::default() }
 }
 
 pub fn sample_of<'a>(row: &'a Row, episode: &'a Episode) -> Sample<'a> {

@@ -19,6 +19,7 @@ mod speaker;
 mod strategy;
 mod task;
 mod tensor_file;
+mod trl;
 mod workspace;
 
 pub use adapted::{Adapted, Stage};

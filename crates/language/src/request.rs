@@ -54,6 +54,8 @@ impl Task {
         let mut task = self.with_checkers_resolved(observer)?;
         if task.source.url.is_none() {
             task.source.settle(&task.folder)?;
+        }
+        if task.source.is_native() {
             task.source.fetch(observer)?;
         }
         Ok(task)

@@ -1,11 +1,13 @@
-//! The task's model: on our own decoder, or behind a server.
+//! The task's model: on our own decoder, on transformers, or behind a server.
 
 use std::sync::Arc;
 
 use rlsmith_base::Error;
-use rlsmith_chat::{Client, Ledger, Llm, Source};
-use rlsmith_engine::Observer;
+use rlsmith_chat::{Backend, Client, Ledger, Llm, Source};
+use rlsmith_engine::Silent;
 use rlsmith_transformer::{Chat, Decoder, Framing, Message, Model, Template};
+
+use crate::trl::Trl;
 
 /// Where there is no tokenizer to count with, few texts have fewer bytes to a token.
 const BYTES_IN_A_TOKEN: usize = 2;
@@ -13,11 +15,12 @@ const BYTES_IN_A_TOKEN: usize = 2;
 pub enum Speaker {
     Local { model: Arc<Model>, chat: Box<Chat> },
     Served(Box<Client>),
+    Trl(Box<Trl>),
 }
 
 /// The model as one to ask.
 pub fn llm_of(source: &Source, timeout_secs: Option<f64>) -> Llm {
-    let Source { model, commit, url } = source.clone();
+    let Source { model, commit, url, .. } = source.clone();
     Llm { url: url.unwrap_or_default(), model, commit, timeout_secs, tokens: None }
 }
 
@@ -26,13 +29,20 @@ impl Speaker {
         source: &Source,
         timeout_secs: Option<f64>,
         ledger: Arc<Ledger>,
-        observer: &mut dyn Observer,
+        trl: impl FnOnce() -> Trl,
     ) -> Result<Self, Error> {
+        if source.backend == Backend::Trl {
+            return Ok(Self::Trl(trl().into()));
+        }
         if source.url.is_some() {
             return Ok(Self::Served(Client::new(llm_of(source, timeout_secs), ledger).into()));
         }
-        let folder = source.fetch(observer)?;
+        let folder = source.fetch(&mut Silent)?;
         Ok(Self::Local { chat: Chat::load(&folder)?.into(), model: Model::shared(&folder)? })
+    }
+
+    pub fn trl(&self) -> Option<&Trl> {
+        if let Self::Trl(trl) = self { Some(trl) } else { None }
     }
 
     pub fn local(&self) -> Option<(&Model, &Chat)> {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use rlsmith_base::Error;
 use rlsmith_chat::{Client, Ledger};
-use rlsmith_engine::Silent;
 use rlsmith_engine::store::WRITTEN;
 use rlsmith_transformer::{Framing, Template, Tool};
 use serde::{Deserialize, Serialize};
@@ -16,6 +15,7 @@ use crate::data::{Dataset, Row};
 use crate::dialogue::{Player, Toolbox, refuse_past_context};
 use crate::speaker::{Speaker, llm_of};
 use crate::task::Task;
+use crate::trl::Trl;
 
 /// Where no row has an answer to go by.
 const USUAL_MAX_TOKENS: usize = 128;
@@ -53,13 +53,19 @@ pub(crate) fn bad_row(row: &Row, problem: String) -> Error {
 
 impl Workspace {
     /// Refuses any row that the model cannot take.
-    pub fn load(task: &Task, seed: u64, tools: Vec<Tool>, home: &Home) -> Result<Self, Error> {
+    pub fn load(
+        task: &Task,
+        seed: u64,
+        tools: Vec<Tool>,
+        home: &Home,
+        trl: impl FnOnce() -> Trl,
+    ) -> Result<Self, Error> {
         let mut data = Dataset::load(task, seed)?;
         if let Some(folder) = home.folder.as_ref().filter(|_| home.has_written) {
             data.add_written(&folder.join(WRITTEN), task)?;
         }
         let ledger = home.folder.as_ref().map_or(Ok(Arc::default()), |folder| Ledger::open(folder, task.llm.tokens))?;
-        let speaker = Speaker::load(&task.source, task.llm.timeout_secs, ledger.clone(), &mut Silent)?;
+        let speaker = Speaker::load(&task.source, task.llm.timeout_secs, ledger.clone(), trl)?;
         let writer =
             if task.llm.model.is_empty() { llm_of(&task.source, task.llm.timeout_secs) } else { task.llm.clone() };
         let writer = Client::new(writer, ledger.clone());

@@ -63,7 +63,7 @@ impl Config {
         Self::parse(&read_json(&path)?).map_err(|problem| {
             Error::Input(format!(
                 "this model is not supported: {problem} ({}). Use one of the Llama family, such as SmolLM2, Llama 3, \
-                 Qwen2 or Qwen3, with weights that are not quantised",
+                 Qwen2 or Qwen3, with weights that are not quantised; or add backend = \"trl\" to its task",
                 path.display()
             ))
         })

@@ -25,7 +25,9 @@ class Kernels(NamedTuple):
 class Machine:
     """The arrays of some instances, and the compiled code that works on them."""
 
-    def __init__(self, env: "NumbaEnv", actions: _codec.Floats, observations: _codec.Floats, outcomes: _codec.Floats) -> None:
+    def __init__(
+        self, env: "NumbaEnv", actions: _codec.Floats, observations: _codec.Floats, outcomes: _codec.Floats
+    ) -> None:
         size = len(actions)
         self.kernels, self.is_seen_whole = env.kernels, env.is_seen_whole
         self.states, self.observations = np.zeros((size, env.state_size)), observations
@@ -81,7 +83,9 @@ class NumbaEnv(gymnasium.Env[Any, Any]):
         for name, value in (self.defaults | args).items():
             if name not in self.defaults:
                 known = ", ".join(self.defaults) or "none"
-                raise EnvError(f"the environment has no argument `{name}`{did_you_mean(name, self.defaults)}; it has {known}")
+                raise EnvError(
+                    f"the environment has no argument `{name}`{did_you_mean(name, self.defaults)}; it has {known}"
+                )
             if not isinstance(value, numbers.Real):
                 raise EnvError(f"the argument `{name}` is {value!r}; give a number")
         self.values = np.array(list((self.defaults | args).values()) or [0], np.float64)
@@ -91,7 +95,9 @@ class NumbaEnv(gymnasium.Env[Any, Any]):
 
     def _seen(self) -> tuple[Any, dict[str, Any]]:
         space = self.observation_space
-        return self._observation.astype(space.dtype).reshape(space.shape or ())[()], info_of(self.info_names, self._machine.infos[0])
+        return self._observation.astype(space.dtype).reshape(space.shape or ())[()], info_of(
+            self.info_names, self._machine.infos[0]
+        )
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -129,7 +135,9 @@ class CompiledBatch(SingleBatch):
     def vary(self, index: int, args: str, options: str, may_build: bool) -> bool:
         is_ready = super().vary(index, args, options, may_build)
         if unknown := set(self.options[index]) - {"observation"}:
-            raise EnvError(f"a numba environment takes no options, such as `{min(unknown)}`; vary its arguments instead")
+            raise EnvError(
+                f"a numba environment takes no options, such as `{min(unknown)}`; vary its arguments instead"
+            )
         self.machine.values[index] = self.instances[index].env.values
         return is_ready
 

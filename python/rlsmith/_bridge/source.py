@@ -54,7 +54,9 @@ def _make_elsewhere(spec_json: str, given: Given | None, leaves_lists_out: bool,
 class Source:
     """A role is 0 for training, 1 for validation and 2 for the test."""
 
-    def __init__(self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat | None, given: Given | None):
+    def __init__(
+        self, spec_json: str, max_instances: int | None, heartbeat: _native.Heartbeat | None, given: Given | None
+    ):
         self.spec = json.loads(spec_json)
         self.given = given
         self.is_in_worker = False
@@ -62,7 +64,9 @@ class Source:
         self.max_instances = max_instances
         metric, wanted = self.spec["metric"] or "", [entry["name"] for entry in self.spec["task"]["info"]]
         self.context = Context(
-            metric.removeprefix("info.") if metric.startswith("info.") else None, wanted, heartbeat.beat if heartbeat else lambda: None
+            metric.removeprefix("info.") if metric.startswith("info.") else None,
+            wanted,
+            heartbeat.beat if heartbeat else lambda: None,
         )
         # Whether instances get processes of their own, because they need that or because one has crashed.
         self.isolates = False

@@ -3,6 +3,7 @@
 mod command;
 mod constraints;
 mod function;
+mod geometry;
 mod json;
 mod judge;
 mod number;

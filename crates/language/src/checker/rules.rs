@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Grade, constraints, json, number};
+use super::{Grade, constraints, geometry, json, number};
 use crate::data::Row;
 use crate::task::checks::{Extract, Kind, Part};
 
@@ -28,6 +28,12 @@ pub(super) fn extracted<'a>(extract: &Extract, text: &'a str) -> Option<&'a str>
 
 /// A right reply may be a whole worked answer, or only what is extracted from one.
 pub(super) fn references(part: &Part, row: &Row) -> Vec<String> {
+    if matches!(part.kind, Kind::Box { .. } | Kind::Point { .. })
+        && row.listed(&part.column).is_some_and(|items| items.iter().all(|item| item.parse::<f64>().is_ok()))
+    {
+        // A list of numbers is one answer here.
+        return row.structured(&part.column).iter().map(ToString::to_string).collect();
+    }
     row.references(&part.column).iter().map(|text| extracted(&part.extract, text).unwrap_or(text).into()).collect()
 }
 
@@ -97,11 +103,20 @@ fn f1(reply: &str, answer: &str) -> f64 {
     2.0 * shared as f64 / (given.len() + right.len()) as f64
 }
 
+/// 1 less the edits between them, as a share of the longer.
+fn likeness(reply: &str, answer: &str) -> f64 {
+    // The work grows with the product of the lengths, and a reply so much longer than its answer has earned little.
+    if reply.len() > 20 * answer.len() + 100 { 0.0 } else { strsim::normalized_levenshtein(reply, answer) }
+}
+
 /// What is wrong with a row's right replies, if anything.
 pub(super) fn flaw(part: &Part, row: &Row, choices: &[String]) -> Option<String> {
     let lacking = match part.kind {
         Kind::Number {} => "number",
         Kind::Fields {} => "JSON",
+        Kind::Box { .. } => "box of four numbers",
+        Kind::Point { within: None } => "box of four numbers, which `point` needs unless it has `within`",
+        Kind::Point { .. } => "point of two numbers or box of four",
         Kind::Choice { .. } => "single one of the choices",
         _ => return None,
     };
@@ -115,6 +130,12 @@ pub(super) fn reading(part: &Part, row: &Row, text: &str, choices: &[String]) ->
         Kind::Number {} => number::last_in(text).map(|number| number.to_string()),
         Kind::Choice { .. } => chosen(text, &choices_for(part, row, choices)),
         Kind::Fields {} => json::canonical(text),
+        Kind::Point { within: Some(_) } if geometry::numbers_in(text).len() == 2 => {
+            Some(format!("{:?}", geometry::numbers_in(text)))
+        }
+        Kind::Box { .. } | Kind::Point { .. } => {
+            Some(geometry::numbers_in(text)).filter(|own| own.len() == 4).map(|own| format!("{own:?}"))
+        }
         Kind::F1 {} => Some(words_of(text).join(" ")),
         _ => Some(text.trim().into()),
     }
@@ -135,6 +156,9 @@ pub(super) fn grade(part: &Part, row: &Row, text: &str, usual_choices: &[String]
             .map_or_else(Grade::of_fault, |own| constraints::grade(&own, text)),
         Kind::Number {} => best(&|answer| Grade::of(number::agree(text, answer))),
         Kind::F1 {} => best(&|answer| Grade::of(f1(text, answer))),
+        Kind::EditDistance {} => best(&|answer| Grade::of(likeness(text.trim(), answer.trim()))),
+        Kind::Box { at_least } => best(&|answer| geometry::by_overlap(text, answer, *at_least)),
+        Kind::Point { within } => best(&|answer| geometry::by_point(text, answer, *within)),
         Kind::Fields {} => best(&|answer| json::by_fields(text, answer)),
         Kind::Choice { .. } => {
             let choices = choices_for(part, row, usual_choices);

@@ -60,8 +60,10 @@ pub fn read(data: &Data, label: &str, task: &Task) -> Result<Vec<Row>, Error> {
         return Err(Error::Input(format!("{name} has {count}; give from ten to a million")));
     }
     let takes_several = task.parts()?.iter().any(|part| matches!(part.kind, Kind::F1 {}));
+    let file = task.folder.join(if let Data::File(path) = data { path } else { Path::new(label) });
     let parse = |(place, record)| {
         let mut row = Row::parse(format!("{name}, {place}"), record, task.chat)?;
+        row.find_image(file.parent().unwrap_or(&task.folder), !task.source.backend.is_native())?;
         if let Some(several) = row.listed("answer").filter(|_| takes_several) {
             row.answer = None;
             row.columns.insert("answers".into(), several.into());

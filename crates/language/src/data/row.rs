@@ -1,12 +1,15 @@
 //! One row of a task.
 
+use std::path::{Path, PathBuf};
+
 use rlsmith_base::Error;
 use rlsmith_base::text::plain;
 use rlsmith_transformer::Message;
 use serde_json::{Map, Value};
 
 /// Columns that mean something here, in whatever letter case.
-const USUAL: [&str; 6] = ["prompt", "answer", "answers", "chosen", "rejected", "source"];
+const USUAL: [&str; 7] = ["prompt", "answer", "answers", "chosen", "rejected", "source", "image"];
+const IMAGE_ENDINGS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "bmp", "gif", "tif", "tiff"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Row {
@@ -15,6 +18,7 @@ pub struct Row {
     /// Its file and line.
     pub place: String,
     pub messages: Vec<Message>,
+    pub image: Option<PathBuf>,
     /// A right reply, which may be trained on.
     pub answer: Option<String>,
     /// The better reply and the worse.
@@ -83,6 +87,32 @@ impl Row {
         Ok(Self { answer, pair, place, messages, columns, ..Self::default() })
     }
 
+    /// Finds the file that a column `image` names, from `folder`. To a model that cannot see, other text there is only a
+    /// column.
+    pub(super) fn find_image(&mut self, folder: &Path, can_see: bool) -> Result<(), Error> {
+        let Some(cell) = self.cell("image").filter(|own| own.as_str().is_none_or(|text| !text.trim().is_empty()))
+        else {
+            return Ok(());
+        };
+        let file = cell.as_str().map(|name| folder.join(name.trim().replace('\\', "/")));
+        let ending = file.as_ref().and_then(|own| own.extension()).map(|own| own.to_string_lossy().to_lowercase());
+        let problem = match file {
+            _ if !can_see && !ending.is_some_and(|own| IMAGE_ENDINGS.contains(&own.as_str())) => return Ok(()),
+            _ if !can_see => {
+                "it has an `image`, which only backend = \"trl\" can show to a model; add that to the task".into()
+            }
+            Some(file) if file.is_file() => {
+                self.image = Some(std::path::absolute(&file).unwrap_or(file));
+                return Ok(());
+            }
+            Some(file) => {
+                format!("there is no image {:.200}; paths start from the data's folder", file.display().to_string())
+            }
+            None => "`image` must be the path of one file; save the images, and name them".into(),
+        };
+        Err(Error::Input(format!("{}: {problem}", self.place)))
+    }
+
     /// An episode of a game. Its real prompt comes from the game itself.
     pub(super) fn of_seed(seed: u64) -> Self {
         let place = format!("the episode with seed {seed}");
@@ -94,10 +124,11 @@ impl Row {
         self.messages.last().map_or("", |message| &message.content)
     }
 
-    /// Prompts that differ only in letter case and spacing count as equal.
+    /// Prompts that differ only in letter case and spacing count as equal, unless their images differ.
     pub fn key(&self) -> String {
         let words = self.messages.iter().flat_map(|message| message.content.split_whitespace());
-        words.collect::<Vec<_>>().join(" ").to_lowercase()
+        let image = self.image.as_ref().and(self.cell("image")).map(plain).unwrap_or_default();
+        words.collect::<Vec<_>>().join(" ").to_lowercase() + &image
     }
 
     /// A column's name may differ in letter case and in space at its ends.

@@ -6,6 +6,8 @@
 
 mod world;
 
+use std::path::Path;
+
 use rand::RngExt;
 use rayon::prelude::*;
 use rlsmith_base::{Cause, Failure};
@@ -16,6 +18,7 @@ use rlsmith_transformer::{Adapter, Decoder, Example, Form, Message, Reply, Sampl
 
 pub use self::world::{Toolbox, World};
 use crate::speaker::Speaker;
+use crate::trl::Prompt;
 
 /// These bound the keys and values that a batch holds.
 pub const MOST_TOKENS: usize = 4096;
@@ -25,6 +28,7 @@ pub const MOST_PROMPTS: usize = 64;
 #[derive(Clone, Default)]
 pub struct Start<'a> {
     pub messages: &'a [Message],
+    pub image: Option<&'a Path>,
     /// Of a game, whose first observation takes the place of the messages.
     pub seed: u64,
     /// The model's first turns, if they are laid down.
@@ -156,6 +160,20 @@ impl Player<'_> {
                     let asked =
                         open.iter().map(|&index| (starts[index].given.get(turn), &episodes[index].messages[..]));
                     self.served_replies(client, asked, table)?
+                }
+                Speaker::Trl(trl) => {
+                    let is_asked = |index: &&usize| turn >= starts[**index].given.len();
+                    let prompt = |&index: &usize| Prompt {
+                        messages: self.template.around(&episodes[index].messages),
+                        image: starts[index].image,
+                    };
+                    let asked: Vec<_> = open.iter().filter(is_asked).map(prompt).collect();
+                    let seed = table.rng.as_mut().map(|rng| rng.random());
+                    let mut written =
+                        trl.generate(self.adapter, &asked, self.sampling, seed, table.monitor)?.into_iter();
+                    let replies =
+                        open.iter().map(|index| is_asked(&index).then(|| written.next()).flatten().unwrap_or_default());
+                    replies.map(|own| (own.text, Reply::without_tokens(own.is_cut_off))).collect()
                 }
                 Speaker::Local { chat, .. } => {
                     let replies =

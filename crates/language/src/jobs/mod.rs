@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rayon::ThreadPool;
 use rlsmith_base::Failure;
+use rlsmith_chat::Backend;
 use rlsmith_engine::{self as engine, Launcher, Message, Monitor, Runner, Snapshots, Workers, platform};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,7 @@ use crate::context::{Context, unusable};
 use crate::dialogue::World;
 use crate::generator::pool;
 use crate::task::Task;
+use crate::trl::Trl;
 use crate::workspace::{Home, Workspace};
 
 /// A small model's batches cannot keep more busy, so further cores run further trials.
@@ -56,6 +58,7 @@ struct Shared {
     task: Task,
     seed: u64,
     launcher: Option<Launcher>,
+    has_all_gpus: bool,
     workspace: Mutex<Option<Arc<Workspace>>>,
     /// Those that no runner has. A cluster makes a runner for each job, and a checker may be slow to start.
     idle_helpers: Mutex<Vec<Helpers>>,
@@ -74,9 +77,10 @@ impl Shared {
     fn workspace(&self, home: &Home, world: &mut World, monitor: &Monitor) -> Result<Arc<Workspace>, Failure> {
         let tools = world.start(monitor)?;
         let mut loaded = self.workspace.lock().unwrap_or_else(PoisonError::into_inner);
+        let trl = || Trl::new(&self.task.source, self.task.chat, self.has_all_gpus, self.launcher.clone());
         let workspace = match loaded.take().filter(|own| own.home == *home) {
             Some(workspace) => workspace,
-            None => Workspace::load(&self.task, self.seed, tools, home).map_err(unusable)?.into(),
+            None => Workspace::load(&self.task, self.seed, tools, home, trl).map_err(unusable)?.into(),
         };
         Ok(loaded.insert(workspace).clone())
     }
@@ -109,6 +113,12 @@ impl Runner for TaskRunner {
         let Helpers { checker, second_checker, world, .. } = &mut helpers;
         let workspace = shared.workspace(&home, world, monitor)?;
         workspace.ledger.keep_back(0.0);
+        if let Some(trl) = workspace.speaker.trl() {
+            // Loading the model must not pass for the time of a reply or a step.
+            let mut session = trl.take();
+            session.ask::<u32>(&serde_json::json!({"do": "checksum"}), monitor)?;
+            trl.give_back(session);
+        }
         for checker in second_checker.iter_mut().chain([&mut *checker]) {
             (checker.checks, checker.threads) = (Default::default(), threads);
         }
@@ -139,11 +149,17 @@ impl Runner for TaskRunner {
 
 /// `is_search` says whether there may be several trials to run at once. `launcher` starts the user's Python.
 pub fn workers(task: &Task, seed: u64, launcher: Option<Launcher>, jobs: Option<usize>, is_search: bool) -> Workers {
+    let (task, has_all_gpus) = (task.clone(), jobs == Some(1));
+    let at_once = match task.source.backend {
+        _ if !is_search => 1,
+        Backend::Trl => platform::gpus().clamp(1, jobs.unwrap_or(usize::MAX).max(1)),
+        Backend::Native => cores(jobs).div_ceil(MOST_THREADS),
+    };
     let shared =
-        Shared { task: task.clone(), seed, launcher, workspace: Mutex::default(), idle_helpers: Mutex::default() };
+        Shared { task, seed, launcher, has_all_gpus, workspace: Mutex::default(), idle_helpers: Mutex::default() };
     let shared = Arc::new(shared);
     Workers {
-        jobs: Some(if is_search { cores(jobs).div_ceil(MOST_THREADS) } else { 1 }),
+        jobs: Some(at_once),
         make_runner: Arc::new(move |_| Box::new(TaskRunner { shared: shared.clone(), pool: None })),
         process: None,
     }

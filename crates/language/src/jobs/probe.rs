@@ -55,6 +55,8 @@ pub struct TaskCheck {
     /// What one reply and its check cost on a server.
     #[serde(default)]
     pub row_tokens: f64,
+    #[serde(default)]
+    pub has_images: bool,
 }
 
 impl TaskCheck {
@@ -62,6 +64,11 @@ impl TaskCheck {
     pub(crate) fn lack(&self, method: Method) -> Option<&'static str> {
         match method {
             _ if method != Method::Prompt && self.original.source.url.is_some() => Some("a model on this machine"),
+            Method::Prompt if self.has_images => Some("rows without images"),
+            Method::Rft if !self.original.source.is_native() => Some("the native backend"),
+            _ if method != Method::Prompt && !self.original.source.is_native() && self.original.max_turns.is_some() => {
+                Some("the native backend to train with tools or a game")
+            }
             Method::Sft if self.commonest_answers.is_empty() => Some("a column `answer` to train on"),
             Method::Dpo if !self.has_pairs => Some("the columns `chosen` and `rejected`"),
             Method::Grpo | Method::Rft if self.scores_preferences => Some("a `check` that scores its samples"),
@@ -105,7 +112,10 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
             1.2 * workspace.most_recorded(workspace.longest_prompt) as f64 * model.config.token_bytes();
         refuse_if_too_big(&task.source.model, &model.config, training_bytes).map_err(unusable)?;
     } else if data.scores_preferences {
-        return Err(Failure::new(Cause::Settings, "pairs alone cannot score a model behind a server; give a `check`"));
+        return Err(Failure::new(
+            Cause::Settings,
+            "pairs alone cannot score a model behind a server or on TRL; give a `check`",
+        ));
     }
 
     // A single reply cannot vote on its own answer.
@@ -142,7 +152,7 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
             counted(data.overlap.len(), "test prompt") + if data.overlap.len() == 1 { " is" } else { " are" }
         ));
     }
-    if workspace.longest_answer > original.max_tokens && task.source.url.is_none() {
+    if workspace.longest_answer > original.max_tokens && task.source.is_native() {
         problems.push(format!(
             "the longest answer needs {} tokens with its end token, and max_tokens is {}; raise it",
             workspace.longest_answer, original.max_tokens
@@ -177,5 +187,6 @@ pub(super) fn run(task: &Task, context: &mut Context, mut second: Option<&mut Ch
         scores_preferences: data.scores_preferences,
         second_secs,
         row_tokens,
+        has_images: data.training.iter().any(|row| row.image.is_some()),
     })
 }

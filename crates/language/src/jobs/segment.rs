@@ -15,7 +15,7 @@ use super::score::{read_adapted, score};
 use crate::adapted::Adapted;
 use crate::context::Context;
 use crate::detail::Detail;
-use crate::methods::{Config, Learner, Method, Rewriting, Trainee, find_examples};
+use crate::methods::{Config, Learner, Method, OnTrl, Rewriting, Trainee, find_examples};
 
 /// Snapshots are at least this far apart, and take at most a fiftieth of the time.
 const SNAPSHOT_SECS: f64 = 10.0;
@@ -66,7 +66,7 @@ impl Segment {
     }
 }
 
-impl Running<'_, '_> {
+impl<'b> Running<'_, 'b> {
     fn secs(&self) -> f64 {
         self.job.assignment.so_far.progress.secs + self.started.elapsed().as_secs_f64()
     }
@@ -96,13 +96,20 @@ impl Running<'_, '_> {
         Ok(self.result(Some(&adapted)))
     }
 
-    fn trainee(&self, files: &JobFiles) -> Result<Box<dyn Trainee>, Failure> {
+    fn trainee(&self, files: &JobFiles) -> Result<Box<dyn Trainee + 'b>, Failure> {
         let (config, seed, workspace) = (self.job.config.clone(), self.job.seed, self.context.workspace);
         let read = |path: &PathBuf| {
             std::fs::read(path).map_err(|error| Failure::new(Cause::Settings, format!("{}: {error}", path.display())))
         };
         let most = self.job.most_row_tokens;
-        Ok(match (config.method, files.checkpoint.as_ref().map(read).transpose()?) {
+        let checkpoint = files.checkpoint.as_ref().map(read).transpose()?;
+        if let Some(trl) = workspace.speaker.trl().filter(|_| config.method != Method::Prompt) {
+            return Ok(Box::new(match checkpoint {
+                Some(bytes) => OnTrl::from_bytes(trl, &bytes, config, seed)?,
+                None => OnTrl::new(trl, config, seed, self.start()?),
+            }));
+        }
+        Ok(match (config.method, checkpoint) {
             (Method::Prompt, None) => Box::new(Rewriting::new(config, seed, self.start()?, most, workspace)),
             (Method::Prompt, Some(bytes)) => Box::new(Rewriting::from_bytes(&bytes, config, seed, most, workspace)?),
             (_, None) => Box::new(Learner::new(config, seed, self.start()?, workspace)?),
@@ -140,11 +147,13 @@ impl Running<'_, '_> {
             self.context.monitor.set_env_steps(self.progress.env_steps);
             if let Some(send) = snapshots.as_mut().filter(|_| self.secs() >= next_snapshot && self.may_step()) {
                 let before = self.secs();
+                learner.settle(self.context, false)?;
                 self.save(&*learner, files)?;
                 send(Message::new(&self.result(None)));
                 next_snapshot = self.secs() + SNAPSHOT_SECS.max(50.0 * (self.secs() - before));
             }
         }
+        learner.settle(self.context, true)?;
         let adapted = learner.adapted();
         match self.validate(&adapted, learner.steps()) {
             Err(failure) if failure.is_stop() => {}

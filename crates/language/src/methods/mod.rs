@@ -8,6 +8,7 @@ mod grpo;
 mod learner;
 mod loss;
 mod noise;
+mod on_trl;
 mod practice;
 mod prompt;
 mod second_attempts;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::greedy::greedy;
 pub(crate) use self::learner::Learner;
+pub(crate) use self::on_trl::OnTrl;
 pub(crate) use self::prompt::{Rewriting, find_examples};
 pub(crate) use self::settings::VARIANTS;
 pub use self::settings::{Config, Method, SETTINGS, Setting};
@@ -44,6 +46,11 @@ pub(crate) trait Trainee: Send {
     /// Whether it is as its last whole step left it.
     fn is_whole(&self) -> bool {
         true
+    }
+
+    /// Call it before `adapted` and `to_bytes`, for one that trains in another process. After the last, it lets go of that.
+    fn settle(&mut self, _context: &mut Context, _is_last: bool) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// Whether more steps could bring nothing.
@@ -90,7 +97,7 @@ impl Trainee for Learner {
     }
 }
 
-/// A checkpoint of either kind.
+/// A checkpoint of any kind.
 pub(crate) fn verify_checkpoint(bytes: &[u8]) -> Result<(), String> {
-    Rewriting::verify(bytes).or_else(|_| Learner::verify(bytes))
+    Rewriting::verify(bytes).or_else(|_| OnTrl::verify(bytes)).or_else(|_| Learner::verify(bytes))
 }

@@ -162,7 +162,8 @@ impl Language {
             }
         }
         // Weights learn more than instructions can, in the time that a small model takes to write some.
-        let rewrites = starts.len() == 1 || !self.request.task.llm.model.is_empty();
+        let can_rewrite_itself = self.request.task.source.backend.is_native();
+        let rewrites = starts.len() == 1 && can_rewrite_itself || !self.request.task.llm.model.is_empty();
         if rewrites && !self.request.is_training() && !self.request.settings().contains_key("rewriting") {
             for start in starts.iter_mut().filter(|start| start.method == Method::Prompt) {
                 start.values["rewriting"] = "sections".into();

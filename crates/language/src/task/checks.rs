@@ -11,8 +11,21 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
 const MOST_PARTS: usize = 32;
-const KINDS: [&str; 10] =
-    ["exact", "number", "choice", "f1", "fields", "pattern", "json", "constraints", "judge", "command"];
+const KINDS: [&str; 13] = [
+    "exact",
+    "number",
+    "choice",
+    "f1",
+    "edit_distance",
+    "box",
+    "point",
+    "fields",
+    "pattern",
+    "json",
+    "constraints",
+    "judge",
+    "command",
+];
 
 /// One checker among those whose scores are combined.
 pub struct Part {
@@ -43,6 +56,15 @@ pub enum Kind {
         choices: Vec<String>,
     },
     F1 {},
+    EditDistance {},
+    Box {
+        /// From this overlap on a reply scores 1, and below it 0. Without it, the overlap is the score.
+        at_least: Option<f64>,
+    },
+    Point {
+        /// How far from a right point a reply may be.
+        within: Option<f64>,
+    },
     Fields {},
     Pattern {
         #[serde(deserialize_with = "pattern")]
@@ -211,7 +233,8 @@ impl Command {
 
 impl Kind {
     pub fn needs_answer(&self) -> bool {
-        matches!(self, Self::Exact {} | Self::Number {} | Self::Choice { .. } | Self::F1 {} | Self::Fields {})
+        let of_text = matches!(self, Self::Exact {} | Self::Choice { .. } | Self::F1 {} | Self::EditDistance {});
+        of_text || matches!(self, Self::Number {} | Self::Fields {} | Self::Box { .. } | Self::Point { .. })
     }
 
     /// Whether it runs a program or a model.

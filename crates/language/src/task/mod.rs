@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
 use rlsmith_base::config::{Document, Entry};
-use rlsmith_chat::{Llm, Source};
+use rlsmith_chat::{Backend, Llm, Source};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -106,7 +106,7 @@ fn read_source(entry: Entry) -> Result<Source, Error> {
     }
     match entry.fields(["url", "name"])? {
         [Some(url), Some(name)] => {
-            Ok(Source { model: name.text()?.into(), commit: None, url: Some(url.text()?.into()) })
+            Ok(Source { model: name.text()?.into(), url: Some(url.text()?.into()), ..Source::default() })
         }
         _ => Err(entry.mistake("a model behind a server needs both `url` and `name`")),
     }
@@ -143,6 +143,7 @@ impl Task {
                 system,
                 chat,
                 write,
+                backend,
             ] = top.fields([
                 "model",
                 "data",
@@ -160,6 +161,7 @@ impl Task {
                 "system",
                 "chat",
                 "write",
+                "backend",
             ])?;
             let model = model.ok_or_else(|| {
                 top.mistake("the model is not named; add model = \"HuggingFaceTB/SmolLM2-135M-Instruct\", or a folder")
@@ -193,7 +195,10 @@ impl Task {
                 name: name.into(),
                 has_file: true,
                 folder: top.beside("."),
-                source: read_source(model)?,
+                source: Source {
+                    backend: backend.map_or(Ok(Backend::Native), |own| own.parsed(Backend::parse))?,
+                    ..read_source(model)?
+                },
                 llm: Llm::default(),
                 write: write.map(writing).transpose()?,
                 data: data.map(file).transpose()?,
@@ -237,6 +242,10 @@ impl Task {
             "a game gives its own prompts and scores; leave out `env`, or else the data, checkers and tools".into()
         } else if self.source.url.as_ref().is_some_and(|url| url.is_empty() || !self.chat || self.min_tokens > 0) {
             "a model behind a server needs its `url`, and takes neither chat = false nor min_tokens".into()
+        } else if self.source.backend == Backend::Trl && self.source.url.is_some() {
+            "a model behind a server needs no `backend`; leave it out".into()
+        } else if self.source.backend == Backend::Trl && rates != [0.0; 2] {
+            "the TRL backend does not correct for a checker's noise; leave out the two rates".into()
         } else if self.write.as_ref().is_some_and(|own| !(1..=MOST_WRITTEN).contains(&own.rows) || self.env.is_some()) {
             format!("`write` adds from 1 to {MOST_WRITTEN} rows to the `data` of a task that is no game")
         } else if self.env.is_none() && self.data.is_none() {

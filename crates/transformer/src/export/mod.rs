@@ -27,6 +27,18 @@ pub enum Format {
     Gguf,
 }
 
+impl Format {
+    /// The name and text of the file that marks a folder as such an export. Any other folder at `out` is refused.
+    pub fn mark_for(self, out: &Path) -> Result<(&'static str, String), Error> {
+        let mark = json!({"format": 1, "export": if self == Self::Peft { "peft" } else { "merged" }});
+        let is_free = !out.exists() || out.read_dir().is_ok_and(|mut entries| entries.next().is_none());
+        if !is_free && read_json(&out.join(MARK)).ok().as_ref() != Some(&mark) {
+            return Err(unwritable(out, "it exists, and is not an earlier export of this format"));
+        }
+        Ok((MARK, format!("{mark:#}")))
+    }
+}
+
 pub struct Export<'a> {
     /// The hub id or the folder of the model that was adapted, and its commit on the hub.
     pub base: &'a str,
@@ -51,13 +63,9 @@ impl Export<'_> {
             let written = stream_atomically(out, |file| gguf::write(self, &metadata, file));
             return written.map_err(|error| unwritable(out, error));
         }
-        let mark = json!({"format": 1, "export": if format == Format::Peft { "peft" } else { "merged" }});
-        let is_free = !out.exists() || out.read_dir().is_ok_and(|mut entries| entries.next().is_none());
-        if !is_free && read_json(&out.join(MARK)).ok().as_ref() != Some(&mark) {
-            return Err(unwritable(out, "it exists, and is not an earlier export of this format"));
-        }
+        let mark = format.mark_for(out)?;
         let mut files = self.tokenizer_files()?;
-        files.push((MARK, format!("{mark:#}")));
+        files.push(mark);
         let (weights, tensors) = if format == Format::Peft {
             files.push(("adapter_config.json", format!("{:#}", self.adapter_config())));
             ("adapter_model.safetensors", tensors::of_adapter(self.model, self.adapter))
