@@ -22,7 +22,7 @@ jobs:
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: bash .ci/run
 
-  # The Rust crates on other systems. The Python package and the command's own tests need Linux.
+  # The Rust crates on other systems. The tests of the Python package and of the command need Linux.
   portable:
     strategy:
       fail-fast: false

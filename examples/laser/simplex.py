@@ -52,6 +52,8 @@ class NelderMead:
         return move
 
 
-def patient() -> NelderMead:
+class Patient(NelderMead):
     """For episodes ten times as long."""
-    return NelderMead(shots=10 * SHOTS)
+
+    def __init__(self) -> None:
+        super().__init__(shots=10 * SHOTS)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 
-# A Chebyshev design with 20 dB of return loss, as a coupling matrix. Frequencies are in half-bandwidths from the centre.
+# A Chebyshev design with 20 dB of return loss, as a coupling matrix. Frequencies are in half-bandwidths.
 PORT_COUPLING, COUPLINGS = 1.0352, (0.9106, 0.6999, 0.9106)
 LOSS = 0.01
 # The solver's sweep, which is what makes a step slow, and the few points of it that the tuner looks at.
@@ -71,4 +71,4 @@ class ScrewByScrew:
             self.turns[self.screw] *= -0.8
             self.screw = (self.screw + 1) % 4
         self.last = np.eye(4)[self.screw] * self.turns[self.screw]
-        return back + self.last
+        return np.asarray(back + self.last, np.float64)

@@ -36,7 +36,8 @@ WHOLE = [f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)]
 UNUSED = {
     2: """SetDebugLogging GetInteger GetString SetInteger SetBoolean SetString GetFMUstate SetFMUstate FreeFMUstate
         SerializedFMUstateSize SerializeFMUstate DeSerializeFMUstate GetDirectionalDerivative SetRealInputDerivatives
-        GetRealOutputDerivatives CancelStep GetStatus GetRealStatus GetIntegerStatus GetBooleanStatus GetStringStatus""",
+        GetRealOutputDerivatives CancelStep GetStatus GetRealStatus GetIntegerStatus GetBooleanStatus
+        GetStringStatus""",
     3: " ".join(f"Get{kind} Set{kind}" for kind in [*WHOLE, "Float32", "String", "Binary", "Clock"])
     + """ SetBoolean SetDebugLogging InstantiateModelExchange InstantiateScheduledExecution EnterEventMode
         GetNumberOfVariableDependencies GetVariableDependencies GetFMUState SetFMUState FreeFMUState
@@ -45,7 +46,8 @@ UNUSED = {
         GetShiftFraction SetIntervalDecimal SetIntervalFraction SetShiftDecimal SetShiftFraction EvaluateDiscreteStates
         UpdateDiscreteStates EnterContinuousTimeMode CompletedIntegratorStep SetTime SetContinuousStates
         GetContinuousStateDerivatives GetEventIndicators GetContinuousStates GetNominalsOfContinuousStates
-        GetNumberOfEventIndicators GetNumberOfContinuousStates EnterStepMode GetOutputDerivatives ActivateModelPartition""",
+        GetNumberOfEventIndicators GetNumberOfContinuousStates EnterStepMode GetOutputDerivatives
+        ActivateModelPartition""",
 }
 
 

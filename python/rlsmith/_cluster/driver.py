@@ -172,7 +172,8 @@ class Link:
         # A job that was abandoned has arrived already.
         if self.out.get(arrival[0]) is not future:
             return None
-        if arrival[1] != "snapshot" and self.out.pop(arrival[0], None) is not None:
+        if future is not None and arrival[1] != "snapshot":
+            del self.out[arrival[0]]
             self.has_snapshot.discard(future.key)
             # This also stops a task that is being run again.
             future.release()
