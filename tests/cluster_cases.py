@@ -15,6 +15,7 @@ from pathlib import Path
 import distributed
 import pytest
 import rlsmith
+from test_compiled import build
 from test_language_tasks import write_task
 
 ADDRESS = "tcp://127.0.0.1:8786"
@@ -36,6 +37,27 @@ class Slow(Lamps):
             os.kill(os.getpid(), signal.SIGSEGV)
         time.sleep(1e-4)
         return super().step(action)
+"""
+COUNTED = """
+import os, time
+from parts.lamps import Lamps
+
+class Counted(Lamps):
+    def __init__(self, tally, hurry):
+        self.tally, self.hurry = open(f"{tally}-{os.environ['WORKER']}", "ab", buffering=0), hurry
+
+    def step(self, action):
+        self.tally.write(b".")
+        time.sleep(0 if os.path.exists(self.hurry) or self.tally.tell() < 4000 else 0.01)
+        return super().step(action)
+"""
+PLANT = """
+from pathlib import Path
+import gearbox
+from parts.lamps import Lamps
+
+class Geared(Lamps):
+    rounds = gearbox.ratio() * int((Path(__file__).parent / "data" / "laps.csv").read_text())
 """
 
 
@@ -70,12 +92,16 @@ class Cluster:
         return workers
 
 
-@pytest.fixture
-def cluster(tmp_path, tmp_path_factory):
+@pytest.fixture(autouse=True)
+def closed_network():
     assert [name for _, name in socket.if_nameindex() if not name.startswith(("tunl", "sit", "ip6", "gre"))] == ["lo"]
     with socket.socket() as control:
         # SIOCSIFFLAGS with IFF_UP: a new namespace's loopback starts down.
         fcntl.ioctl(control, 0x8914, struct.pack("16sH22x", b"lo", 1))
+
+
+@pytest.fixture
+def cluster(tmp_path, tmp_path_factory):
     Path("parts").mkdir()
     shutil.copy(Path(__file__).with_name("lamps.py"), "parts")
     Path("simulator.py").write_text(SIMULATOR)
@@ -88,11 +114,15 @@ def cluster(tmp_path, tmp_path_factory):
         process.wait()
 
 
-def finished(run):
+def trials(run):
     try:
-        return [trial for trial in json.loads(rlsmith._native.read_trials(run)) if trial["status"] == "finished"]
+        return json.loads(rlsmith._native.read_trials(run))
     except rlsmith.InputError:
         return []
+
+
+def finished(run):
+    return [trial for trial in trials(run) if trial["status"] == "finished"]
 
 
 def test_a_worker_and_then_the_driver_are_killed_and_no_trial_is_lost(command, cluster):
@@ -145,6 +175,54 @@ def test_checkpoints_objects_and_studies_travel_and_a_crash_spares_the_worker(co
     Path("train").chmod(0o755)
     Path("study.toml").write_text('command = ["./train", "{x}"]\nfiles = ["rounds.txt"]\n[space]\nx = [1, 2]')
     assert command.json("tune", "study.toml", "--trials", 4, "--cluster", ADDRESS)["test"]["mean"] == 8
+
+
+def test_a_trial_on_a_lost_worker_goes_on_from_its_snapshot(command, cluster):
+    [doomed] = cluster.add_workers(1, WORKER="first")
+    Path("counted.py").write_text(COUNTED)
+    tally, hurry = cluster.folder / "tally", cluster.folder / "hurry"
+    flags = ["--env-arg", f"tally={tally}", "--env-arg", f"hurry={hurry}", "--set", "n_envs=1", "--steps", 40_000]
+    driver = command.spawn("train", "counted.py:Counted", *flags, "--cluster", ADDRESS, "--out", "run", "--json")
+
+    def saved_steps():
+        stints = [trial["stint"] for trial in trials("run") if trial["stint"]]
+        return stints[0]["progress"]["train_steps"] if stints else 0
+
+    wait_until(saved_steps)
+    saved = saved_steps()
+    os.killpg(doomed.pid, signal.SIGKILL)
+    hurry.touch()
+    cluster.add_workers(1, WORKER="second")
+    result = json.loads(driver.communicate()[0])
+    assert result["train_steps"] == 40_000 and result["test"]["mean"] == 5 and result["failed_trials"] == 0
+    tested = 5 * (result["test"]["episodes"] + result["random"]["episodes"])
+    assert saved > 300 and Path(f"{tally}-second").stat().st_size - tested == 40_000 - saved
+
+
+def test_an_adaptive_cluster_grows_from_no_workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1, "local_directory": "scratch"}
+    with distributed.LocalCluster(n_workers=0, **options) as local, distributed.Client(local) as client:
+        local.adapt(minimum=0, maximum=2, interval="200ms", wait_count=100, target_duration="100ms")
+        result = rlsmith.fit("CartPole-v1", algo="ppo", trials=8, trial_steps="60k", cluster=client, progress=False)
+        assert result.learned and len(result.trials) == 8 and len(client.nthreads()) == 2
+
+
+def test_data_files_compiled_packages_and_libraries_travel(command, cluster, monkeypatch):
+    cluster.add_workers(1)
+    Path("data").mkdir()
+    Path("data/laps.csv").write_text("2")
+    Path("modules/gearbox").mkdir(parents=True)
+    Path("modules/gearbox/__init__.py").write_text(
+        "import ctypes\nratio = ctypes.CDLL(__path__[0] + '/lib' + 'gears.so').ratio"
+    )
+    Path("gears.c").write_text("int ratio(void) { return 3; }")
+    build("gears.c", out="modules/gearbox/libgears.so")
+    Path("plant.py").write_text(PLANT)
+    monkeypatch.setenv("PYTHONPATH", os.path.abspath("modules"), prepend=os.pathsep)
+    flags = ["--steps", 3000, "--set", "n_steps=32", "--set", "learning_rate=0.01", "--cluster", ADDRESS]
+    geared = command.json("train", "plant.py:Geared", *flags, "--max-envs", 2)
+    assert geared["test"]["mean"] == 6 and geared["config"]["n_envs"] <= 2
+    assert command.json("train", build(), *flags)["test"]["mean"] == 10
 
 
 def test_a_baseline_and_logs_travel(command, cluster):

@@ -17,7 +17,7 @@ def prices(monkeypatch):
     return importlib.import_module("prices")
 
 
-@pytest.mark.parametrize("name", ["warehouse", "autoscaling", "trading", "market_making", "cut_in"])
+@pytest.mark.parametrize("name", ["warehouse", "autoscaling", "trading", "market_making", "cut_in", "rf_filter"])
 def test_an_example_is_a_sound_environment(command, name):
     checked = command.json("check", EXAMPLES / name / "task.toml")
     assert checked["repeatable"] and [problem for problem in checked["problems"] if "no reward" not in problem] == []

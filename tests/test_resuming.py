@@ -2,6 +2,9 @@
 
 import json
 import resource
+import sqlite3
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -54,3 +57,22 @@ def test_a_run_on_an_object_is_extended_when_given_it_again():
     with pytest.raises(rlsmith.InputError, match="env="):
         rlsmith.resume(first.run, "3s")
     assert len(rlsmith.resume(first.run, "4s", env=lamps.Lamps).trials) > 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it preloads a library")
+def test_a_run_is_killed_and_finished_on_a_file_system_without_locks(command, monkeypatch):
+    subprocess.run(["cc", "-shared", "-fPIC", Path(__file__).with_name("no_locks.c"), "-o", "no_locks.so"], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(Path("no_locks.so").resolve()))
+    plain = "import sqlite3; sqlite3.connect('plain.sqlite').execute('CREATE TABLE t (x)')"
+    assert b"OperationalError" in subprocess.run([sys.executable, "-c", plain], capture_output=True).stderr
+
+    process = command.spawn(*SEARCH)
+    while len(finished()) < 2:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.02)
+    process.kill()
+    process.communicate()
+    before = finished()
+    assert command.json("resume", "run")["trials"] == 6 and all(trial in finished() for trial in before)
+    assert command("report", "run").returncode == 0
+    assert sqlite3.connect("run/trials.sqlite").execute("PRAGMA journal_mode").fetchone() == ("delete",)

@@ -23,6 +23,7 @@ NEWER_DEFAULTS |= {"leave_out": [], "image_size": 0, "greyscale": False, "image_
 NEWER_DEFAULTS |= {"image_features": 64, "reconstruction_coef": 0, "list_encoder": "pool", "list_arch": [32, 32]}
 NEWER_DEFAULTS |= {"pointer": False, "memory": 0, "memory_sees_reward": False, "sequence_length": 64, "hindsight": 0}
 NEWER_DEFAULTS |= {"separate_policies": False, "central_critic": False, "pool_share": 0.5, "weight_averaging": 0}
+NEWER_DEFAULTS |= {"model_steps": 0, "model_share": 0.9}
 
 
 @pytest.fixture(autouse=True)

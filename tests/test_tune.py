@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -189,6 +190,13 @@ def test_a_reused_worker_outlives_pruning_and_is_replaced_after_a_fault():
     assert Path("run/trials/1/output.log").read_text().count("this is") == 1
     for pid in [pids[-1], Path("run/trials/4/child").read_text()]:
         wait_until_dead(pid)
+
+
+def test_a_trainer_whose_package_is_missing_fails_once(command):
+    Path("train.py").write_text("open('starts', 'a').write('.')\nimport absent_learner")
+    Path("study.toml").write_text(f"command = {json.dumps([sys.executable, 'train.py', '{x}'])}\n[space]\nx = [1, 2]")
+    assert "needs the Python module 'absent_learner'" in command.refusal("tune", "study.toml", "--jobs", 1)
+    assert Path("starts").read_text() == "."
 
 
 def test_a_function_that_always_fails_gives_its_traceback():

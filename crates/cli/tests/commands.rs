@@ -27,6 +27,19 @@ fn one_seed_gives_one_policy_and_eval_scores_it() {
     assert!(refusal(folder.path(), "eval a --env Acrobot-v1").contains("does not fit this environment"));
 }
 
+#[cfg(unix)]
+#[test]
+fn a_library_that_crashes_now_and_then_is_learned_without_python() {
+    let (folder, root) = (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-o", "plant.so", &format!("-I{root}/include")]);
+    assert!(compiler.arg(format!("{root}/tests/unreliable.c")).current_dir(&folder).status().unwrap().success());
+
+    let words = "train plant.so --steps 3000 --set n_steps=32 --set learning_rate=0.01 --env-arg fault=crash";
+    let result = json(folder.path(), words);
+    assert!(result["test"]["mean"].as_f64() > Some(9.0) && result["warnings"].to_string().contains("SIGKILL"));
+}
+
 #[test]
 fn the_summary_gives_a_command_that_trains_the_winner_again() {
     let folder = tempfile::tempdir().unwrap();

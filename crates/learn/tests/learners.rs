@@ -125,6 +125,51 @@ fn a_time_limit_bootstraps_and_a_termination_does_not() {
     assert_ways(dynamics, &[false, true]);
 }
 
+/// A point on a line, which the action moves. It is paid for being near 0.5, and falls off beyond 1.
+struct Line(f64, bool);
+
+impl Environment for Line {
+    fn observation_space(&self) -> Space {
+        Space::continuous(&[-2.0], &[2.0])
+    }
+
+    fn action_space(&self) -> Space {
+        if self.1 { Space::continuous(&[0.0], &[1.0]) } else { Space::discrete(2) }
+    }
+
+    fn reset(&mut self, seed: u64, observation: &mut [f64]) -> Result<(), EnvError> {
+        self.0 = (seed % 19) as f64 / 10.0 - 0.9;
+        observation[0] = self.0;
+        Ok(())
+    }
+
+    fn step(&mut self, action: &[f64], observation: &mut [f64]) -> Result<Step, EnvError> {
+        // The reward is for where the point was, so a right action needs the model's next state.
+        let reward = 2.0 - (self.0 - 0.5).abs();
+        self.0 += 0.4 * (action[0] - 0.5);
+        observation[0] = self.0;
+        Ok(Step::new(reward, self.0.abs() > 1.0, false))
+    }
+}
+
+#[test]
+fn a_learner_that_sees_only_imagined_steps_finds_the_way() {
+    for (algorithm, own) in [("sac", json!({"tau": 0.05})), ("dqn", json!({"target_update_interval": 10}))] {
+        let common = json!({
+            "model_steps": 1, "model_share": 1, "n_envs": 1, "train_freq": 1, "gradient_steps": 5, "gamma": 0.8,
+            "learning_starts": 200, "batch_size": 64, "net_arch": [32, 32], "learning_rate": 0.003,
+        });
+        let config = config(algorithm, &common).with(own.as_object().unwrap()).unwrap();
+        let mut episodes = Episodes::new(Box::new(Batch::new(1, || Line(0.0, algorithm == "sac")).unwrap()), 10);
+        let mut learner = Learner::new(config, episodes.spaces().clone(), 1, 500).unwrap();
+        learner.attach(&mut episodes).unwrap();
+        learner.advance(&mut episodes, 500).unwrap();
+        let mut policy = Policy::from_model(learner.policy().unwrap());
+        let goes_up = [-0.8, -0.3, 0.2, 0.8].map(|place| policy.act(&[place], None).unwrap()[0] > 0.5);
+        assert_eq!(goes_up, [true, true, true, false], "{algorithm}");
+    }
+}
+
 /// In state 0, action 0 costs 0.5 and action 1 leads to state 1. There only action 0 is legal, and it costs 1.
 struct Masked([bool; 2]);
 
@@ -184,6 +229,7 @@ fn variety() -> Vec<(&'static str, Config)> {
         ("Pendulum-v1", config("sac", &replaying).with(json!({"use_sde": true}).as_object().unwrap()).unwrap()),
         ("Pendulum-v1", both("td3")),
         ("Pendulum-v1", both("tqc")),
+        ("Pendulum-v1", both("sac").with(json!({"model_steps": 3}).as_object().unwrap()).unwrap()),
         ("CartPole-v1", config("pqn", &json!({"n_steps": 8, "n_envs": 4, "frame_stack": 2, "action_repeat": 2}))),
     ]
 }

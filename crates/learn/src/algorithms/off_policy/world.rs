@@ -66,6 +66,8 @@ pub(super) struct World {
     /// Of the latest imagined step.
     rewards: Vec<f32>,
     continues: Vec<f32>,
+    /// Of the batch, where an imagined transition goes.
+    columns: Vec<usize>,
 }
 
 impl World {
@@ -97,6 +99,7 @@ impl World {
             pass: None,
             rewards: vec![0.0; size],
             continues: vec![0.0; size],
+            columns: Vec::with_capacity(size),
         }))
     }
 
@@ -180,7 +183,9 @@ impl World {
             self.fit(replay, context);
         }
         let size = self.rewards.len();
-        let mut columns: Vec<usize> = (0..(context.settings.model_share * size as f32) as usize).collect();
+        let mut columns = std::mem::take(&mut self.columns);
+        columns.clear();
+        columns.extend(0..(context.settings.model_share * size as f32) as usize);
         for _ in 0..context.rng.random_range(0..context.settings.model_steps as u32) {
             self.decide(actor, EXPLORATION, context);
             self.advance(context);
@@ -208,6 +213,7 @@ impl World {
             }
         }
         copy(&self.real.inputs, &mut sample.next_inputs);
+        self.columns = columns;
     }
 
     pub fn persist(&mut self, archive: &mut Archive) -> Result<(), LearnError> {
