@@ -14,7 +14,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HIDDEN = "\n\ndef check_hidden(completions, expected):\n    return check_{name}(completions, expected)\n"
 
 
-def write_task(folder: Path, name: str, hides_answers: bool, seed: int) -> Path:
+def write_task(folder: Path, name: str, hides_answers: bool, seed: int, backend: str = "native") -> Path:
     for split, count in (("train", 1000), ("test", 200)):
         rows = generate(name, split, count, seed, examples=int(hides_answers))
         column = "expected" if hides_answers else "answer"
@@ -23,6 +23,7 @@ def write_task(folder: Path, name: str, hides_answers: bool, seed: int) -> Path:
     checks = Path(shutil.copy(HERE / "language/tasks.py", folder))
     checks.write_text(checks.read_text() + HIDDEN.format(name=name))
     keys = {"model": MODEL, "data": "train.jsonl", "test_data": "test.jsonl", "max_tokens": TASKS[name].max_tokens}
+    keys["backend"] = backend
     keys["check"] = f"tasks.py:check_{'hidden' if hides_answers else name}"
     (folder / "task.toml").write_text("".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items()))
     return folder / "task.toml"
@@ -30,7 +31,7 @@ def write_task(folder: Path, name: str, hides_answers: bool, seed: int) -> Path:
 
 def measure(name: str, args: argparse.Namespace) -> list[object]:
     with tempfile.TemporaryDirectory() as folder:
-        task = write_task(Path(folder), name, args.hide_answers, args.seed)
+        task = write_task(Path(folder), name, args.hide_answers, args.seed, args.backend)
         out = Path(args.keep or folder, f"{name}-run")
         result = rlsmith("fit", task, "--budget", args.budget, "--seed", args.seed, "--jobs", args.jobs, "--out", out)
     scores = [f"{result['baseline']['mean']:.2f}", interval(result["test"]), f"{result['constant']['score']:.2f}"]
@@ -42,6 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS))
     parser.add_argument("--hide-answers", action="store_true", help="and open every prompt with one solved example")
+    parser.add_argument("--backend", default="native")
     parser.add_argument("--budget", default="5m")
     parser.add_argument("--seed", type=int, default=1, help="of the data and of the run")
     parser.add_argument("--jobs", type=int, default=2)

@@ -10,6 +10,8 @@ import numpy as np
 class Tank(gymnasium.Env[Any, Any]):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (3,), np.float64)
     action_space = gymnasium.spaces.Box(0, 1, (1,), np.float64)
+    next_target: float
+    next_draw: float
 
     def __init__(self, folder: str) -> None:
         description = fmpy.read_model_description(folder)
@@ -29,9 +31,7 @@ class Tank(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
-        self.steps = 0
-        self.next_target: float = 0.0
-        self.next_draw: float = 0.0
+        self.steps, self.next_target, self.next_draw = 0, 0.0, 0.0
         self.fmu.reset()
         self.fmu.setFloat64(self.level, [self.np_random.uniform(0.2, 1.5)])
         self.fmu.enterInitializationMode()

@@ -229,6 +229,7 @@ impl Learner {
             && self.turns.is_none()
             && self.average.is_none()
             && self.context.settings.hindsight == 0
+            && self.context.settings.model_steps == 0
             && encoder.view().is_none()
             && encoder.parts().iter().all(|part| part.form == Form::Plain);
         Archive::write(out, if is_plain { 1 } else { archive::FORMAT }, |archive| {

@@ -221,7 +221,8 @@ mod tests {
 
     #[test]
     fn mistakes_name_the_variable() {
-        let cases: [(fn(&mut Wiring), &str); 6] = [
+        type Change = fn(&mut Wiring);
+        let cases: [(Change, &str); 6] = [
             (|own| own.outputs[0] = "tank.levl".into(), "did you mean `tank.level`"),
             (|own| own.inputs[0].0 = "tank.level".into(), "cannot be set between steps"),
             (|own| own.inputs[0].1 = [1.0, 1.0], "nothing to choose"),
