@@ -11,8 +11,8 @@ use rlsmith::internal::{Host, environments_for, logs};
 use rlsmith::{Error, internal as core};
 use serde_json::{Map, json};
 
+use crate::answer::Answer;
 use crate::arguments::Check;
-use crate::commands::Answer;
 use crate::summary;
 
 pub fn check(

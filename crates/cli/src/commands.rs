@@ -10,23 +10,13 @@ use rlsmith::internal::{Extras, Goal, Host, Reporting, Request, Resumption, RunR
 use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
+use crate::answer::Answer;
 use crate::arguments::{Command, Export, Fit, FormatName, Place, Report, Train, Tune};
 use crate::{checking, language, playing, summary};
 
 const DEFAULT_STEPS: u64 = 100_000;
 
 type Python<'a> = Option<&'a dyn Host>;
-
-pub struct Answer {
-    pub text: String,
-    pub status: u8,
-}
-
-impl From<String> for Answer {
-    fn from(text: String) -> Self {
-        Self { text, status: 0 }
-    }
-}
 
 pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) -> Result<Answer, Error> {
     match command {

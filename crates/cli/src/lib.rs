@@ -1,5 +1,6 @@
 //! The `rlsmith` command as a function, shared by the binary and the Python package's console script.
 
+mod answer;
 mod arguments;
 mod checking;
 mod commands;

@@ -156,12 +156,14 @@ impl Sizing {
 
     /// Whether the environment's steps, more than the learner's arithmetic, are what runs out.
     pub fn steps_are_scarce(&self) -> bool {
+        self.steps_are_dear() || self.members == Some(1) || self.fixed_steps.is_some_and(|steps| steps <= 30_000)
+    }
+
+    /// Whether a step is slow, or uses up much of a limit on steps. Short trials alone do not make it so.
+    pub fn steps_are_dear(&self) -> bool {
         let budget = &self.budget;
         let by_steps = budget.limits.env_steps.is_some() && budget.share(1.0, 0.0) > budget.share(0.0, SLOW_STEP_SECS);
-        by_steps
-            || self.members == Some(1)
-            || self.costs.step_secs > SLOW_STEP_SECS
-            || self.fixed_steps.is_some_and(|steps| steps <= 30_000)
+        by_steps || self.costs.step_secs > SLOW_STEP_SECS
     }
 
     /// The steps that a new trial of this cost is expected to train for.

@@ -119,6 +119,11 @@ fn total_bytes() -> u64 {
 }
 
 #[pyfunction]
+fn watch_for_leaks(pid: u32) {
+    engine::executor::watch_for_leaks(pid);
+}
+
+#[pyfunction]
 fn parse_secs(text: &str) -> PyResult<f64> {
     text::parse_secs(text).map_err(bad_input)
 }
@@ -186,6 +191,7 @@ mod _native {
         read_table, read_trials, records, resume, serve, serve_simulator, start, total_bytes,
         trainer::Trainer,
         tuner::Tuner,
+        watch_for_leaks,
     };
 
     #[pymodule_export]

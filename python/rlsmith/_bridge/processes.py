@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 
 import cloudpickle
 
+from rlsmith import _native
 from rlsmith._bridge.host import Host
 
 # What a new interpreter writes first, since a start-up file may print before its output is moved.
@@ -64,6 +65,7 @@ class Forked:
         self.channel = Channel(os.fdopen(own[0], "rb"), os.fdopen(other[1], "wb"))
         if self.pid == 0:
             serve(self.channel)
+        _native.watch_for_leaks(self.pid)
         self.poll = select.poll()
         self.poll.register(self.channel.incoming, select.POLLIN)
 
@@ -94,6 +96,7 @@ class Started:
             stdout=subprocess.PIPE,
             env={**os.environ, **dict(variables)},
         )
+        _native.watch_for_leaks(self.process.pid)
         pipes: Any = self.process.stdout, self.process.stdin
         self.channel = Channel(*pipes)
         self.replies: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -136,7 +136,7 @@ fn in_a_model(sizing: &Sizing) -> Vec<Start> {
         {"algorithm": "sac", "settings": {"n_steps": 3, "gamma": 0.98, "learning_rate": 0.002}},
         {"algorithm": "dqn", "settings": {"train_freq": 1, "target_update_interval": 25, "gamma": 0.98}},
     ]));
-    starts.retain(|_| updates >= 2 && sizing.steps_are_scarce() && sizing.check.can_be_modelled());
+    starts.retain(|_| updates >= 2 && sizing.steps_are_dear() && sizing.check.can_be_modelled());
     let common = json!({"model_steps": 5, "gradient_steps": updates, "layer_norm": true, "learning_starts": 200});
     starts.into_iter().map(|start| start.filled(&common)).collect()
 }

@@ -3,6 +3,7 @@
 
 mod cluster;
 mod cluster_worker;
+mod leaks;
 mod local;
 mod process;
 pub mod protocol;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use self::cluster::ClusterExecutor;
 pub use self::cluster::{Arrival, Cluster, PackedJob, PackedOutput};
 pub use self::cluster_worker::ClusterWorker;
+pub use self::leaks::watch_for_leaks;
 pub(crate) use self::local::LocalExecutor;
 pub use self::process::AFTER_CRASH;
 pub use self::worker::serve;

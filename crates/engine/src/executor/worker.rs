@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rlsmith_base::Failure;
 
+use super::leaks::Leaks;
 use super::protocol::{self, CLOSING_SECS, GREETING, Opening, Order, Reply};
 use crate::job::{Activity, Job, Message, Monitor, Runner, Snapshots, execute};
 use crate::platform;
@@ -14,9 +15,6 @@ use crate::platform;
 const TICK: Duration = Duration::from_millis(100);
 /// Building an environment may load a large scene or wait for a licence.
 const BUILDING_SECS: f64 = 600.0;
-/// Growth that the job cannot account for, beyond which a worker is replaced.
-const LEAKED_BYTES: u64 = 500 << 20;
-const LEAKED_FILES: usize = 400;
 
 struct Shared<W> {
     replies: Mutex<W>,
@@ -93,7 +91,7 @@ fn listen(mut orders: impl Read, jobs: mpsc::Sender<(Job, bool)>, monitor: &Moni
 fn watch<W: Write>(shared: &Shared<W>, timeout_secs: f64) {
     let mut last_beat = 0;
     let mut silent_since = Instant::now();
-    let mut first_use: Option<(u64, usize)> = None;
+    let mut leaks = Leaks::default();
     loop {
         std::thread::sleep(TICK);
         let (activity, beat) = shared.monitor.pulse();
@@ -118,16 +116,10 @@ fn watch<W: Write>(shared: &Shared<W>, timeout_secs: f64) {
         shared.reply(&Reply::Steps(steps));
         // What building instances takes is no leak, so the count starts again after it.
         if activity == Activity::Building {
-            first_use = None;
-        } else if steps > 0 {
-            let bytes = platform::resident_bytes();
-            let files = platform::open_files();
-            let (first_bytes, first_files) = *first_use.get_or_insert((bytes, files));
-            let most_bytes = first_bytes + first_bytes.max(LEAKED_BYTES) + shared.monitor.expected_bytes();
-            if bytes > most_bytes || files > first_files + LEAKED_FILES {
-                shared.is_leaking.store(true, Relaxed);
-                shared.monitor.stop();
-            }
+            leaks = Leaks::default();
+        } else if steps > 0 && leaks.are_found(shared.monitor.expected_bytes()) {
+            shared.is_leaking.store(true, Relaxed);
+            shared.monitor.stop();
         }
     }
 }

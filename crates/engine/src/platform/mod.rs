@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub(crate) use self::file_system::FileSystem;
 pub use self::process::{ProcessGroup, take_standard_streams};
 pub(crate) use self::process::{kill_own_group, request_own_stack};
+pub(crate) use self::resources::{Usage, usage};
 pub use self::resources::{busy_secs, cores, gpus, total_bytes};
-pub(crate) use self::resources::{open_files, resident_bytes};
 
 /// These keep numerical libraries to one thread, since trials run side by side.
 pub const THREAD_VARIABLES: [&str; 4] =

@@ -1,6 +1,6 @@
-//! How many cores, GPUs and bytes there are, and how much of them this process uses.
+//! How many cores, GPUs and bytes there are, and how much of them a process uses.
 
-use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 pub fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
@@ -21,7 +21,7 @@ pub fn total_bytes() -> u64 {
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram())).ok();
     let container = system.as_ref().and_then(System::cgroup_limits).map(|limits| limits.total_memory);
     // A batch system puts each job in a control group of its own, far below the root.
-    let job = of_this_process(|own| Some(own.cgroup_limits()?.total_memory));
+    let job = of_process(std::process::id(), |own| Some(own.cgroup_limits()?.total_memory));
     let limits = [system.as_ref().map(System::total_memory), container, job, address_space()];
     limits.into_iter().flatten().filter(|&bytes| bytes > 0).min().unwrap_or(u64::MAX)
 }
@@ -51,18 +51,21 @@ pub fn busy_secs() -> Option<f64> {
     None
 }
 
-fn of_this_process<T>(read: impl FnOnce(&sysinfo::Process) -> Option<T>) -> Option<T> {
-    let (pid, mut system) = (sysinfo::get_current_pid().ok()?, System::new().ok()?);
+fn of_process<T>(pid: u32, read: impl FnOnce(&sysinfo::Process) -> Option<T>) -> Option<T> {
+    let (pid, mut system) = (Pid::from_u32(pid), System::new().ok()?);
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
     system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
     read(system.process(pid)?)
 }
 
-pub(crate) fn resident_bytes() -> u64 {
-    of_this_process(|own| Some(own.memory())).unwrap_or(0)
+#[derive(Clone, Copy)]
+pub(crate) struct Usage {
+    pub bytes: u64,
+    /// 0 where the system does not list them.
+    pub files: usize,
 }
 
-/// 0 where the system does not list them.
-pub(crate) fn open_files() -> usize {
-    std::fs::read_dir("/dev/fd").map_or(0, Iterator::count)
+/// None if the process is gone.
+pub(crate) fn usage(pid: u32) -> Option<Usage> {
+    of_process(pid, |own| Some(Usage { bytes: own.memory(), files: own.open_files().unwrap_or(0) }))
 }

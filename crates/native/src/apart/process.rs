@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rlsmith_engine::executor::protocol::{await_greeting, receive, send};
+use rlsmith_engine::executor::watch_for_leaks;
 use rlsmith_env::EnvError;
 
 use super::{Order, Reply, own_program};
@@ -30,6 +31,7 @@ impl Process {
         })?;
         let mut child = (launcher.command().arg("simulator").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn())
             .map_err(|error| EnvError::new(format!("cannot start a process for the simulator: {error}")))?;
+        watch_for_leaks(child.id());
         let (sender, replies) = mpsc::channel();
         let output = child.stdout.take();
         // A thread does the reading, since a pipe has no time-out on every system.
