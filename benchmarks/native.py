@@ -46,7 +46,7 @@ def speeds(folder: Path, pairs: int) -> Iterator[list[object]]:
     wrapped = [f"{HERE}/peers/fmpy_tank.py:Tank", "--env-arg", f"folder={folder}/unzipped"]
     yield compare("The tank: its FMU, and through FMPy", [task, *flags], [*wrapped, *flags], 204_800, pairs)
 
-    sleeper = [f"{HERE}/peers/sleeper.py:Sleeper", "--env-steps", 1000, "--max-episode-steps", 20]
+    sleeper = [f"{HERE}/peers/sleeper.py:Sleeper", "--max-episode-steps", 5]
     eight, one = ([*sleeper, "--set", f"n_envs={count}"] for count in (8, 1))
     yield compare("20 ms a step: eight instances, and one", eight, one, 400, 1)
 

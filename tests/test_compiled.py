@@ -108,7 +108,7 @@ def test_baselines_limits_ranges_and_formulas_work_on_a_library(command):
     stressed = rlsmith.stress(
         env="cart.so", baseline="rule.py:lean", vary={"force": (0.01, 10)}, budget="2s", progress=False
     )
-    assert stressed.worst["args"]["force"] < 3
+    assert stressed.worst["arguments"]["force"] < 3
 
     flags = ["--baseline", "rule.py:lean", "--env-arg", "gravity=12", "--episodes", 4, "--record", "logs.npz"]
     command.json("eval", "--env", "cart.so", *flags)
@@ -180,7 +180,7 @@ class Waiting(gymnasium.Env):
 def test_a_simulator_that_waits_has_its_instances_in_a_step_at_the_same_time(command, has_thread):
     Path("waiting.py").write_text(WAITING)
     flags = ["--algo", "tabular", "--set", "n_envs=4", "--steps", 160, "--env-arg", f"has_thread={int(has_thread)}"]
-    assert command.json("train", "waiting.py:Waiting", *flags, "--env-steps", 1000)["test"]["mean"] == 3
+    assert command.json("train", "waiting.py:Waiting", *flags)["test"]["mean"] == 3
     assert max(map(int, Path("company").read_text().split())) == 4
 
 

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -75,7 +76,7 @@ def recorded(command, rule):
 
 def by_fmpy(file, start_values, outputs, inputs, step_size):
     """The outputs after each step. `inputs` has each variable's value for each step."""
-    description, folder = fmpy.read_model_description(file), fmpy.extract(file, str(Path("unzipped").resolve()))
+    description, folder = fmpy.read_model_description(file), fmpy.extract(file, tempfile.mkdtemp(dir=Path.cwd()))
     fmu = fmpy.instantiate_fmu(folder, description)
     variables = {own.name: own for own in description.modelVariables}
 
@@ -144,9 +145,8 @@ def test_an_fmu_that_allows_one_instance_gets_a_process_for_each(command):
     build(2)
     edit_description("<CoSimulation ", '<CoSimulation canBeInstantiatedOnlyOncePerProcess="true" ')
     result = command.json("train", "task.toml", "--set", "n_envs=2", "--steps", 500, "--out", "run")
-    assert (
-        json.loads(Path("run/run.json").read_text())["check"]["facts"]["is_isolated"] and result["failed_trials"] == 0
-    )
+    facts = json.loads(Path("run/run.json").read_text())["checkup"]["check"]["facts"]
+    assert facts["is_isolated"] and result["failed_trials"] == 0
 
 
 @pytest.mark.parametrize(

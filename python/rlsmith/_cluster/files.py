@@ -32,7 +32,7 @@ def is_library(entry: Path) -> bool:
 def module_files(name: str, folders: Iterable[Path]) -> Iterator[Path]:
     """The module's file and those of the packages above it."""
     for folder in folders:
-        for part in filter(None, name.split(".")):
+        for part in itertools.takewhile(str.isidentifier, filter(None, name.split("."))):
             folder = folder / part
             compiled = [own for own in folder.parent.glob(f"{glob.escape(part)}.*") if own.suffix in COMPILED]
             yield from filter(Path.is_file, (folder / "__init__.py", folder.parent / f"{part}.py", *compiled))
