@@ -17,6 +17,7 @@ import pytest
 import rlsmith
 from test_compiled import build
 from test_language_tasks import write_task
+from test_stored_runs import records
 
 ADDRESS = "tcp://127.0.0.1:8786"
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -185,12 +186,13 @@ def test_a_trial_on_a_lost_worker_goes_on_from_its_snapshot(command, cluster):
     driver = command.spawn("train", "counted.py:Counted", *flags, "--cluster", ADDRESS, "--out", "run", "--json")
 
     def saved_steps():
-        stints = [trial["stint"] for trial in trials("run") if trial["stint"]]
+        stints = [record["stint"] for record in records("run") if record["stint"]] if trials("run") else []
         return stints[0]["progress"]["train_steps"] if stints else 0
 
     wait_until(saved_steps)
     saved = saved_steps()
     os.killpg(doomed.pid, signal.SIGKILL)
+    wait_until(lambda: not cluster.client.nthreads())
     hurry.touch()
     cluster.add_workers(1, WORKER="second")
     result = json.loads(driver.communicate()[0])

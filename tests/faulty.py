@@ -147,7 +147,7 @@ class FailsLate(Lamps):
     """Its worker is replaced for leaking files, which takes a snapshot. In the second worker it raises."""
 
     def __init__(self):
-        self.is_first = mark("first")
+        self.is_first = not any(Path("run/checkpoints").glob("*"))
         self.kept = []
 
     def step(self, action):

@@ -176,34 +176,16 @@ def test_a_second_attempt_is_learned_as_a_first(command):
 
 def test_samples_vote_where_rows_have_no_answer(command):
     """The model first learns to give a 7 most often, but to begin most replies with one of several words."""
+    # A 7 must lead at the low temperature too, which favours the likeliest word.
+    answers, weights = [*(f"{word}7" for word in "abcdfghi"), "e3"], [2] * 8 + [4]
     rng = random.Random(0)
-    rows = [row | {"answer": rng.choices(["a7", "b7", "c7", "d7", "e3"], [3, 3, 3, 3, 7])[0]} for row in prompts(2000)]
-    command.json(
-        "train",
-        write_task(rows),
-        "--algo",
-        "sft",
-        "--steps",
-        "150",
-        *FAST,
-        "--set",
-        "prompts_per_step=64",
-        "--out",
-        "run",
-    )
+    rows = [row | {"answer": rng.choices(answers, weights)[0]} for row in prompts(2000)]
+    flags = ["--algo", "sft", "--steps", 150, *FAST, "--set", "prompts_per_step=64", "--out", "run"]
+    command.json("train", write_task(rows), *flags)
     command.json("export", "run", "--format", "merged", "--out", "unsure")
     rows = [*prompts(), *({"prompt": f"say {n}", "answer": 7} for n in range(200, 260))]
-    result = command.json(
-        "train",
-        write_task(rows, model="unsure", check="number"),
-        "--steps",
-        "40",
-        *FAST,
-        "--set",
-        "group_size=16",
-        "--set",
-        "temperature=0.6",
-    )
+    flags = ["--steps", 40, "--set", "learning_rate=0.003", "--set", "group_size=16", "--set", "temperature=0.6"]
+    result = command.json("train", write_task(rows, model="unsure", check="number"), *flags)
     assert result["baseline"]["mean"] < 0.3 and result["test"]["mean"] > 0.9 and result["test"]["episodes"] == 30
 
 

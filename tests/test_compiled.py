@@ -113,7 +113,7 @@ def test_baselines_limits_ranges_and_formulas_work_on_a_library(command):
     flags = ["--baseline", "rule.py:lean", "--env-arg", "gravity=12", "--episodes", 4, "--record", "logs.npz"]
     command.json("eval", "--env", "cart.so", *flags)
     fitted = rlsmith.calibrate("cart.so", logs="logs.npz", vary={"gravity": (5, 20)}, budget="3s", progress=False)
-    assert fitted.args["gravity"] == pytest.approx(12, rel=0.01)
+    assert fitted.arguments["gravity"]["value"] == pytest.approx(12, rel=0.01)
 
 
 def test_numba_functions_make_a_gymnasium_class_whose_errors_cost_an_episode():
@@ -179,8 +179,9 @@ class Waiting(gymnasium.Env):
 @pytest.mark.parametrize("has_thread", [False, True])
 def test_a_simulator_that_waits_has_its_instances_in_a_step_at_the_same_time(command, has_thread):
     Path("waiting.py").write_text(WAITING)
-    flags = ["--algo", "tabular", "--set", "n_envs=4", "--steps", 160, "--env-arg", f"has_thread={int(has_thread)}"]
-    assert command.json("train", "waiting.py:Waiting", *flags)["test"]["mean"] == 3
+    flags = ["--algo", "tabular", "--set", "n_envs=4", "--env-arg", f"has_thread={int(has_thread)}"]
+    limits = ["--trials", 1, "--trial-steps", 120, "--env-steps", 260, "--jobs", 1]
+    assert command.json("fit", "waiting.py:Waiting", *flags, *limits)["test"]["mean"] == 3
     assert max(map(int, Path("company").read_text().split())) == 4
 
 

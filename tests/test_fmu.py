@@ -35,7 +35,7 @@ class Spring(Fmi2Slave):
     def __init__(self, **given):
         super().__init__(**given)
         self.gear, self.x, self.v, self.k = 0, 1.0, 0.0, 2.0
-        self.register_variable(Integer("gear", causality=Causality.input))
+        self.register_variable(Integer("gear", causality=Causality.input, variability=Fmi2Variability.discrete))
         self.register_variable(Real("k", causality=Causality.parameter, variability=Fmi2Variability.tunable))
         for name in "xv":
             self.register_variable(Real(name, causality=Causality.output))
@@ -116,12 +116,13 @@ def test_another_tools_fmu_gives_fmpys_trajectory(command):
     Path("spring.py").write_text(SPRING)
     subprocess.run([sys.executable, "-m", "pythonfmu", "build", "-f", "spring.py"], check=True)
     Path("task.toml").write_text(
-        'env = "Spring.fmu"\nmax_episode_steps = 40\nargs.k = 3\n'
-        '[fmu]\nstep_size = 0.1\noutputs = ["x", "v"]\nreward = "-x * x"\ninputs.gear = [-1, 1]'
+        'env = "Spring.fmu"\nmax_episode_steps = 40\n'
+        '[fmu]\nstep_size = 0.1\noutputs = ["x", "v", "k"]\nreward = "-x * x"\ninputs.gear = [-1, 1]\nstart.k = [2, 4]'
     )
     for episode in recorded(command, "1 if observation[1] > 0 else -1"):
         gears = {"gear": episode["actions"].ravel().astype(int).tolist()}
-        Path("oracle.json").write_text(json.dumps(["Spring.fmu", {"k": 3.0}, ["x", "v"], gears, 0.1]))
+        start = {"k": float(episode["observations"][0, 2])}
+        Path("oracle.json").write_text(json.dumps(["Spring.fmu", start, ["x", "v", "k"], gears, 0.1]))
         # In a process of its own, since such an FMU tears Python down as it is unloaded.
         script = f"import json, os, sys; sys.path.append({str(Path(__file__).parent)!r}); import test_fmu\n"
         script += "print(test_fmu.by_fmpy(*json.load(open('oracle.json'))).tolist(), flush=True); os._exit(0)"
@@ -145,7 +146,7 @@ def test_an_fmu_that_allows_one_instance_gets_a_process_for_each(command):
     build(2)
     edit_description("<CoSimulation ", '<CoSimulation canBeInstantiatedOnlyOncePerProcess="true" ')
     result = command.json("train", "task.toml", "--set", "n_envs=2", "--steps", 500, "--out", "run")
-    facts = json.loads(Path("run/run.json").read_text())["checkup"]["check"]["facts"]
+    facts = json.loads(Path("run/run.json").read_text())["checkup"]["facts"]
     assert facts["is_isolated"] and result["failed_trials"] == 0
 
 

@@ -99,7 +99,10 @@ def test_a_formula_that_pays_for_circling_loses_and_is_flagged(command):
     Path("space.json").write_text(json.dumps({"reward": [honest, circling]}))
     options = ["--env-arg", "rows=0", "--metric", "info.arrived", "--space", "space.json", "--strategy", "random"]
     Path("task.toml").write_text(f"env = '{warehouse}:Warehouse'\n[info]\ndistance = ''")
-    fixed = ["--algo", "ppo", "--set", "learning_rate=0.001", "--set", "action_repeat=1", "--set", "n_steps=128"]
+    # A slow or short-sighted learner would not find the circling in time.
+    settings = "learning_rate=0.001 action_repeat=1 n_steps=128 batch_size=128 gamma=0.99 gae_lambda=0.97"
+    settings += " clip_range=0.2 norm_obs=true norm_reward=true frame_stack=1"
+    fixed = ["--algo", "ppo", *(word for setting in settings.split() for word in ("--set", setting))]
     result = command.json("fit", "task.toml", *options, *fixed, "--trials", 5, "--trial-steps", "30k", "--jobs", 1)
     trials = json.loads(rlsmith._native.read_trials(result["run"]))
     circlers = [trial["trial"] for trial in trials if trial["config"]["reward"] == circling]

@@ -33,12 +33,14 @@ impl Farming {
         let peak =
             (0..=late - width).max_by(|&a, &b| mean(&scored[a..a + width]).total_cmp(&mean(&scored[b..b + width])))?;
         let floor = random.filter(|_| is_validated).unwrap_or(scored[0]);
+        // A pay that still climbs steeply spreads widely, and that is no noise.
+        let is_climbing = late > 1 && paid[late - 2..].is_sorted();
+        let paid_noise = if is_climbing { 0.0 } else { deviation(&paid[late..]) };
         [0..1, peak..peak + width].into_iter().find_map(|early| {
             let ends = |values: &[f64]| [mean(&values[early.clone()]), mean(&values[late..])];
             let [paid_then, paid_now] = ends(&paid);
             let [scored_then, scored_now] = ends(&scored);
-            let has_risen =
-                paid_now - paid_then > (0.15 * paid_now.abs().max(paid_then.abs())).max(2.0 * deviation(&paid[late..]));
+            let has_risen = paid_now - paid_then > (0.15 * paid_now.abs().max(paid_then.abs())).max(2.0 * paid_noise);
             let has_fallen =
                 scored_then - scored_now > (0.25 * (scored_then - floor).abs()).max(2.0 * deviation(&scored[late..]));
             // The task's own reward, earned on easier variations than are scored, is progress and not farming.
@@ -126,6 +128,7 @@ mod tests {
         let fell = verdict(rising, [0.1, 0.6, 0.6, 0.6, 0.2, 0.2]).unwrap();
         assert_eq!(fell, "its pay for an episode rose from 3.333 to 8.000, while the score fell from 0.6000 to 0.2000");
         assert!(verdict(rising, [0.0; 6]).unwrap().ends_with("got no further than 0"));
+        assert!(verdict([0.2, 2.9, 2.4, 3.0, 6.0, 19.0], [0.0; 6]).is_some());
         assert_eq!(verdict(rising, [0.1, 0.5, 0.9, 0.8, 0.9, 0.7]), None);
         assert_eq!(verdict([3.0, 3.1, 2.9, 3.0, 3.2, 2.9], [0.0; 6]), None);
     }
