@@ -137,6 +137,9 @@ def test_eval_shows_records_and_disturbs(command):
     assert len(lit) == 15 and [colour for at, colour in enumerate(colours) if at % 6 < 5] == lit
     assert "render_mode" in command.refusal("eval", run, "--env", "lamps.py:Lamps", "--render")
     assert ".mp4" in command.refusal("eval", run, "--video", "lamps.txt")
+    Path("pygame.py").write_text("raise ImportError")
+    pole = command.json("train", "CartPole-v1", "--steps", 100)["run"]
+    assert "cannot render: pygame is not installed" in command.refusal("eval", pole, "--video", "pole.mp4")
 
     # A late answer is right only in the first round, and by chance.
     late = command.json("eval", run, "--action-delay", 1, "--episodes", 2000)

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import shutil
 import sqlite3
 from contextlib import closing
@@ -15,6 +16,7 @@ from rlsmith._bridge import spaces
 from scripted import serving
 from test_language_model import server  # noqa: F401
 from test_structured import score
+from test_trl import needs_trl
 
 FORMAT_2 = Path(__file__).parent / "format-2"
 
@@ -170,3 +172,21 @@ def test_searches_of_code_and_of_prompts_open_and_go_on(command):
         result = command.json("resume", "served")
         assert command.json("resume", "edited", "--budget", "2s")["test"]["mean"] == 10
     assert result["test"]["mean"] == 1 and result["llm_tokens"] > 160
+
+
+def test_a_run_on_an_fmu_and_a_checkpoint_with_a_learned_model_open(command):
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
+    command.json("report", "tank")
+    assert "155.5" in Path("tank/report.html").read_text() and rlsmith.load("tank").act([0.5, 0.1, 1.5]) == [1]
+    with rlsmith.Trainer.load("modelled.checkpoint", runpy.run_path("cart.py")["Cart"]) as trainer:
+        assert trainer.policy.act([0.5]) == pytest.approx(-0.0930, abs=1e-3)
+        trainer.train(20)
+        assert trainer.steps == 170
+
+
+@needs_trl
+def test_a_training_on_trl_goes_on(command):
+    shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
+    result = command.json("resume", "on-trl")
+    assert (result["train_steps"], result["test"]["mean"], result["failed_trials"]) == (400, 1, 0)
+    assert records("on-trl")[0]["env_steps"] == 400 * 8

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.error import DependencyNotInstalled
 
 from rlsmith._bridge.vector import is_vector
 from rlsmith.errors import EnvError, InputError
@@ -70,10 +71,17 @@ class Recorded:
     def step(self, action: Any) -> Any:
         if self.is_new:
             self.is_new = False
-            self.video.add(self.env.render(), self.fps)
+            self._add_frame()
         result = self.env.step(action)
-        self.video.add(self.env.render(), self.fps)
+        self._add_frame()
         return result
+
+    def _add_frame(self) -> None:
+        try:
+            picture = self.env.render()
+        except DependencyNotInstalled as error:
+            raise InputError(f"the environment cannot render: {error}") from None
+        self.video.add(picture, self.fps)
 
 
 class Viewer:

@@ -148,14 +148,19 @@ pub fn settings(only: Option<Method>) -> String {
 
 /// How to load an export.
 pub fn usage(format: Format, out: &Path) -> String {
-    let (package, class) = match format {
+    let can_see = ["processor_config.json", "preprocessor_config.json"].iter().any(|name| out.join(name).exists());
+    let class = match format {
         Format::Gguf => return format!("llama-server --jinja --temp 0 --model {}", text::quoted_path(out)),
-        Format::Peft => ("peft", "AutoPeftModelForCausalLM"),
-        Format::Merged => ("transformers", "AutoModelForCausalLM"),
+        // Given an adapter, transformers loads its base model too.
+        Format::Peft | Format::Merged if can_see => "transformers.AutoModelForImageTextToText",
+        Format::Peft => "peft.AutoPeftModelForCausalLM",
+        Format::Merged => "transformers.AutoModelForCausalLM",
     };
+    let reader =
+        if can_see { "processor = transformers.AutoProcessor" } else { "tokenizer = transformers.AutoTokenizer" };
     let path = json!(out.to_string_lossy());
     format!(
-        "model = {package}.{class}.from_pretrained({path}, dtype=torch.float32)\n\
-         tokenizer = transformers.AutoTokenizer.from_pretrained({path})  # its chat template is part of what was scored"
+        "model = {class}.from_pretrained({path}, dtype=torch.float32)\n\
+         {reader}.from_pretrained({path})  # its chat template is part of what was scored"
     )
 }
