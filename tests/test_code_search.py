@@ -4,6 +4,7 @@ import html
 import itertools
 import json
 import random
+import subprocess
 import sys
 from pathlib import Path
 
@@ -136,3 +137,30 @@ def test_a_bad_study_is_refused(command, keys, kernel, words):
 
 def test_an_original_that_fails_says_why(command):
     assert "the result is wrong" in command("tune", write_study("echo 1 # rlsmith: tune 1..5\n")).stderr
+
+
+def test_the_recipe_repairs_a_port_from_what_the_comparison_says(command):
+    examples = Path(__file__).parents[1] / "examples"
+    Path("moon.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Moon(CartPoleEnv):\n"
+        "    def reset(self, **given):\n"
+        "        self.gravity, self.steps = 1.62, 0\n"
+        "        return super().reset(**given)\n"
+        "    def step(self, action):\n"
+        "        self.steps += 1\n"
+        "        observation, reward, has_fallen, _, info = super().step(action)\n"
+        "        return observation, reward, has_fallen, self.steps == 500, info\n"
+    )
+    subprocess.run([sys.executable, examples / "faster_simulator/prepare.py", "moon.py:Moon", "port"], check=True)
+    right = Path("port/port.c").read_text().replace("9.8", "1.62")
+
+    def answer(body):
+        asked = body["messages"][0]["content"]
+        return whole(right if "1.62" in asked and "single steps: at step 1" in asked else "nonsense\n", "port.c")
+
+    study = Path("port/study.toml")
+    study.write_text(study.read_text().replace("test_seeds = 3", "test_seeds = 2"))
+    with serving(answer) as server:
+        result = command.json("tune", study, *server.flags, "--trials", 4, "--out", "run")
+    assert result["baseline"]["mean"] < 1 == result["test"]["mean"] and Path("run/best/port.c").read_text() == right

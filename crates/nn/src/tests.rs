@@ -6,9 +6,9 @@ use rand::{RngExt, SeedableRng};
 use crate::{Activation, Adam, Backward, Init, LayerKind, Matrix, Network, Pass, Rng, Scratch, Shape, slice};
 
 pub(crate) fn on_every_path(test: impl Fn()) {
-    let mut paths = vec![Arch::Scalar, Arch::new()];
+    let paths = [Arch::Scalar, Arch::new()];
     #[cfg(target_arch = "x86_64")]
-    paths.extend(pulp::x86::V3::try_new().map(Arch::V3));
+    let paths = paths.into_iter().chain(pulp::x86::V3::try_new().map(Arch::V3));
     for path in paths {
         crate::simd::FORCED.set(Some(path));
         test();

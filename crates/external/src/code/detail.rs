@@ -17,6 +17,9 @@ pub struct Detail {
     /// In the test, on the same seed.
     pub original_score: Option<f64>,
     pub has_secret_mark: bool,
+    /// The end of what the command wrote to standard error, beside its score.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub remarks: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -45,6 +48,7 @@ pub enum Change {
 impl rlsmith_engine::Detail for Detail {
     fn absorb(&mut self, segment: &Self, _: bool) {
         (self.original_score, self.has_secret_mark) = (segment.original_score, segment.has_secret_mark);
+        self.remarks.clone_from(&segment.remarks);
     }
 }
 
@@ -60,6 +64,7 @@ pub(super) struct Member<'a> {
     /// `None` while it is running, or if it has ever failed.
     pub score: Option<f64>,
     pub failure: Option<&'a str>,
+    pub remarks: &'a str,
 }
 
 pub(super) fn members(trials: &[Trial]) -> Vec<Member<'_>> {
@@ -74,7 +79,7 @@ pub(super) fn members(trials: &[Trial]) -> Vec<Member<'_>> {
         let failure = failed.and_then(|own| own.failures.last()).map(|own| own.message.as_str());
         let scores: Vec<f64> = runs.iter().filter_map(|own| own.score()).collect();
         let score = (failure.is_none() && !scores.is_empty()).then(|| mean(&scores));
-        members.push(Member { id: trial.id, program, score, failure });
+        members.push(Member { id: trial.id, program, score, failure, remarks: &trial.detail.remarks });
     }
     members
 }

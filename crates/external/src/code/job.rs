@@ -17,6 +17,7 @@ use crate::job::scores::{MARK, parse_line};
 
 const MOST_FILES: usize = 500;
 const MOST_BYTES: u64 = 64 << 20;
+const MOST_REMARK_CHARS: usize = 1000;
 
 /// The text of each file that may be edited.
 pub(super) type Files = BTreeMap<String, String>;
@@ -86,8 +87,8 @@ impl Runner for CodeRunner {
             files.map(|own| job.score(&own.0, monitor).map(|found| found.0)).transpose()
         };
         let before = original(true)?;
-        let (score, has_secret_mark) = job.score(&job.files, monitor)?;
-        let detail = Detail { original_score: before.or(original(false)?), has_secret_mark, ..Detail::default() };
+        let (score, detail) = job.score(&job.files, monitor)?;
+        let detail = Detail { original_score: before.or(original(false)?), ..detail };
         let secs = started.elapsed().as_secs_f64();
         let progress = Progress {
             secs,
@@ -102,9 +103,9 @@ impl Runner for CodeRunner {
 }
 
 impl CodeJob {
-    /// The last that was printed, and whether it had the secret mark. In the copy, the evaluator's own files have that
+    /// The last that was printed, and what else the run showed. In the copy, the evaluator's own files have a secret
     /// mark in place of the usual one, so a line that the edited program prints is not taken for a score.
-    fn score(&self, edited: &Files, monitor: &Monitor) -> Result<(f64, bool), Failure> {
+    fn score(&self, edited: &Files, monitor: &Monitor) -> Result<(f64, Detail), Failure> {
         let secret = format!("rlsmith-{:x} score=", RandomState::new().hash_one(self.seed));
         let mut files: Vec<(String, Vec<u8>)> =
             edited.iter().map(|(name, text)| (name.clone(), text.clone().into())).collect();
@@ -129,8 +130,13 @@ impl CodeJob {
                 parse_line(&line.replace(MARK, if is_secret { "" } else { MARK }).replace(&secret, MARK))
             })
             .collect();
+        let errors = String::from_utf8_lossy(&ran.errors);
+        let said: Vec<char> =
+            errors.split_inclusive('\n').filter(|line| !line.contains(&secret)).flat_map(str::chars).collect();
+        let remarks = String::from_iter(&said[said.len().saturating_sub(MOST_REMARK_CHARS)..]).trim().into();
+        let detail = Detail { has_secret_mark: is_secret, remarks, ..Detail::default() };
         match scores.into_iter().collect::<Result<Vec<_>, _>>() {
-            Ok(scores) => scores.last().map(|last| (last.0, is_secret)).ok_or_else(|| {
+            Ok(scores) => scores.last().map(|last| (last.0, detail)).ok_or_else(|| {
                 refuse(format!("the command gave no score; it must print a line like `{MARK}1.5`. {}", ran.complaint()))
             }),
             Err(line) => Err(refuse(format!("the command printed `{line}`, which is no finite score"))),

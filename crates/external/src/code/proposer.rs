@@ -97,7 +97,11 @@ impl Order {
         let files = &parent.program.files;
         let better = if direction == Direction::Maximise { "higher" } else { "lower" };
         let mut text = format!("Improve this program. It must stay correct. {}\n\n{}", editing.goal, shown(files));
-        text += &format!("It scores {}, and {better} is better.\n{}", score(parent.score?), history(members));
+        text += &format!("It scores {}, and {better} is better.\n", score(parent.score?));
+        if !parent.remarks.is_empty() {
+            text += &format!("As it was scored, this was said:\n{}\n", parent.remarks);
+        }
+        text += &history(members);
         if let Some(other) = other {
             text += &format!(
                 "\nTake what is good from this version too, which scores {}:\n{}",
