@@ -41,6 +41,8 @@ def test_the_backend_is_suggested_for_images_and_other_families(command):
     rows[3]["Image"] = "b.png"
     assert "line 4: there is no image" in command.refusal("check", write_task(rows))
     assert 'use "native" or "trl"' in command.refusal("check", write_task(rows, backend="torch"))
+    Path("tiled.toml").write_text(Path(write_task(says("a"), backend="native")).read_text() + "processor.size = 64")
+    assert "`processor` is for a vision model" in command.refusal("check", "tiled.toml")
     Path("other").mkdir()
     Path("other/config.json").write_text('{"model_type": "gpt2"}')
     assert 'add backend = "trl"' in command.refusal("check", write_task(says("a"), model="other", backend="native"))

@@ -31,7 +31,7 @@ def climb(first: Corner, size: float) -> Generator[Point, Corner, None]:
 class NelderMead:
     """It spends its last two shots going back to the best point that it has seen."""
 
-    def __init__(self, size: float = 0.4, shots: int = SHOTS) -> None:
+    def __init__(self, size: float = 0.3, shots: int = SHOTS) -> None:
         self.size, self.shots = size, shots
         self.seen: list[Corner] = []
 

@@ -51,6 +51,8 @@ class LanguageTask:
     chat: bool = True
     backend: str = "native"
     """`"trl"` for GPUs, images and other families of models. It needs the `trl` extra."""
+    processor: Mapping[str, Any] | None = None
+    """Settings of a vision model's processor, such as `{"do_image_splitting": False}`."""
 
 
 def listed(value: Any) -> list[Any]:
@@ -239,6 +241,7 @@ def hand_over(task: Any) -> HandedOver | None:
         "system": task.system,
         "chat": task.chat,
         "backend": json.loads(_native.parse_backend(str(task.backend))),
+        "processor": mapping("processor", task.processor),
     }
     return HandedOver(spec, names.given())
 

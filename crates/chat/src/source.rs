@@ -7,6 +7,7 @@ use rlsmith_engine::{Observer, Status, platform};
 use rlsmith_transformer::Config;
 use rlsmith_transformer::hub::{self, Repository};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Source {
@@ -20,6 +21,9 @@ pub struct Source {
     pub url: Option<String>,
     #[serde(default, skip_serializing_if = "Backend::is_native")]
     pub backend: Backend,
+    /// On TRL, settings of a vision model's processor. They change what it sees, so they stay with the model.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub processor: Map<String, Value>,
 }
 
 /// What runs and trains a model that is not behind a server.

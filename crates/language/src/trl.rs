@@ -85,8 +85,10 @@ impl Session {
 impl Trl {
     /// With `has_all_gpus` the model is spread over them. Otherwise each process claims one.
     pub fn new(source: &Source, is_chat: bool, has_all_gpus: bool, launcher: Option<Launcher>) -> Self {
-        let subject =
-            json!({"model": source.model, "commit": source.commit, "chat": is_chat, "has_all_gpus": has_all_gpus});
+        let subject = json!({
+            "model": source.model, "commit": source.commit, "processor": source.processor, "chat": is_chat,
+            "has_all_gpus": has_all_gpus,
+        });
         Self { subject, launcher, idle: Mutex::default() }
     }
 

@@ -14,7 +14,7 @@ use rlsmith::internal::learn::{Algorithm, Config, setting_names, uses_of};
 use rlsmith::{Estimate, Outcome};
 
 fn table<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    rows.into_iter().map(|(label, value)| format!("  {label:<18}{value}\n")).collect()
+    rows.into_iter().map(|(label, value)| format!("  {label:<17} {value}\n")).collect()
 }
 
 fn tokens_spent(tokens: Option<u64>) -> Option<(&'static str, String)> {

@@ -144,6 +144,7 @@ impl Task {
                 chat,
                 write,
                 backend,
+                processor,
             ] = top.fields([
                 "model",
                 "data",
@@ -162,6 +163,7 @@ impl Task {
                 "chat",
                 "write",
                 "backend",
+                "processor",
             ])?;
             let model = model.ok_or_else(|| {
                 top.mistake("the model is not named; add model = \"HuggingFaceTB/SmolLM2-135M-Instruct\", or a folder")
@@ -197,6 +199,7 @@ impl Task {
                 folder: top.beside("."),
                 source: Source {
                     backend: backend.map_or(Ok(Backend::Native), |own| own.parsed(Backend::parse))?,
+                    processor: processor.map_or(Ok(Map::new()), |entry| entry.table())?,
                     ..read_source(model)?
                 },
                 llm: Llm::default(),
@@ -244,6 +247,8 @@ impl Task {
             "a model behind a server needs its `url`, and takes neither chat = false nor min_tokens".into()
         } else if self.source.backend == Backend::Trl && self.source.url.is_some() {
             "a model behind a server needs no `backend`; leave it out".into()
+        } else if self.source.backend != Backend::Trl && !self.source.processor.is_empty() {
+            "`processor` is for a vision model on backend = \"trl\"; add that, or leave it out".into()
         } else if self.source.backend == Backend::Trl && rates != [0.0; 2] {
             "the TRL backend does not correct for a checker's noise; leave out the two rates".into()
         } else if self.write.as_ref().is_some_and(|own| !(1..=MOST_WRITTEN).contains(&own.rows) || self.env.is_some()) {

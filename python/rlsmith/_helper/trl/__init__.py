@@ -28,7 +28,7 @@ class Helper:
         from rlsmith._helper.trl.model import Model
         from rlsmith._helper.trl.training import Training
 
-        self.model = self.model or Model(self.subject["model"], self.subject["commit"], self.subject["chat"])
+        self.model = self.model or Model(*(self.subject[key] for key in ("model", "commit", "chat", "processor")))
         action = question.pop("do")
         if threads := question.pop("threads", None):
             torch.set_num_threads(threads)

@@ -48,8 +48,18 @@ def upright(tensors: Iterable[Any]) -> list[Any]:
     return [own.T if index % 2 else own for index, own in enumerate(tensors)]
 
 
+def configure(processor: Any, settings: dict[str, Any]) -> None:
+    images = getattr(processor, "image_processor", None)
+    if images is None:
+        raise InputError("`processor` sets how images are prepared, and this model reads none; leave it out")
+    known = images.to_dict()
+    if unknown := [name for name in settings if name not in known]:
+        raise InputError(f"the model's processor has no `{unknown[0]}`; it has {', '.join(sorted(known))}")
+    processor.image_processor = type(images).from_dict(known | settings)
+
+
 class Model:
-    def __init__(self, name: str, commit: str | None, is_chat: bool) -> None:
+    def __init__(self, name: str, commit: str | None, is_chat: bool, processing: dict[str, Any] | None = None) -> None:
         transformers.logging.disable_progress_bar()
         self.is_chat = is_chat
         config = transformers.AutoConfig.from_pretrained(name, revision=commit)
@@ -63,6 +73,8 @@ class Model:
         )
         reader = transformers.AutoProcessor if self.can_see else transformers.AutoTokenizer
         self.processor = reader.from_pretrained(name, revision=commit)
+        if processing:
+            configure(self.processor, processing)
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         self.tokenizer.pad_token = self.tokenizer.pad_token or self.tokenizer.eos_token
         if is_chat and not self.processor.chat_template:
