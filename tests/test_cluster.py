@@ -15,6 +15,9 @@ def test_on_a_real_cluster_with_no_route_out():
         pytest.skip("this system gives no network namespace")
     cases = Path(__file__).with_name("cluster_cases.py")
     done = subprocess.run(
-        [*ISOLATED, sys.executable, "-m", "pytest", "-q", cases], capture_output=True, text=True, timeout=400
+        [*ISOLATED, sys.executable, "-m", "pytest", "-q", "--show-capture=no", cases],
+        capture_output=True,
+        text=True,
+        timeout=400,
     )
     assert done.returncode == 0, done.stdout[-8000:]

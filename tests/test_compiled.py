@@ -34,7 +34,7 @@ def test_the_command_prints_the_header(command):
 @pytest.mark.parametrize("kind", ["c", "numba"])
 def test_a_port_of_cartpole_agrees_with_gymnasiums_step_by_step(command, kind):
     port = build(EXAMPLES / "native/cartpole.c") if kind == "c" else NUMBA_CARTPOLE
-    budget = "2s" if kind == "c" else "20s"
+    budget = "2s" if kind == "c" else "10s"
     checked = command.json("check", port, "--against", "CartPole-v1", "--no-native", "--budget", budget)
     assert set(verdicts(checked).values()) == {True} and checked["problems"] == checked["advice"] == []
 

@@ -164,7 +164,9 @@ fn a_finished_run_is_extended_and_tested_on_new_seeds_within_bounded_disk() {
     let mut stored = files(&folder.join("run"));
     // The report is mostly its chart library, whatever the run.
     assert!(stored.remove(&folder.join("run/report.html")).is_some_and(|page| page.len() < 5_000_000));
-    assert!(stored.values().map(Vec::len).sum::<usize>() < 500_000);
+    // This grows with the length of the winner's episodes, and not with the trials.
+    assert!(stored.remove(&folder.join("run/test.json")).is_some_and(|shown| shown.len() < 250_000));
+    assert!(stored.values().map(Vec::len).sum::<usize>() < 400_000);
     let earlier_policy = policy(folder, "run");
     let second = json(folder, "resume run --budget 2s");
     assert!(second["trials"].as_u64() > Some(40) && second["random"] != first["random"]);
