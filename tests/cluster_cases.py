@@ -185,12 +185,12 @@ def test_a_trial_on_a_lost_worker_goes_on_from_its_snapshot(command, cluster):
     flags = ["--env-arg", f"tally={tally}", "--env-arg", f"hurry={hurry}", "--set", "n_envs=1", "--steps", 40_000]
     driver = command.spawn("train", "counted.py:Counted", *flags, "--cluster", ADDRESS, "--out", "run", "--json")
 
-    def saved_steps():
+    def snapshot():
         stints = [record["stint"] for record in records("run") if record["stint"]] if trials("run") else []
-        return stints[0]["progress"]["train_steps"] if stints else 0
+        return stints[0]["progress"] if stints else None
 
-    wait_until(saved_steps)
-    saved = saved_steps()
+    wait_until(snapshot)
+    saved = snapshot()
     os.killpg(doomed.pid, signal.SIGKILL)
     wait_until(lambda: not cluster.client.nthreads())
     hurry.touch()
@@ -198,7 +198,10 @@ def test_a_trial_on_a_lost_worker_goes_on_from_its_snapshot(command, cluster):
     result = json.loads(driver.communicate()[0])
     assert result["train_steps"] == 40_000 and result["test"]["mean"] == 5 and result["failed_trials"] == 0
     tested = 5 * (result["test"]["episodes"] + result["random"]["episodes"])
-    assert saved > 300 and Path(f"{tally}-second").stat().st_size - tested == 40_000 - saved
+    # A trial that began again would have other times. Dask's own second try adds a few steps, until it is broken off.
+    before, after = ([point["secs"] for point in own["curve"]] for own in (saved, records("run")[0]))
+    assert before and after[: len(before)] == before
+    assert Path(f"{tally}-second").stat().st_size - tested >= 40_000 - saved["train_steps"]
 
 
 def test_an_adaptive_cluster_grows_from_no_workers():

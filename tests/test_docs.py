@@ -32,6 +32,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob(
 # A tiny random language model stands in for the real one.
 SHORTENINGS = [
     (r'"HuggingFaceTB/SmolLM2-135M-Instruct"', f'"{ROOT / "tests/tiny-models/qwen3"}"'),
+    # An update of a language model costs far more than a simulator's step.
+    (r"(rlsmith fit (?:examples/clock/)?task.toml )--budget 3m\b", r"\1--trials 3 --trial-steps 20"),
+    (r'(rlsmith\.fit\(task, )budget="2m"', r"\1trials=3, trial_steps=20"),
     (r"(rlsmith fit .*)--budget \d+[smh]\b", r"\1--trials 5 --trial-steps 300"),
     (r'(rlsmith\.fit\(.*)budget="\d+[smh]"', r"\1trials=5, trial_steps=300"),
     (r'(rlsmith\.tune\(.*)budget="\d+[smh]"', r"\1trials=3"),
