@@ -187,7 +187,7 @@ def test_a_trial_on_a_lost_worker_goes_on_from_its_snapshot(command, cluster):
 
     def snapshot():
         stints = [record["stint"] for record in records("run") if record["stint"]] if trials("run") else []
-        return stints[0]["progress"] if stints else None
+        return next((own["progress"] for own in stints if own["progress"]["train_steps"]), None)
 
     wait_until(snapshot)
     saved = snapshot()
