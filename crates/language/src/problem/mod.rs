@@ -132,7 +132,7 @@ impl Prepared {
         let lacks = |&method: &Method| Some(format!("{} needs {}", method.name(), check.lack(method)?));
         if let Some(lacks) = request.methods().iter().map(lacks).collect::<Option<Vec<_>>>() {
             return Err(Error::Input(format!(
-                "{}; add that, or name another method with --algo",
+                "{}; change the task, or name another method with --algo",
                 lacks.join(", and ")
             )));
         }
