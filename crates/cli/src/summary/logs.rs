@@ -9,7 +9,7 @@ use super::{bear_in_mind, describe, table};
 pub fn outcome(outcome: &Outcome) -> String {
     let run = text::quoted_path(&outcome.run);
     let figure =
-        |(label, value, note): (&str, String, String)| format!("  {:<17} {value}  ({note})\n", label.to_lowercase());
+        |(label, value, note): (&str, String, String)| table([(&*label.to_lowercase(), format!("{value}  ({note})"))]);
     let settings: Vec<String> = outcome.config.iter().map(|(name, value)| text::assignment(name, value)).collect();
     let rows = [
         ("algorithm", format!("{}, trained for {} updates", outcome.algorithm, text::count(outcome.train_steps))),
