@@ -85,6 +85,15 @@ def test_formulas_are_repaired_analysed_and_judged_on_the_score(command, server)
     assert not any(KEY.encode() in path.read_bytes() for path in Path("run").rglob("*") if path.is_file())
 
 
+def test_the_example_and_the_grammar_offer_nothing_that_only_changes_at_the_end(command, server):
+    warehouse = Path(__file__).parents[1] / "examples/warehouse/task.toml"
+    server.script = [reply("task = reward\nhint = -1 * potential(aside)")]
+    command.json(*[warehouse if word == "task.toml" else word for word in fit(server, steps=200)])
+    rules = [next(line for line in seen[3]["grammar"].split("\n") if line.startswith("first")) for seen in server.seen]
+    assert "hint = 0.1 * potential(abs(info.distance))" in said(server, 0) and "crashed" not in rules[0]
+    assert [rule.count('"potential(aside)"') for rule in rules[:2]] == [2, 1]
+
+
 def test_a_busy_failing_or_silent_server_is_waited_for(command, server):
     server.script = [(429, {"Retry-After": "2"}, {}), (503, {"Retry-After": "0"}, "busy"), "hang", reply(GOOD)]
     warnings = command.json(*fit(server, "--llm-timeout", "0.5s", trials=2))["warnings"]

@@ -21,6 +21,8 @@ pub(super) struct Survey {
     pub is_info: bool,
     /// Whether it took no more than two values.
     pub is_flag: bool,
+    /// Whether it took several values before the end. A terminal state has no potential, so only then has it one.
+    pub moves: bool,
     pub low: f64,
     pub high: f64,
     pub mean: f64,
@@ -77,10 +79,13 @@ impl Critic {
         let survey = |index: usize| {
             let of = |trace: &Trace| -> Vec<f64> {
                 let rows = if index < len { &trace.observations } else { &trace.infos };
-                rows[1..].iter().map(|row| row[if index < len { index } else { index - len }]).collect()
+                let values = rows[1..].iter().map(|row| row[if index < len { index } else { index - len }]);
+                values.map(|value| if value.is_nan() { 0.0 } else { value }).collect()
             };
-            let values: Vec<f64> =
-                self.traces.iter().flat_map(of).map(|value| if value.is_nan() { 0.0 } else { value }).collect();
+            let values: Vec<f64> = self.traces.iter().flat_map(of).collect();
+            let mut before_the_end =
+                self.traces.iter().flat_map(|trace| of(trace).into_iter().rev().skip(usize::from(trace.terminated)));
+            let moves = before_the_end.next().is_some_and(|first| before_the_end.any(|value| value != first));
             let name = match self.names.info.get(index.wrapping_sub(len)) {
                 Some(key) => format!("info.{key}"),
                 None => self.names.observation.get(index).cloned().unwrap_or(format!("obs[{index}]")),
@@ -92,6 +97,7 @@ impl Critic {
                 name,
                 is_info: index >= len,
                 is_flag,
+                moves,
                 low,
                 high,
                 mean: mean(&values),

@@ -7,14 +7,14 @@ use std::sync::Arc;
 
 use rlsmith_base::text::score;
 use rlsmith_base::{Error, mix};
-use rlsmith_chat::{Client, Grammar, Ledger, Llm, Message, NoReply, Reply, Request};
+use rlsmith_chat::{Client, Ledger, Llm, Message, NoReply, Reply, Request};
 use rlsmith_engine::{Question, Supervisor, Unanswered};
 use rlsmith_env::formula::FUNCTIONS;
 use rlsmith_search::statistics::mean;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Critic, Designed, analysis};
+use super::{Critic, Designed, analysis, grammar};
 use crate::detail::{Composition, Run, Trial, formula_of};
 use crate::task::Task;
 
@@ -40,6 +40,8 @@ pub(super) struct Dialogue {
     brief: String,
     /// Those of the state's numbers.
     names: Vec<String>,
+    /// Those of the ones that the model is shown which moved in random play.
+    varying: Vec<String>,
     random_score: f64,
     /// Replies in this session since the last usable one. Only these count towards giving up, so that a resumed run
     /// gets a new chance.
@@ -86,20 +88,6 @@ fn rules() -> String {
     )
 }
 
-/// The formulas that a model is held to, where it can be. Every one parses, is finite, and has a term of the state.
-fn grammar(names: &[String]) -> Grammar {
-    let weights = ["0.001", "0.003", "0.01", "0.03", "0.1", "0.3", "0.5", "1", "2", "5", "10"];
-    Grammar::new(r#""```\ntask = reward\nhint = " term ("extra = " term ("more = " term)?)? "```""#)
-        .with("term", r#""-"? weight " * " factor (" * " factor)? "\n""#)
-        .with("weight", Grammar::one_of(weights))
-        .with("factor", r#"value | "potential(" "-"? value ")" | "(prev(" name ") - " name ")" | "(" value (" < " | " > ") number ")""#)
-        .with("value", r#"name | ("abs(" | "tanh(") sum ")" | ("hypot(" | "min(" | "max(") sum ", " (sum | number) ")""#)
-        .with("sum", r#"name ((" + " | " - ") (name | number))?"#)
-        .with("number", r#""-"? digit digit? ("." digit digit?)?"#)
-        .with("digit", Grammar::one_of((0..10).map(|digit| digit.to_string())))
-        .with("name", Grammar::one_of(&names[names.len().saturating_sub(MOST_NAMES)..]))
-}
-
 /// The first fenced block, or else the whole reply. The first release stored any reasoning before it too.
 fn formula_in(reply: &Reply) -> Result<String, String> {
     let text = reply.text.rsplit("</think>").next().unwrap_or_default();
@@ -138,7 +126,8 @@ impl Dialogue {
         });
         let returns: Vec<f64> = critic.traces.iter().map(|trace| trace.rewards.iter().sum()).collect();
         let action = &critic.spaces.action;
-        let example = survey.last().map_or("", |own| &own.name);
+        // A small model copies the example, so it must be one that can be used.
+        let example = survey.iter().rfind(|own| own.moves).or(survey.last()).map_or("", |own| &own.name);
         let brief = format!(
             "Goal: {}\nThe agent is scored on {}.\n\nNames:\n{}\
              - {}: the action, from {action}\n- reward: the environment's own reward; random play earns {} an episode\n\
@@ -159,6 +148,8 @@ impl Dialogue {
             },
             score(mean(&returns)),
         );
+        let shown = &survey[survey.len().saturating_sub(MOST_NAMES)..];
+        let varying = shown.iter().filter(|own| own.moves).map(|own| own.name.clone()).collect();
         let names = survey.into_iter().map(|own| own.name).collect();
         let client = Client::new(model.llm.clone(), ledger).into();
         Self {
@@ -167,6 +158,7 @@ impl Dialogue {
             seed,
             brief,
             names,
+            varying,
             random_score: critic.random_score,
             fresh_replies: 0,
             has_given_up: false,
@@ -205,9 +197,10 @@ impl Dialogue {
         Ok(Designed::Nothing)
     }
 
-    fn question(&self, name: String, messages: Vec<Message>, number: usize) -> Question {
+    fn question(&self, name: String, messages: Vec<Message>, number: usize, trials: &[Trial]) -> Question {
         let client = self.client.clone();
-        let grammar = (!self.names.is_empty()).then(|| grammar(&self.names));
+        let shown = &self.names[self.names.len().saturating_sub(MOST_NAMES)..];
+        let grammar = grammar::for_new_formula(shown, &self.varying, trials.iter().filter_map(formula_of));
         let request = Request { grammar, ..Request::to_write(messages, MAX_TOKENS, mix(self.seed, number as u64)) };
         let ask = move |is_wanted: &(dyn Fn() -> bool + Sync)| match client.ask(&request, is_wanted) {
             Ok(reply) => Ok(json!(Exchange { model: client.llm.model.clone(), messages: request.messages, reply })),
@@ -256,7 +249,7 @@ impl Dialogue {
                         return self.give_up(reason, run, supervisor);
                     }
                     let messages = repair.unwrap_or_else(|| self.opening(trials));
-                    return Ok(Designed::Ask(self.question(name, messages, candidate * ATTEMPTS + attempt)));
+                    return Ok(Designed::Ask(self.question(name, messages, candidate * ATTEMPTS + attempt, trials)));
                 };
                 match review(&exchange.reply, critic, trials) {
                     Ok(formula) => {

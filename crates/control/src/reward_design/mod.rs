@@ -3,6 +3,7 @@
 mod analysis;
 mod critic;
 mod dialogue;
+mod grammar;
 mod primitives;
 
 use rlsmith_base::{Error, mix};
