@@ -29,6 +29,7 @@ const FOREIGN_STEP_SECS: f64 = 3e-5;
 const SLOW_STEP_SECS: f64 = 4e-4;
 /// The nominal time of a trial when only their number is limited.
 const COUNTED_TRIAL_SECS: f64 = 3.0;
+const LONG_TRIAL_SECS: f64 = 1.0;
 /// How many turns each member of a population gets, of a budget and of a fixed length.
 const TURNS: f64 = 16.0;
 pub(crate) const TURNS_OF_FIXED_LENGTH: usize = 10;
@@ -68,6 +69,7 @@ impl Sizing {
             incumbent: check
                 .baseline
                 .map(|own| Cost { steps: own.episode_steps, secs: own.episode_steps * own.step_secs }),
+            follows_training: false,
         };
         let mut sizing = Self {
             budget: Budget { workers: workers.min(setup.budget.workers), ..setup.budget.clone() },
@@ -83,6 +85,8 @@ impl Sizing {
         if fixed_steps.is_none() && limits.bound_work() {
             sizing.lengths = sizing.adaptive_lengths();
         }
+        let is_comparable = request.env.trains_as_scored() && !sizing.check.spaces.is_contest() && members.is_none();
+        sizing.costs.follows_training = is_comparable && sizing.has_long_trials();
         sizing
     }
 
@@ -134,7 +138,7 @@ impl Sizing {
         }
         if self.is_tight() {
             // One trial that learns something is worth more than several that do not.
-            let whole = 1.0 - costs.reserved_share(budget, None);
+            let whole = 1.0 - costs.reserved_share(budget, None, false);
             let first =
                 (self.useful_steps() * step).min(if budget.limits.secs.is_some() { whole * serial } else { whole });
             return Lengths::Adaptive { first, shortest: first / 2.0, longest: first };
@@ -152,6 +156,11 @@ impl Sizing {
     pub fn first_trial_secs(&self) -> f64 {
         let Lengths::Adaptive { first, .. } = self.lengths else { return 0.0 };
         self.budget.limits.secs.map_or(0.0, |secs| first * secs * self.budget.workers as f64)
+    }
+
+    /// In shorter ones nearly every start is climbing, and it is the choice among them that pays.
+    pub fn has_long_trials(&self) -> bool {
+        self.first_trial_secs() >= LONG_TRIAL_SECS
     }
 
     /// Whether the environment's steps, more than the learner's arithmetic, are what runs out.
@@ -210,7 +219,7 @@ impl Sizing {
         }
     }
 
-    /// Episode counts depend on `episode_steps` alone, which only grows, so that trials share their episodes.
+    /// Episode counts follow `episode_steps`, which only grows, so that trials of one cost share their episodes.
     pub fn validation(&self, cost: f64, episode_steps: f64) -> Validation {
         let episode_steps = episode_steps.max(1.0);
         let none = Validation { points: 20, episodes: 0, confirming_episodes: 0, episode_steps: episode_steps as u64 };
@@ -244,9 +253,15 @@ impl Sizing {
                 ..none
             };
         }
-        let episodes = costs.in_batches(if affordable < 16 { 3 } else { (affordable / 16).max(2) });
+        let mut episodes = costs.in_batches(if affordable < 16 { 3 } else { (affordable / 16).max(2) });
         let confirming_episodes = if affordable < 16 { 0 } else { affordable / 2 / costs.batch * costs.batch };
-        let points = ((affordable - confirming_episodes) / episodes) as f64 * cost / first;
+        let mut points = ((affordable - confirming_episodes) / episodes) as f64 * cost / first;
+        if confirming_episodes == 0 {
+            // With nothing to confirm it, the best of many brief looks would only be the luckiest.
+            let thoroughness = (cost / first).sqrt().round().max(1.0);
+            episodes *= thoroughness as usize;
+            points /= thoroughness.powf(1.5);
+        }
         Validation { points: (points as usize).clamp(2, 16), episodes, confirming_episodes, ..none }
     }
 }

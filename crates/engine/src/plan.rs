@@ -10,6 +10,8 @@ use crate::trial::Best;
 pub const TEST_SHARE: f64 = 0.15;
 pub const FEWEST_TEST_EPISODES: usize = 5;
 pub(crate) const MOST_TEST_EPISODES: usize = 1000;
+/// While training still pays, a test gets this share, or more as far as this many episodes need it.
+const BRIEF_TEST: (f64, f64) = (0.06, 30.0);
 /// The share of a limit for choosing among the finalists' artifacts.
 pub(crate) const CHOOSING_SHARE: f64 = 0.04;
 /// The most of a budget that is ever kept back from the search.
@@ -56,6 +58,8 @@ pub struct EpisodeCosts {
     pub nominal_steps: f64,
     /// An episode of what the user has today, if the winner is to be compared with that too.
     pub incumbent: Option<Cost>,
+    /// Whether the search may go by the returns of training episodes, as scores of the same task.
+    pub follows_training: bool,
 }
 
 /// The rows that choose and test a change, which are fixed before the search.
@@ -109,14 +113,17 @@ impl EpisodeCosts {
     }
 
     /// The share of the limits to keep back for choosing an artifact and testing it.
-    pub fn reserved_share(&self, budget: &Budget, leader: Option<Best>) -> f64 {
+    pub fn reserved_share(&self, budget: &Budget, leader: Option<Best>, is_climbing: bool) -> f64 {
         let own = self.of(leader);
         let baseline = self.of(None);
         let paired = self.with_incumbent(own);
         let pair = budget.share(paired.steps + baseline.steps, paired.secs + baseline.secs);
         let side_by_side = if budget.limits.secs.is_some() { budget.workers } else { 1 };
         let fewest = FEWEST_TEST_EPISODES.max(side_by_side).next_multiple_of(self.batch) as f64 * pair;
-        let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(TEST_SHARE).max(fewest);
+        // A comparison with what the user has needs all the episodes that it can get.
+        let is_brief = is_climbing && self.incumbent.is_none();
+        let most = if is_brief { (BRIEF_TEST.1 * pair).clamp(BRIEF_TEST.0, TEST_SHARE) } else { TEST_SHARE };
+        let test = (1.5 * MOST_TEST_EPISODES as f64 * pair).min(most).max(fewest);
         let episode = budget.share(own.steps, own.secs);
         let choosing = if CHOOSING_SHARE / episode >= 12.0 { CHOOSING_SHARE.min(2e5 * episode) } else { 0.0 };
         (test + choosing).min(MOST_RESERVED)

@@ -147,6 +147,20 @@ impl Best {
         own > other || (own == other && !earlier.is_some_and(|earlier| earlier.is_clone))
     }
 
+    /// Whether a later segment's best takes the place of the trial's. A score from a few episodes is the luckiest of
+    /// several, so it yields to one from more that is well within its interval.
+    fn supersedes(self, earlier: Option<Self>, direction: Direction) -> bool {
+        let discounted = |earlier: Self| match (self.score, earlier.score) {
+            (Some(own), Some(mut other)) if own.episodes > other.episodes && !earlier.is_clone => {
+                let worse_end = if direction.sign() > 0.0 { other.ci_low } else { other.ci_high };
+                other.mean = (other.mean + worse_end) / 2.0;
+                Self { score: Some(other), ..earlier }
+            }
+            _ => earlier,
+        };
+        self.replaces(earlier.map(discounted), direction)
+    }
+
     pub fn mean(self) -> Option<f64> {
         Some(self.score?.mean)
     }
@@ -315,7 +329,7 @@ impl<D: Detail> Trial<D> {
         self.secs += progress.secs;
         self.train_secs += progress.train_secs;
         self.segments += 1;
-        let is_best = progress.best.is_some_and(|best| best.replaces(self.best, direction));
+        let is_best = progress.best.is_some_and(|best| best.supersedes(self.best, direction));
         if is_best {
             self.best = progress.best;
         }

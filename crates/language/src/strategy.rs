@@ -222,6 +222,7 @@ mod tests {
             cost: 0.1,
             score: scores.iter().copied().reduce(f64::max),
             curve: scores.iter().map(|&score| (0.1, score)).collect(),
+            practice: Vec::new(),
             extendable: method != Prompt,
             segments: scores.len(),
         }

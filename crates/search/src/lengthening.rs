@@ -15,6 +15,8 @@ const STEEP: f64 = 0.1;
 const NOTICEABLE: f64 = 0.03;
 /// A trial that has come this near to its best has shown what it can do.
 const NEARLY: f64 = 0.98;
+/// The same for its training episodes, which exploration holds back.
+const MOSTLY: f64 = 0.8;
 /// A trial is held against no more others than this, which bounds the time that a proposal takes.
 const MOST_RIVALS: usize = 300;
 
@@ -56,7 +58,13 @@ impl<'a> Standings<'a> {
     /// What a trial spent to come near its best; `None` if it learned nothing.
     pub fn cost_to_learn(&self, trial: &Trial) -> Option<f64> {
         let lead = self.lead_by(trial, trial.cost);
-        trial.curve.iter().find(|point| lead > 0.0 && point.1 - self.baseline >= NEARLY * lead).map(|point| point.0)
+        let first_near = |curve: &[(f64, f64)], lead: f64| {
+            curve.iter().find(|point| lead > 0.0 && point.1 - self.baseline >= lead).map(|point| point.0)
+        };
+        // One lucky validation would make a slow task look quick.
+        let practised = trial.practice.iter().map(|point| point.1 - self.baseline).fold(0.0, f64::max);
+        let by_practice = first_near(&trial.practice, MOSTLY * practised).unwrap_or(0.0);
+        first_near(&trial.curve, NEARLY * lead).map(|cost| cost.max(by_practice))
     }
 
     /// The trials that had done better than this one by the time they had spent as much.
@@ -143,6 +151,7 @@ mod tests {
             cost: 1.0,
             score: Some(scores[1]),
             curve: vec![(0.4, scores[0]), (1.0, scores[1])],
+            practice: Vec::new(),
             extendable: true,
             segments: 1,
         }

@@ -3,6 +3,7 @@
 //! A strategy keeps no state. Each proposal follows from the trials so far and a seed, so a search that is resumed
 //! from its record goes on exactly as it would have.
 
+mod climbing;
 mod composer;
 mod evidence;
 mod halton;
@@ -21,6 +22,7 @@ mod tpe;
 mod trial;
 mod tuner;
 
+pub use climbing::is_climbing;
 pub use composer::{Composer, Term};
 pub use halton::Halton;
 pub use lengthening::was_still_rising;

@@ -142,6 +142,7 @@ mod tests {
                         cost: 0.0,
                         score,
                         curve: vec![],
+                        practice: Vec::new(),
                         extendable: true,
                         segments,
                     });

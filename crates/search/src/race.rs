@@ -1,10 +1,12 @@
 //! The default strategy: a portfolio first, then sampled settings on one seed each, then a race of the finalists on
-//! more seeds. Along the way, trials that are ahead and still rising are trained for longer.
+//! more seeds. Along the way, trials that are ahead and still rising are trained for longer. While the best is climbing
+//! fast, that comes before everything else.
 
 use rand::SeedableRng;
 use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
 
+use crate::climbing::Climb;
 use crate::lengthening::Standings;
 use crate::repeats::{groups_of, mean_score};
 use crate::strategy::{Strategy, stream};
@@ -13,6 +15,10 @@ use crate::{Budget, Family, Origin, Point, Proposal, Pruning, Rng, State, Trial,
 
 /// The portfolio is cut short once this share of the budget is used.
 const PORTFOLIO_SHARE: f64 = 0.4;
+/// While the best trial is climbing, it is cut short at the first of these, or for an untried algorithm at the second.
+const CLIMBING_PORTFOLIO_SHARES: [f64; 2] = [0.22, 0.28];
+/// As many starts as fit in the usual share.
+const USUAL_STARTS: usize = 8;
 /// Trials before the model is trusted.
 const WARM_UP: usize = 10;
 /// The trials that are looked at to see whether sampling has begun to repeat itself.
@@ -72,7 +78,13 @@ impl Strategy for Race {
                 pruning.map_or(vec![], |pruning| pruning.survivors(trials).take(count).collect())
             }
             Lengths::Adaptive { first, .. } => {
-                self.standings(trials).worth_keeping(self.trial_length(trials).max(first), count)
+                let climb = Climb::of(trials, self.baseline);
+                let mut kept: Vec<usize> = climb.iter().flat_map(Climb::worth_keeping).take(count).collect();
+                let mut others = self.standings(trials).worth_keeping(self.trial_length(trials).max(first), count);
+                others.retain(|other| !kept.contains(other));
+                kept.extend(others);
+                kept.truncate(count);
+                kept
             }
         }
     }
@@ -91,7 +103,7 @@ impl Race {
         if !budget.may_start || budget.reach + ROUNDING < 1.0 {
             return Proposal::Nothing;
         }
-        if let Some(start) = self.start_from_portfolio(trials, budget, 1.0) {
+        if let Some(start) = self.start_from_portfolio(trials, budget, 1.0, false) {
             return start;
         }
         match self.finalist(trials, budget, |trial| trial.cost > 0.99) {
@@ -107,8 +119,13 @@ impl Race {
         // A remainder too small for a piece of work of its own goes to this one.
         let fitted = |cost: f64| if budget.reach < 1.3 * cost { budget.reach } else { cost };
         let affordable = budget.reach >= 0.7 * first || trials.is_empty();
-        if let Some(start) = self.start_from_portfolio(trials, budget, fitted(first)).filter(|_| affordable) {
+        let climb = Climb::of(trials, self.baseline);
+        let start = self.start_from_portfolio(trials, budget, fitted(first), climb.is_some());
+        if let Some(start) = start.filter(|_| affordable) {
             return start;
+        }
+        if let Some((trial, cost)) = climb.and_then(|climb| climb.next(first, budget.used)) {
+            return Proposal::Extend { trial, cost: fitted(cost) };
         }
         let standings = self.standings(trials);
         let length = self.trial_length(trials);
@@ -151,17 +168,26 @@ impl Race {
         length.min(longest).max(shortest)
     }
 
-    fn start_from_portfolio(&self, trials: &[Trial], budget: Budget, cost: f64) -> Option<Proposal> {
+    fn start_from_portfolio(&self, trials: &[Trial], budget: Budget, cost: f64, is_climbing: bool) -> Option<Proposal> {
         let is_untried = |&index: &usize| {
             let tries = trials.iter().filter(|trial| trial.origin == Origin::Portfolio { index });
             tries.enumerate().all(|(earlier, trial)| earlier == 0 && trial.state == State::Lost)
         };
-        let is_open = match self.sampler {
-            Sampler::Tpe => budget.used < PORTFOLIO_SHARE || trials.len() < 2,
+        let is_open = |&index: &usize| match self.sampler {
+            Sampler::Tpe if trials.len() < 2 => true,
+            Sampler::Tpe if is_climbing => {
+                let is_new = trials.iter().all(|trial| trial.point.family != self.portfolio[index].family);
+                budget.used < CLIMBING_PORTFOLIO_SHARES[usize::from(is_new)]
+            }
+            // The starts that a climb put off get their turn when it ends.
+            Sampler::Tpe if trials.len() < USUAL_STARTS && trials.iter().any(|trial| !trial.practice.is_empty()) => {
+                budget.used < RACE_FROM
+            }
+            Sampler::Tpe => budget.used < PORTFOLIO_SHARE,
             Sampler::Random => false,
             Sampler::None => true,
         };
-        let index = (0..self.portfolio.len()).filter(|_| is_open).find(is_untried)?;
+        let index = (0..self.portfolio.len()).filter(is_open).find(is_untried)?;
         Some(Proposal::Start { point: self.portfolio[index].clone(), origin: Origin::Portfolio { index }, cost })
     }
 
@@ -262,6 +288,7 @@ mod tests {
             cost: 0.06,
             score: Some(scores[1]),
             curve: vec![(0.01, scores[0]), (0.06, scores[1])],
+            practice: Vec::new(),
             extendable: true,
             segments: 1,
         };

@@ -49,6 +49,9 @@ pub struct Trial {
     pub score: Option<f64>,
     /// Rougher scores along the way, each with the cost spent by then.
     pub curve: Vec<(f64, f64)>,
+    /// Likewise the mean score of the training episodes since the point before. Empty if those are scored otherwise.
+    #[serde(default)]
+    pub practice: Vec<(f64, f64)>,
     /// Whether there is a checkpoint to go on from.
     pub extendable: bool,
     /// The stretches of training that it has had, its ancestors' included.

@@ -17,6 +17,16 @@ fn x(trial: &Trial) -> f64 {
 
 /// Spends `total` with one worker. `score(x, trial number, cost)` is the learning curve.
 fn simulate(race: &Race, total: f64, score: impl Fn(f64, usize, f64) -> f64) -> Vec<Trial> {
+    simulate_with_practice(race, total, score, |_, _| None)
+}
+
+/// `practice(x, cost)` is the curve of the training episodes.
+fn simulate_with_practice(
+    race: &Race,
+    total: f64,
+    score: impl Fn(f64, usize, f64) -> f64,
+    practice: impl Fn(f64, f64) -> Option<f64>,
+) -> Vec<Trial> {
     let (mut trials, mut spent) = (Vec::<Trial>::new(), 0.0);
     loop {
         let (index, cost) =
@@ -31,6 +41,7 @@ fn simulate(race: &Race, total: f64, score: impl Fn(f64, usize, f64) -> f64) -> 
                         cost: 0.0,
                         score: None,
                         curve: vec![],
+                        practice: Vec::new(),
                         extendable: true,
                         segments: 0,
                     });
@@ -43,6 +54,7 @@ fn simulate(race: &Race, total: f64, score: impl Fn(f64, usize, f64) -> f64) -> 
         for _ in 0..5 {
             trial.cost += cost / 5.0;
             trial.curve.push((trial.cost, score(x(trial), index, trial.cost)));
+            trial.practice.extend(practice(x(trial), trial.cost).map(|score| (trial.cost, score)));
         }
         trial.score = trial.best_by(trial.cost);
     }
@@ -108,4 +120,42 @@ fn pruning_stops_laggards_but_never_ties() {
 fn without_a_sampler_only_the_portfolio_is_run() {
     let trials = simulate(&race(Sampler::None, ADAPTIVE, 0), 50.0, |x, _, _| x);
     assert!(trials.len() > 4 && trials.iter().all(|trial| [0.2, 0.4].contains(&x(trial))));
+}
+
+fn of_eight_starts(seed: u64) -> Race {
+    let mut race = race(Sampler::Tpe, Lengths::Adaptive { first: 5.0, shortest: 2.0, longest: 16.0 }, seed);
+    let start = |index: u32| Point {
+        family: 0,
+        values: [("x".to_owned(), (f64::from(index) / 8.0).into())].into_iter().collect(),
+    };
+    race.portfolio = (0..8).map(start).collect();
+    race
+}
+
+#[test]
+fn a_long_climb_gets_most_of_the_budget_despite_lucky_validations() {
+    // The third start is the best, and a validation is off by up to three times what a first trial has learned.
+    let truth = |x: f64, cost: f64| if x == 0.25 { 1.5 } else { 1.0 } * cost.sqrt();
+    let longest = |seed: u64, sees_practice: bool| {
+        let luck = |trial: usize, cost: f64| {
+            let mut rng = Xoshiro256PlusPlus::seed_from_u64((seed * 100 + trial as u64) ^ cost.to_bits());
+            rng.random_range(-7.0..7.0)
+        };
+        let score = |x, trial, cost| truth(x, cost) + luck(trial, cost);
+        let practice = |x, cost| sees_practice.then(|| truth(x, cost));
+        let trials = simulate_with_practice(&of_eight_starts(seed), 100.0, score, practice);
+        trials.iter().map(|trial| truth(x(trial), trial.cost)).fold(0.0, f64::max)
+    };
+    let [with, without] = [true, false].map(|sees| (0..40).map(|seed| longest(seed, sees)).sum::<f64>() / 40.0);
+    // Half of the budget would take an ordinary start to 7.1.
+    assert!(with > 7.1 && with > without + 1.0, "{with} against {without}");
+}
+
+#[test]
+fn once_the_climb_ends_the_rest_of_the_portfolio_and_sampling_go_on() {
+    let curve = |x: f64, cost: f64| (1.0 + x) * cost.min(1.0);
+    let trials =
+        simulate_with_practice(&of_eight_starts(0), 100.0, |x, _, cost| curve(x, cost), |x, cost| Some(curve(x, cost)));
+    assert!(trials.iter().any(|trial| trial.origin == Origin::Portfolio { index: 7 }));
+    assert!(trials.iter().filter(|trial| trial.origin == Origin::Sampled).count() > 5);
 }

@@ -31,7 +31,17 @@ fn study(
         let Proposal::Start { point, origin, cost } = tuner.next(&trials, budget) else { panic!("it has budget left") };
         let score = score(&family.units(&point), rng.random_range(-1.0..1.0));
         let state = if score.is_some() { State::Idle } else { State::Failed };
-        trials.push(Trial { point, origin, state, cost, score, curve: vec![], extendable: false, segments: 1 });
+        trials.push(Trial {
+            point,
+            origin,
+            state,
+            cost,
+            score,
+            curve: vec![],
+            practice: Vec::new(),
+            extendable: false,
+            segments: 1,
+        });
     }
     let pick = family.units(&trials[tuner.recommend(&trials).unwrap()].point);
     (trials, pick)

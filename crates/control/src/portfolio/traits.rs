@@ -5,7 +5,7 @@ use rlsmith_learn::Algorithm;
 use rlsmith_search::Domain;
 use serde_json::{Value, json};
 
-use super::{Start, clock_span};
+use super::{Start, clock_span, real_actions};
 use crate::check::{EnvCheck, SLOW_STEP_SECS};
 use crate::sizing::Sizing;
 use crate::spec::EnvSpec;
@@ -18,6 +18,9 @@ const SECS_TO_TRY_MEMORY: f64 = 4.0;
 /// The rough time of an update in a learned model, and the most that a real step gets.
 const MODEL_UPDATE_SECS: f64 = 5e-4;
 const MOST_UPDATES: u64 = 10;
+
+/// From this cost of a step on, more arithmetic for each one pays.
+const UNHURRIED_STEP_SECS: f64 = 1.5e-5;
 
 const AVERAGED_SHARE: f64 = 0.08;
 
@@ -129,6 +132,23 @@ fn for_agents(check: &EnvCheck) -> Vec<Start> {
     starts
 }
 
+/// The derived list is for a few seconds. These get further in a long climb, where only the first few starts are tried.
+fn for_long_climbs(sizing: &Sizing) -> Vec<Start> {
+    let check = &sizing.check;
+    let mut starts = parsed(json!([
+        {"algorithm": "dqn", "settings": {"n_steps": 8, "gamma": 0.995, "layer_norm": true, "batch_size": 128}},
+        {"algorithm": "sac", "settings": {"n_steps": 3, "train_freq": 2, "learning_rate": 0.002, "ent_coef": "auto_0.02"}},
+    ]));
+    let quiet = json!({
+        "batch_size": 64, "n_steps": 64, "learning_rate": 0.0005, "log_std_init": -1.0, "gamma": 0.98, "gae_lambda": 0.9
+    });
+    starts.extend((real_actions(sizing) > 0).then(|| Start::default().filled(&quiet)));
+    let has_time = check.step_secs >= UNHURRIED_STEP_SECS && sizing.has_long_trials();
+    let is_plain = images(check).is_empty() && check.spaces.agents.is_none() && !check.has_goals;
+    starts.retain(|_| has_time && is_plain && !sizing.steps_are_scarce());
+    starts
+}
+
 /// Many updates for each real step, most of them on imagined ones.
 fn in_a_model(sizing: &Sizing) -> Vec<Start> {
     let updates = sizing.updates_per_step(MODEL_UPDATE_SECS, MOST_UPDATES);
@@ -163,6 +183,7 @@ pub(super) fn adapted(mut starts: Vec<Start>, place: usize, sizing: &Sizing, env
         early.extend(for_pictures(sizing));
         (common["image_size"], common["greyscale"]) = (GRID_SIDE.into(), true.into());
     }
+    early.extend(for_long_climbs(sizing));
     if check.dynamics.has_fine_steps && !sizing.steps_are_scarce() {
         let held = json!({"learning_rate": 0.002, "action_repeat": 4, "n_steps": 64, "gamma": 0.98});
         next.push(Start::default().filled(&held));

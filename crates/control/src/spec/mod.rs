@@ -101,6 +101,14 @@ impl EnvSpec {
         layers[..=role as usize].iter().flat_map(|layer| (*layer).clone()).collect()
     }
 
+    /// Whether a training episode's return is what validation would make of it.
+    pub(crate) fn trains_as_scored(&self) -> bool {
+        self.metric.is_none()
+            && self.limits.is_empty()
+            && self.validation_args.is_empty()
+            && self.task.variations.is_empty()
+    }
+
     pub fn metric_name(&self) -> &str {
         self.metric.as_deref().unwrap_or("return")
     }

@@ -109,6 +109,18 @@ impl<D: Detail> Run<'_, D> {
     }
 }
 
+/// The returns of a trial's training episodes by its cost, where they say how far it has come in an open-ended training.
+fn practice<D: Detail>(trial: &Trial<D>, plan: &Plan, budget: &Budget) -> Vec<(f64, f64)> {
+    let counts = matches!(
+        (plan.product, plan.lengths),
+        (Product::Artifact(costs), Lengths::Adaptive { .. }) if costs.follows_training
+    );
+    let points = trial.curve.iter().filter(|_| counts);
+    points
+        .filter_map(|point| Some((budget.share(point.env_steps as f64, point.secs), point.training_return?)))
+        .collect()
+}
+
 /// A trial as a strategy sees it.
 fn view<D: Detail>(
     trial: &Trial<D>,
@@ -124,6 +136,7 @@ fn view<D: Detail>(
         cost: 0.0,
         score: None,
         curve: Vec::new(),
+        practice: Vec::new(),
         extendable: trial.checkpoint.is_some(),
         segments: trial.segments,
     };
@@ -161,6 +174,7 @@ fn view<D: Detail>(
         Lengths::Adaptive { .. } => budget.share(env_steps as f64, secs),
     };
     view.cost = cost(trial.train_steps, trial.env_steps, trial.secs);
+    view.practice = practice(trial, plan, budget);
     let floor = if let Product::Artifact(costs) = plan.product { direction.sign() * costs.baseline.mean } else { 0.0 };
     for point in &trial.curve {
         if let Some(score) = point.validation.map(|score| direction.sign() * score) {

@@ -3,7 +3,7 @@
 use rlsmith_search::statistics::mean;
 use rlsmith_search::{self as search, Lengths, Origin};
 
-use super::Run;
+use super::{Run, practice};
 use crate::plan::{MOST_RESERVED, Product};
 use crate::supervisor::Supervisor;
 use crate::trial::{Detail, Merit, Trial};
@@ -17,7 +17,10 @@ impl<D: Detail> Run<'_, D> {
     fn search_share(&self) -> f64 {
         match self.plan.product {
             Product::Artifact(costs) => {
-                1.0 - costs.reserved_share(&self.budget, self.leader().and_then(|trial| trial.best))
+                let leader = self.leader();
+                let practice = leader.map(|trial| practice(trial, &self.plan, &self.budget)).unwrap_or_default();
+                let is_climbing = search::is_climbing(&practice, costs.baseline.mean);
+                1.0 - costs.reserved_share(&self.budget, leader.and_then(|trial| trial.best), is_climbing)
             }
             Product::Change(rows) => {
                 let secs = rows.secs(self.leader().and_then(|trial| trial.best));

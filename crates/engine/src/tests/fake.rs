@@ -114,6 +114,7 @@ impl Problem for Fake {
         };
         let baseline = Estimate::of(&[-1.0, 1.0]);
         let costs = EpisodeCosts {
+            follows_training: false,
             baseline,
             episode_steps: 1.0,
             step_secs: EPISODE_SECS,

@@ -118,6 +118,7 @@ mod tests {
                 cost: 1.0,
                 score,
                 curve: Vec::new(),
+                practice: Vec::new(),
                 extendable: false,
                 segments: 1,
             });
