@@ -54,6 +54,7 @@ def from_few_rows(name: str, written: int, args: argparse.Namespace) -> list[obj
             task = write_task(Path(scratch), name, json.dumps(MODEL), 20, seed, args)
             task.write_text(task.read_text() + (f"write = {{ rows = {written} }}" if written else ""))
             flags = ["--algo", "sft", "--trials", 1, "--trial-steps", 15, "--llm-url", args.url, "--llm-model", "model"]
+            flags += ["--llm-timeout", "10m"]
             results.append(rlsmith("fit", task, *flags, "--seed", seed, "--out", Path(scratch, "run")))
     scores = [result["test"]["mean"] for result in results]
     counts = [result.get("written") for result in results]

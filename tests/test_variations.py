@@ -4,9 +4,11 @@ import json
 import os
 from pathlib import Path
 
+import gymnasium as gym
 import lamps
 import pytest
 import rlsmith
+import scripted
 
 TASK = f"""
 env = '{__file__}:Logged'
@@ -75,6 +77,7 @@ def test_each_role_plays_its_own_variations(command, more):
     [
         ("low = 1.0", "low = 3.0", "line 9, column 20: a range needs two numbers"),
         ("target = true", "target = 'yes'", "`target` must be true or false"),
+        ("held_out = true", "held_out = true\nwritten_by = 'a model'", "only trained on"),
         ("held_out", "heldout", "did you mean `held_out`"),
         ('"huge" }\noptions = { wind = 9', '{ choices = ["huge", "vast"] } }\noptions = { wind = 9', "too vast"),
         ('"hard"', '"easy"', "two variations are named"),
@@ -89,3 +92,67 @@ def test_mistakes_in_variations_are_named(command, old, new, words):
 
 def test_a_curriculum_needs_variations(command):
     assert "needs variations" in command.refusal("fit", "CartPole-v1", "--curriculum", "replay")
+
+
+class Door(gym.Env):
+    """The reward is for matching a lamp. Wider doors than 50 are refused, and those from 20 up pay nothing."""
+
+    observation_space = gym.spaces.Discrete(2)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.width, self.lamp = (options or {}).get("width", 1), int(self.np_random.integers(2))
+        assert self.width <= 50, "too wide"
+        # Seeds show the role, as above.
+        if self.width == 7 and seed is not None and seed < 1e9:
+            Path(os.environ["MARKS"], "scored-on-7").touch()
+        return self.lamp, {}
+
+    def step(self, action):
+        return self.lamp, float(action == self.lamp and self.width < 20), True, False, {}
+
+
+DOORS = f"""
+env = '{__file__}:Door'
+goal = "Match the lamp."
+[[variation]]
+options = {{ width = {{ choices = [1, 21] }} }}
+[[variation]]
+options = {{ width = 13 }}
+held_out = true
+"""
+
+
+def test_a_model_proposes_variations_that_are_only_ever_trained_on(command):
+    Path("task.toml").write_text(DOORS)
+    replies = ["No.", '{"width": 2}', '{"width": 14}', '{"width": 55}', '{"width": 30}', 'So: {"width": 7}']
+    replies += ['{"width": 7}', '{"width": 1e9}', '{"width": 17}']
+
+    def answer(_):
+        # The fifth request is under way at the kill, and so is made again.
+        if len(server.seen) == 5:
+            first.wait()
+        return replies[len(server.seen) - 1 - (len(server.seen) > 5)]
+
+    with scripted.serving(answer) as server:
+        words = ["variations", "task.toml", "--count", 2, "--budget", "15s", "--jobs", 1, *server.flags]
+        first = command.spawn(*words)
+        scripted.kill_after(first, server, 5)
+        result = command.json(*words)
+        assert len(server.seen) == len(replies) + 1 and result["llm_tokens"] >= server.billed
+        asked = server.seen[-1]["messages"][0]["content"]
+        assert "Match the lamp" in asked and '{"width": 30}: nothing was learned' in asked
+        assert "13" not in asked and "14" not in asked
+
+        capped = [*words, "--out", "capped", "--llm-tokens", 10]
+        assert "raise --llm-tokens" in command.refusal(*capped) and len(server.seen) == len(replies) + 1
+        assert "not empty" in command.refusal(*words, "--out", ".")
+    fates = ["unreadable", "repeated", "near_held_out", "refused_by_simulator", "unsolved"]
+    assert result["kept"] == ["width 7", "width 17"] and [result[fate] for fate in fates] == [2, 2, 1, 1, 1]
+    assert "too wide" in result["warnings"][0]
+
+    Path("scored-on-7").unlink()
+    Path("task.toml").write_text(DOORS + Path(result["file"]).read_text())
+    run = command.json("fit", "task.toml", "--trials", 1, "--trial-steps", 500, "--algo", "ppo", "--jobs", 1)["run"]
+    assert "width 7" in Path(run, "report.html").read_text() and not Path("scored-on-7").exists()

@@ -32,6 +32,8 @@ pub enum Command {
     Stress(Stress),
     /// Fit the environment's arguments to logs of the plant
     Calibrate(Calibrate),
+    /// Have a language model propose variations for a task's curriculum, and keep those that can be learned
+    Variations(Variations),
     /// Go on with an interrupted run, or extend a finished one
     Resume(Resume),
     /// Write a run's report and its trials as CSV, also while it is going on
@@ -57,6 +59,7 @@ impl Command {
             | Self::Check(Check { common, .. })
             | Self::Stress(Stress { common, .. })
             | Self::Calibrate(Calibrate { common, .. })
+            | Self::Variations(Variations { common, .. })
             | Self::Eval(Eval { common, .. }) => common.jobs != Some(0),
             Self::Resume(resume) => resume.jobs != Some(0),
             Self::Tune(_) | Self::Export(_) => true,
@@ -184,7 +187,7 @@ pub struct Tune {
     pub json: bool,
 }
 
-/// The model that designs rewards, rewrites prompts, writes rows or edits code.
+/// The model that designs rewards, rewrites prompts, writes rows or variations, or edits code.
 #[derive(Args)]
 pub struct LlmOptions {
     /// An OpenAI-compatible server, such as http://127.0.0.1:8080/v1. Its key is read from RLSMITH_LLM_KEY or OPENAI_API_KEY
@@ -300,6 +303,25 @@ pub struct Calibrate {
     /// Where to write the page [default: calibration.html]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Variations {
+    /// A task file with a goal and at least one variation
+    pub task: String,
+    /// How many are wanted
+    #[arg(long, value_name = "N", default_value_t = 4)]
+    pub count: usize,
+    /// Wall time for the whole command
+    #[arg(long, value_name = "TIME", value_parser = parse_secs, default_value = "5m")]
+    pub budget: f64,
+    /// The folder for the variations, the model's replies and the trainings. Given again, the command goes on from those
+    #[arg(long, value_name = "FOLDER", default_value = "variations")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub llm: LlmOptions,
     #[command(flatten)]
     pub common: Common,
 }

@@ -1,7 +1,7 @@
 //! From parsed arguments to the text that each command prints.
 
 use rlsmith::internal::base::config::read_table;
-use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Search, Training};
+use rlsmith::internal::control::{Design, EnvSpec, LanguageModel, Proposing, Search, Training};
 use rlsmith::internal::engine::{Limits, Observer};
 use rlsmith::internal::external::read_study;
 use rlsmith::internal::language::{Adapted, Format, Method, Task};
@@ -11,7 +11,7 @@ use rlsmith::{Error, Policy, internal as core};
 use serde_json::{Map, json};
 
 use crate::answer::Answer;
-use crate::arguments::{Command, Export, Fit, FormatName, Place, Report, Train, Tune};
+use crate::arguments::{Command, Export, Fit, FormatName, Place, Report, Train, Tune, Variations};
 use crate::{checking, language, playing, summary};
 
 const DEFAULT_STEPS: u64 = 100_000;
@@ -43,6 +43,7 @@ pub fn execute(command: Command, python: Python, observer: &mut dyn Observer) ->
         .into()),
         Command::Stress(stress) => Ok(playing::stress(stress, python, observer)?.into()),
         Command::Calibrate(calibrate) => Ok(playing::calibrate(calibrate, python, observer)?.into()),
+        Command::Variations(variations) => self::variations(variations, python, observer),
         Command::Resume(resume) => {
             let resumption = Resumption {
                 secs: resume.budget,
@@ -165,6 +166,17 @@ fn train(train: Train, python: Python, observer: &mut dyn Observer) -> Result<An
     let common = train.common;
     let request = Request::new(Goal::train(common.env_options.over(env), training), common.seed, common.jobs);
     launch(request, train.run.place, common.json, python, observer)
+}
+
+fn variations(
+    Variations { task, count, budget, out, llm, common }: Variations,
+    python: Python,
+    observer: &mut dyn Observer,
+) -> Result<Answer, Error> {
+    let env = common.env_options.over(EnvSpec::named(&task)).resolved(&Map::new())?;
+    let proposing = Proposing { env, llm: llm.read(), count, secs: budget, seed: common.seed, out };
+    let proposed = core::propose_variations(proposing, common.jobs, python, observer)?;
+    Ok(if common.json { json!(proposed).to_string() } else { summary::conditions::proposed(&proposed, &task) }.into())
 }
 
 fn report(Report { run, out, extras, json }: Report) -> Result<Answer, Error> {

@@ -13,6 +13,7 @@ mod request;
 mod run;
 mod stage;
 mod stored;
+mod variations;
 
 pub use api::Fit;
 pub use rlsmith_base::Error;
@@ -44,4 +45,5 @@ pub mod internal {
     pub use crate::run::{Resumption, RunResult, compare, resume, start};
     pub use crate::stage::{Stage, calibrate};
     pub use crate::stored::{Reporting, best_configs, read_trials, report};
+    pub use crate::variations::propose_variations;
 }

@@ -1,9 +1,9 @@
-//! What `stress` and `calibrate` found, in words.
+//! What `stress`, `calibrate` and `variations` found, in words.
 
 use rlsmith::internal::base::text::{self, counted};
-use rlsmith::internal::control::{Calibration, Stressed};
+use rlsmith::internal::control::{Calibration, Proposed, Stressed};
 
-use super::{bear_in_mind, estimate, standing, table};
+use super::{bear_in_mind, estimate, standing, table, tokens_spent};
 
 pub fn stressed(stressed: &Stressed) -> String {
     let worst = &stressed.worst;
@@ -37,5 +37,34 @@ pub fn calibration(calibration: &Calibration) -> String {
         bear_in_mind(&calibration.warnings),
         text::quoted_path(&calibration.report),
         calibration.command()
+    )
+}
+
+pub fn proposed(proposed: &Proposed, task: &str) -> String {
+    let label = |place: usize| if place == 0 { "kept" } else { "" };
+    let mut rows: Vec<_> = proposed.kept.iter().enumerate().map(|(place, name)| (label(place), name.clone())).collect();
+    let dropped = [
+        ("unreadable", proposed.unreadable),
+        ("repeated", proposed.repeated),
+        ("near a held-out", proposed.near_held_out),
+        ("simulator failed", proposed.refused_by_simulator),
+        ("not learned", proposed.unsolved),
+    ];
+    rows.extend(dropped.into_iter().filter(|own| own.1 > 0).map(|(fate, count)| (fate, counted(count, "draft"))));
+    rows.extend(tokens_spent(Some(proposed.llm_tokens)));
+    let next = if proposed.kept.is_empty() {
+        "Try a larger --budget or a more capable model.".into()
+    } else {
+        format!(
+            "To train on them, add the lines of {} to the end of {}",
+            text::quoted_path(&proposed.file),
+            text::quoted(task)
+        )
+    };
+    format!(
+        "Kept {}\n{}{}\n{next}",
+        counted(proposed.kept.len(), "variation"),
+        table(rows),
+        bear_in_mind(&proposed.warnings)
     )
 }

@@ -141,7 +141,8 @@ impl EnvSpec {
     /// Whether it has anything that a run of format 1 cannot hold.
     pub fn needs_format_2(&self) -> bool {
         let has_extras = self.baseline.is_some() || self.logs.is_some() || !self.limits.is_empty();
-        has_extras || !self.task.vary.is_empty() || self.compiled_kind().is_some()
+        let is_written = self.task.variations.iter().any(|variation| variation.written_by.is_some());
+        has_extras || is_written || !self.task.vary.is_empty() || self.compiled_kind().is_some()
     }
 
     /// How many instances each of this many workers may keep alive.

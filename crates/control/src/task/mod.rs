@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub use self::range::ArgumentRange;
 pub(crate) use self::range::MAX_RANGES;
-pub(crate) use self::variations::{Level, Variation};
+pub(crate) use self::variations::{Level, MAX_VARIATIONS, Parameter, Values, Variation};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Quantity {

@@ -8,7 +8,7 @@ use rlsmith_nn::Rng;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-const MAX_VARIATIONS: usize = 64;
+pub(crate) const MAX_VARIATIONS: usize = 64;
 /// Of one variation.
 const MAX_LEVELS: usize = 16;
 /// A range is cut into this many parts, or fewer if there would be too many levels.
@@ -35,6 +35,9 @@ pub struct Variation {
     pub parameters: Vec<Parameter>,
     pub target: bool,
     pub held_out: bool,
+    /// The language model that proposed it. It is then only ever trained on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_by: Option<String>,
 }
 
 /// One choice, or one part of the range, of each of a variation's parameters.
@@ -126,14 +129,16 @@ impl Variation {
         }
         if !variations.is_empty() && variations.iter().all(|variation| variation.held_out) {
             Err(list.key_mistake("every variation is held out; leave one to train on"))
+        } else if !variations.is_empty() && played_in(&variations, Role::Validation).is_empty() {
+            Err(list.key_mistake("what a model wrote is only trained on; add a variation of your own to validate on"))
         } else {
             Ok(variations)
         }
     }
 
     fn read(table: Entry, index: usize) -> Result<Self, Error> {
-        let [name, args, options, target, held_out] =
-            table.fields(["name", "args", "options", "target", "held_out"])?;
+        let [name, args, options, target, held_out, written_by] =
+            table.fields(["name", "args", "options", "target", "held_out", "written_by"])?;
         let mut parameters = Vec::new();
         for (table, is_argument) in [(args, true), (options, false)] {
             for entry in table.map(|table| table.entries()).transpose()?.unwrap_or_default() {
@@ -142,7 +147,12 @@ impl Variation {
         }
         let flag = |entry: Option<Entry>| entry.map_or(Ok(false), |entry| entry.flag());
         let name = name.map(|name| name.text()).transpose()?.map_or(format!("variation {}", index + 1), str::to_owned);
-        Ok(Self { name, parameters, target: flag(target)?, held_out: flag(held_out)? })
+        let (target, held_out) = (flag(target)?, flag(held_out)?);
+        if let Some(mark) = written_by.filter(|_| target || held_out) {
+            return Err(mark.key_mistake("what a model wrote is only trained on; leave out `target` and `held_out`"));
+        }
+        let written_by = written_by.map(|model| model.text()).transpose()?.map(str::to_owned);
+        Ok(Self { name, parameters, target, held_out, written_by })
     }
 
     fn level_count(&self, parts: usize) -> usize {
@@ -181,10 +191,12 @@ impl Variation {
 }
 
 /// Training has all that are not held out. Validation has those of them that are targets, and the test the held-out
-/// ones, each falling back on the one before. Among the held-out ones too, targets come first.
+/// ones, each falling back on the one before. Among the held-out ones too, targets come first. Only training has those
+/// that a model wrote.
 pub(crate) fn played_in(variations: &[Variation], role: Role) -> Vec<&Variation> {
     let is_held_out = role == Role::Test && variations.iter().any(|variation| variation.held_out);
-    let own = || variations.iter().filter(move |variation| variation.held_out == is_held_out);
+    let is_open = move |variation: &&Variation| role == Role::Training || variation.written_by.is_none();
+    let own = || variations.iter().filter(move |variation| variation.held_out == is_held_out).filter(is_open);
     let only_targets = role != Role::Training && own().any(|variation| variation.target);
     own().filter(|variation| variation.target || !only_targets).collect()
 }
@@ -217,7 +229,7 @@ mod tests {
     use super::*;
 
     fn variation(name: &str, target: bool, held_out: bool) -> Variation {
-        Variation { name: name.into(), parameters: vec![], target, held_out }
+        Variation { name: name.into(), parameters: vec![], target, held_out, written_by: None }
     }
 
     #[test]
