@@ -1,6 +1,7 @@
 """Optimises one task's prompt with GEPA or DSPy's MIPROv2, and prints its test score and its calls of the model."""
 
 import json
+import re
 import sys
 import urllib.request
 from pathlib import Path
@@ -59,12 +60,21 @@ def by_gepa() -> list[float]:
 def by_mipro() -> list[float]:
     import dspy
 
+    class Lenient(dspy.ChatAdapter):  # type: ignore[misc]
+        """A small model often leaves out the field markers, which would cost a second call, or end the search."""
+
+        def parse(self, signature: Any, completion: str) -> Any:
+            try:
+                return super().parse(signature, completion)
+            except dspy.utils.exceptions.AdapterParseError:
+                return dict.fromkeys(signature.output_fields, re.sub(r"\[\[ ## \w+ ## ]]", "", completion).strip())
+
     global calls
     # DSPy's field markers need room beside the answer.
     options = {"api_base": f"{URL}/v1", "api_key": "none", "cache": False, "model_type": "chat"}
     model = dspy.LM("openai/model", max_tokens=TASKS[TASK].max_tokens + 32, temperature=0, **options)
     writer = dspy.LM("openai/model", max_tokens=256, temperature=0.8, **options)
-    dspy.configure(lm=model)
+    dspy.configure(lm=model, adapter=Lenient())
     rows = [dspy.Example(request=row["prompt"], reply=row["answer"]).with_inputs("request") for row in TRAIN]
     search = dspy.MIPROv2(
         lambda row, found, trace=None: score(found.reply or "", row.reply),
@@ -81,14 +91,7 @@ def by_mipro() -> list[float]:
         minibatch=False,
         program_aware_proposer=False,
     )
-
-    def tested(row: Any) -> float:
-        try:
-            return score(program(request=row["prompt"]).reply or "", row["answer"])
-        except dspy.utils.exceptions.AdapterParseError:
-            return 0.0
-
-    scores = [tested(row) for row in TEST]
+    scores = [score(program(request=row["prompt"]).reply or "", row["answer"]) for row in TEST]
     calls = len(model.history) + len(writer.history)
     return scores
 

@@ -1,4 +1,5 @@
-//! The problem of learning a policy for a simulator: `fit`, `train`, `check`, `eval`, `stress` and `calibrate`. Internal to rlsmith.
+//! The problem of learning a policy for a simulator: `fit`, `train`, `check`, `eval`, `stress`, `calibrate` and
+//! `variations`. Internal to rlsmith.
 
 mod behaviour;
 mod calibrate;

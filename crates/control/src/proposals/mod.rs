@@ -3,7 +3,9 @@
 mod draft;
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rlsmith_base::files::write_atomically;
@@ -93,37 +95,42 @@ impl Proposing {
     }
 }
 
-/// Waits for the reply until the deadline, or an interruption.
+/// Waits for the reply until the deadline, or an interruption. A request that is under way then is left to itself.
 fn ask(
-    client: &Client,
-    request: &Request,
+    client: &Arc<Client>,
+    request: Request,
     deadline: Instant,
     observer: &mut dyn Observer,
 ) -> Result<Result<Reply, NoReply>, Error> {
-    let is_interrupted = AtomicBool::new(false);
-    let reply = std::thread::scope(|scope| {
-        let asking =
-            scope.spawn(|| client.ask(request, &|| !is_interrupted.load(Relaxed) && Instant::now() < deadline));
-        while !asking.is_finished() {
-            is_interrupted.fetch_or(observer.interrupted(), Relaxed);
-            std::thread::sleep(Duration::from_millis(10));
+    let (sender, reply) = mpsc::channel();
+    let is_wanted = Arc::new(());
+    let (client, watched) = (client.clone(), Arc::downgrade(&is_wanted));
+    std::thread::spawn(move || sender.send(client.ask(&request, &|| watched.strong_count() > 0)));
+    while Instant::now() < deadline {
+        match reply.recv_timeout(Duration::from_millis(50)) {
+            Ok(reply) => return Ok(reply),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Ok(Err(NoReply::Unavailable("the request broke off".into())));
+            }
+            Err(RecvTimeoutError::Timeout) if observer.interrupted() => return Err(interrupted(None)),
+            Err(RecvTimeoutError::Timeout) => {}
         }
-        asking.join().unwrap_or_else(|_| Err(NoReply::Unavailable("the request broke off".into())))
-    });
-    if is_interrupted.into_inner() { Err(interrupted(None)) } else { Ok(reply) }
+    }
+    Ok(Err(NoReply::OutOfTime))
 }
 
 pub fn propose(proposing: &Proposing, fit: &Fit, observer: &mut dyn Observer) -> Result<Proposed, Error> {
     let Proposing { env, llm, count, secs, seed, out } = proposing;
     let form = proposing.form().map_err(Error::Input)?;
     let started = Instant::now();
-    let deadline = started + Duration::from_secs_f64(secs.min(1e9));
     let each_secs = TRAINING_SHARE * secs / (MOST_TRIED * count) as f64;
+    // A later reply would leave no time to judge its draft.
+    let deadline = started + Duration::from_secs_f64((secs - each_secs).min(1e9));
     let mut result = Proposed { file: out.join(FILE), ..Proposed::default() };
     let touch = |name: &str| std::fs::File::options().create(true).append(true).open(out.join(name)).map(drop);
     let made = std::fs::create_dir_all(out).and_then(|()| touch(LEDGER)).and_then(|()| touch(FILE));
     made.map_err(|error| unwritable(out, error))?;
-    let client = Client::new(llm.clone(), Ledger::open(out, llm.tokens)?);
+    let client = Arc::new(Client::new(llm.clone(), Ledger::open(out, llm.tokens)?));
 
     let (held_out, own): (Vec<&Variation>, Vec<&Variation>) = env.task.variations.iter().partition(|own| own.held_out);
     let mut judged: Vec<(Variation, String)> = Vec::new();
@@ -141,8 +148,8 @@ pub fn propose(proposing: &Proposing, fit: &Fit, observer: &mut dyn Observer) ->
         });
         let request =
             form.request(&env.task, &judged[judged.len().saturating_sub(SHOWN_DRAFTS)..], mix(*seed, number as u64));
-        let has_time = started.elapsed().as_secs_f64() + each_secs <= *secs;
-        let reply = match if has_time { ask(&client, &request, deadline, observer)? } else { Err(NoReply::OutOfTime) } {
+        let has_time = Instant::now() < deadline;
+        let reply = match if has_time { ask(&client, request, deadline, observer)? } else { Err(NoReply::OutOfTime) } {
             Ok(reply) => reply,
             Err(none) if number == 0 => return Err(Error::Input(none.to_string())),
             Err(none) => {
