@@ -81,8 +81,8 @@ class Replay:
 
 
 def final_score(curve: list[tuple[float, float]]) -> float:
-    """The peers get the mean of the last three evaluations, as rlsmith takes for itself."""
-    return float(np.mean([score for _, score in curve[-3:]]))
+    """The peers get the mean of the last four evaluations, as rlsmith takes for itself."""
+    return float(np.mean([score for _, score in curve[-4:]]))
 
 
 def with_optuna(replay: Replay, sampler: Any, pruner: Any = None) -> int:

@@ -101,7 +101,7 @@ def test_a_pruned_trainer_is_killed_with_all_that_it_started(command, study):
     study.write_text('command = ["sh", "train.sh"]\nlength = 100\n[space]\nx = { low = 0.0, high = 1.0 }')
     # Trial 7 falls behind, and would then wait for ten minutes.
     Path("study/train.sh").write_text("""
-        case $RLSMITH_FOLDER in */7) sleep 600 & echo $! > child; echo "rlsmith score=0 step=30"; wait;; esac
+        case $RLSMITH_FOLDER in */7) sleep 600 & echo $! > child; echo "rlsmith score=0 step=50"; wait;; esac
         echo "rlsmith score=5 step=100"
     """)
     command.json("tune", study, "--trials", 12, "--jobs", 1, "--out", "run")

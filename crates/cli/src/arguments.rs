@@ -122,7 +122,7 @@ pub struct Fit {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum StrategyName {
-    /// A portfolio, then TPE, then a race of the finalists on more seeds
+    /// A portfolio, then settings that a model favours, then a race of the finalists on more seeds
     Race,
     /// Settings drawn uniformly
     Random,

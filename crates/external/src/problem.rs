@@ -26,7 +26,7 @@ impl External {
     fn cutoff(&self, trial: &Trial, run: &Run<()>) -> Option<Cutoff> {
         let study = &self.request.study;
         let length = study.length.filter(|_| study.prune && trial.origin == Origin::Sampled)?;
-        let step = (Pruning::USUAL.at * length as f64).ceil() as u64;
+        let step = (Tuner::PRUNING.at * length as f64).ceil() as u64;
         let direction = study.direction();
         let best_by_then = |rival: &Trial| {
             let reached = rival.curve.iter().position(|point| point.train_steps >= step)?;
@@ -35,8 +35,8 @@ impl External {
         };
         let rivals = run.searched().filter(|rival| !rival.is_repeat()).filter_map(best_by_then).collect();
         // Where trials are counted, a pruned one makes room for no other.
-        let pruning = if study.limits.trials.is_some() { Pruning::USUAL } else { Tuner::PRUNING };
-        Some(Cutoff { step, merit: pruning.cutoff(rivals)?, direction })
+        let keep = if study.limits.trials.is_some() { Pruning::USUAL.keep } else { Tuner::PRUNING.keep };
+        Some(Cutoff { step, merit: Pruning { keep, ..Tuner::PRUNING }.cutoff(rivals)?, direction })
     }
 }
 

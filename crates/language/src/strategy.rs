@@ -1,22 +1,27 @@
 //! The search for a language task. A budget holds few trials, so each one goes on from the best model so far.
 //!
 //! Every method gets a first try, the cheapest first. A trial is lengthened while it keeps gaining. After that, a
-//! method's next trial changes its settings by what went wrong in its last.
+//! method's next trial changes its settings by what went wrong in its last. Where that leaves a choice, the search's
+//! model makes it, from what the method's trials have gained.
 
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rlsmith_base::mix;
 use rlsmith_nn::Rng;
-use rlsmith_search::{Budget, Origin, Point, Proposal, State, Strategy, Trial};
+use rlsmith_search::{
+    Budget, Dimension, Domain, Family, Model, Origin, Point, Proposal, Reading, State, Strategy, Trial,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::methods::{Config, Method, VARIANTS};
+use crate::methods::{Config, Method, Setting, VARIANTS};
 
 /// Beside its settings, a point has [`Notes`] under this key.
 const NOTES: &str = "notes";
 /// Segments in a row without a better score, after which a trial ends.
 const PATIENCE: usize = 2;
+/// How many changes of the settings the model chooses among.
+const CANDIDATES: usize = 12;
 
 /// What the strategy knows of a trial beside its scores.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,6 +64,24 @@ pub struct Chain {
 
 fn method_of(trial: &Trial) -> Method {
     Method::ALL[trial.point.family]
+}
+
+/// The settings of a method that the search changes.
+fn family(method: Method) -> Family {
+    let range = |low, high| Domain::Range { low, high, log: true, integer: false };
+    let choices = |names: &[&str]| Domain::Unordered(names.iter().map(|&name| name.into()).collect());
+    let domains = [
+        ("examples", range(1.0, 8.0)),
+        ("learning_rate", range(1e-5, 1e-3)),
+        ("prompts_per_step", range(2.0, 32.0)),
+        ("group_size", range(4.0, 32.0)),
+        ("temperature", range(0.7, 1.3)),
+        ("beta", range(0.03, 0.3)),
+        ("variant", choices(&VARIANTS)),
+        ("step_rewards", choices(&["checker", "rollouts", "none"])),
+    ];
+    let own = domains.into_iter().filter(|(name, _)| Setting::named(name).is_ok_and(|setting| setting.is_for(method)));
+    Family { dimensions: own.map(|(name, domain)| Dimension { name: name.into(), domain }).collect() }
 }
 
 impl Strategy for Chain {
@@ -145,10 +168,22 @@ impl Chain {
             handicap * own.len() as f64 / (1 + gains) as f64
         };
         let start = self.starts.iter().min_by(|a, b| wear(a).total_cmp(&wear(b))).expect("there is a method");
-        let Some(last) = of(start).pop().filter(|_| self.tunes) else { return start.clone() };
-        let mut values = self.reaction(last, &mut Rng::seed_from_u64(mix(self.seed, trials.len() as u64)));
-        values.extend(self.fixed.clone());
-        Config::new(start.method, &values).unwrap_or_else(|_| start.clone())
+        let earlier = of(start);
+        let Some(last) = earlier.last().filter(|_| self.tunes) else { return start.clone() };
+        let rng = &mut Rng::seed_from_u64(mix(self.seed, trials.len() as u64));
+        let candidate = |_| {
+            let mut values = self.reaction(last, rng);
+            values.extend(self.fixed.clone());
+            Point { family: start.method as usize, values }
+        };
+        let mut candidates: Vec<Point> = (0..CANDIDATES).map(candidate).collect();
+        // Trials start from different models, so it is their gains that compare.
+        let gain = |trial: &Trial| Some(trial.score? - self.scores(trial)[0]);
+        let readings: Vec<Reading> = earlier.iter().map(|trial| Reading::of(trial, None, gain(trial))).collect();
+        if let Some(forecast) = Model::default().forecast(&family(start.method), &readings) {
+            candidates = forecast.by_promise(candidates);
+        }
+        Config::new(start.method, &candidates[0].values).unwrap_or_else(|_| start.clone())
     }
 
     /// The settings of `last`, changed by how it went.
@@ -223,6 +258,7 @@ mod tests {
             score: scores.iter().copied().reduce(f64::max),
             curve: scores.iter().map(|&score| (0.1, score)).collect(),
             practice: Vec::new(),
+            error: 0.0,
             extendable: method != Prompt,
             segments: scores.len(),
         }
@@ -245,6 +281,21 @@ mod tests {
         let (config, from) = started(&chain, &trials);
         assert_eq!((config.method, from), (Grpo, Some(1)));
         assert_eq!(chain.next(&trials, Budget { reach: 0.005, ..OPEN }), Proposal::Nothing);
+    }
+
+    #[test]
+    fn a_stalled_method_moves_its_rate_towards_those_that_gained() {
+        let at = |rate: f64, score: f64| {
+            let mut own = trial(Grpo, &[score; 3], Notes::default());
+            own.point.values["learning_rate"] = json!(rate);
+            own
+        };
+        for (good, bad) in [(4e-5, 2.5e-4), (2.5e-4, 4e-5)] {
+            let mut trials: Vec<Trial> = (0..3).flat_map(|_| [at(good, 0.4), at(bad, 0.1)]).collect();
+            trials.push(at(1e-4, 0.2));
+            let rate = |seed| started(&Chain { seed, ..chain(&[Grpo]) }, &trials).0.number("learning_rate");
+            assert!((0..10).filter(|&seed| rate(seed) == good).count() >= 9, "{good}");
+        }
     }
 
     #[test]

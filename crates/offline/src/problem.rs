@@ -122,10 +122,11 @@ impl Problem for Offline {
         let race = Race {
             families: methods.iter().map(|&method| family(method, request)).collect(),
             portfolio: methods.iter().enumerate().map(start).collect::<Result<_, _>>().map_err(Error::Input)?,
-            sampler: if request.no_tune { Sampler::None } else { Sampler::Tpe },
+            sampler: if request.no_tune { Sampler::None } else { Sampler::Model },
             lengths,
             baseline: f64::MIN,
             seed: mix(setup.seed, u64::MAX),
+            model: Default::default(),
         };
         let rounds = if setup.budget.workers > 1 { 1.0 } else { 2.0 };
         let reserved_secs = 0.3 * rounds * prepared.estimating_updates() as f64 * prepared.update_secs;

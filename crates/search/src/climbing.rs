@@ -9,8 +9,6 @@ use crate::{Origin, State, Trial};
 
 /// A trial is climbing if doubling its training adds this share of its lead over the baseline.
 const CLIMBING: f64 = 0.05;
-/// A gain is expected to go on for no more doublings than this.
-const DOUBLINGS_AHEAD: f64 = 1.0;
 /// How many trials get a second stretch, beside one outsider.
 const SECOND_LOOKS: usize = 2;
 /// The runner-up gets a third stretch if it has this share of the favourite's lead.
@@ -70,7 +68,7 @@ impl<'a> Climb<'a> {
         is_climbing(&self.trials[index].practice, self.baseline)
     }
 
-    /// The lead over the baseline that a trial seemed bound for, once it had spent `cost`.
+    /// The lead over the baseline that a trial seemed bound for after one more doubling, once it had spent `cost`.
     fn promise(&self, index: usize, cost: f64) -> Option<f64> {
         let trial = &self.trials[index];
         let cost = cost.min(trial.cost);
@@ -78,7 +76,7 @@ impl<'a> Climb<'a> {
         let recent: Vec<f64> = recent.map(|point| point.1).collect();
         let validated = if recent.is_empty() { trial.best_by(cost)? } else { mean(&recent) };
         let (practised, gain) = pace(&trial.practice, cost).unwrap_or((validated, 0.0));
-        Some((validated + practised) / 2.0 + DOUBLINGS_AHEAD * gain.max(0.0) - self.baseline)
+        Some((validated + practised) / 2.0 + gain.max(0.0) - self.baseline)
     }
 
     fn order_at(&self, cost: f64) -> Vec<usize> {

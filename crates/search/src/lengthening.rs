@@ -20,6 +20,12 @@ const MOSTLY: f64 = 0.8;
 /// A trial is held against no more others than this, which bounds the time that a proposal takes.
 const MOST_RIVALS: usize = 300;
 
+/// How many standard errors a score may be behind and still be preferred, if it comes from `ratio` times the training.
+/// More training seldom does harm, and the best of many short trials is mostly the luckiest.
+pub fn credit_for_training(ratio: f64) -> f64 {
+    if ratio > 1.0 { (0.5 * ratio.log2()).min(1.5) } else { 0.0 }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Standings<'a> {
     pub trials: &'a [Trial],
@@ -108,13 +114,26 @@ impl<'a> Standings<'a> {
         self.waiting().into_iter().find(|&index| self.has_earned_more(index, trial_length))
     }
 
+    /// The trial that is likeliest the best, if it waits and its score is so noisy that a steep rise could hide in it.
+    /// Other settings or seeds could then not be told from it, and more training is what is left to buy.
+    pub fn too_noisy_to_judge(&self) -> Option<usize> {
+        let leader = &self.trials[self.leader?];
+        let credited =
+            |trial: &Trial| Some(trial.score? + credit_for_training(trial.cost / leader.cost) * leader.error);
+        let favourite = best_few(self.trials.iter().map(credited), 1).pop()?;
+        let trial = &self.trials[favourite];
+        let lead = trial.score? - self.baseline;
+        let is_noisy = lead > 0.0 && trial.error > STEEP * lead;
+        (is_noisy && trial.state == State::Idle && trial.extendable).then_some(favourite)
+    }
+
     /// Up to `count` waiting trials whose checkpoints are the likeliest to be wanted.
     pub fn worth_keeping(&self, trial_length: f64, count: usize) -> Vec<usize> {
         let mut waiting = self.waiting();
-        let leader = self.leader;
+        let favourites = [self.leader, self.too_noisy_to_judge()];
         waiting.sort_by_cached_key(|&index| {
             (
-                leader != Some(index),
+                !favourites.contains(&Some(index)),
                 !self.has_earned_more(index, trial_length),
                 self.gain_since(&self.trials[index], 0.25) <= FLAT,
             )
@@ -152,6 +171,7 @@ mod tests {
             score: Some(scores[1]),
             curve: vec![(0.4, scores[0]), (1.0, scores[1])],
             practice: Vec::new(),
+            error: 0.0,
             extendable: true,
             segments: 1,
         }

@@ -8,7 +8,7 @@ use rand::seq::IndexedRandom;
 
 use crate::strategy::{Strategy, stream};
 use crate::trial::ranked;
-use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, tpe};
+use crate::{Budget, Family, Origin, Point, Proposal, Rng, State, Trial, moves};
 
 #[derive(Clone, Debug)]
 pub struct Population {
@@ -64,7 +64,7 @@ impl Strategy for Population {
                 Proposal::Start { point: start.clone(), origin: Origin::Portfolio { index }, cost }
             } else {
                 Proposal::Start {
-                    point: tpe::neighbour(&self.families, start, changes, 0.2, rng),
+                    point: moves::neighbour(&self.families, start, changes, 0.2, rng),
                     origin: Origin::Sampled,
                     cost,
                 }
@@ -101,7 +101,7 @@ impl Strategy for Population {
             let parent = best.choose(rng).filter(|_| is_behind);
             if let Some(&of) = parent {
                 let changes = self.live[trials[of].point.family].dimensions.len() as f64 / 2.0;
-                let point = tpe::neighbour(&self.live, &trials[of].point, changes, 0.1, rng);
+                let point = moves::neighbour(&self.live, &trials[of].point, changes, 0.1, rng);
                 return Proposal::Start { point, origin: Origin::Offspring { of, replaces: member }, cost };
             }
             if trials[member].extendable {
@@ -143,6 +143,7 @@ mod tests {
                         score,
                         curve: vec![],
                         practice: Vec::new(),
+                        error: 0.0,
                         extendable: true,
                         segments,
                     });

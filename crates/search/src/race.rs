@@ -11,7 +11,7 @@ use crate::lengthening::Standings;
 use crate::repeats::{groups_of, mean_score};
 use crate::strategy::{Strategy, stream};
 use crate::trial::{best_few, ranked};
-use crate::{Budget, Family, Origin, Point, Proposal, Pruning, Rng, State, Trial, tpe};
+use crate::{Budget, Family, Model, Origin, Point, Proposal, Pruning, Rng, State, Trial, moves, sampling};
 
 /// The portfolio is cut short once this share of the budget is used.
 const PORTFOLIO_SHARE: f64 = 0.4;
@@ -21,14 +21,8 @@ const CLIMBING_PORTFOLIO_SHARES: [f64; 2] = [0.22, 0.28];
 const USUAL_STARTS: usize = 8;
 /// Trials before the model is trusted.
 const WARM_UP: usize = 10;
-/// The trials that are looked at to see whether sampling has begun to repeat itself.
-const RECENT: usize = 30;
-/// How far back those are compared, and the most settings that are raced. Both bound the time that a proposal takes.
-const REMEMBERED: usize = 300;
+/// This bounds the time that a proposal takes.
 const MOST_FINALISTS: usize = 500;
-/// For the same reason, sampling models this many of the latest trials, and only the best of the earlier ones.
-const MODELLED_LATEST: usize = 1000;
-const MODELLED_EARLIER: usize = 200;
 /// The share of the budget after which finalists are raced.
 const RACE_FROM: f64 = 2.0 / 3.0;
 /// The most of what is spent that may go to lengthening, unless the trial in question is rising steeply.
@@ -37,7 +31,8 @@ const ROUNDING: f64 = 1e-9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Sampler {
-    Tpe,
+    /// Where the model expects most.
+    Model,
     /// Uniform draws, and no race: the baseline to beat.
     Random,
     /// The portfolio alone, repeated on more seeds.
@@ -52,7 +47,7 @@ pub enum Lengths {
     Adaptive { first: f64, shortest: f64, longest: f64 },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Race {
     pub families: Vec<Family>,
     /// Where to start, the most promising first. It must not be empty.
@@ -62,6 +57,7 @@ pub struct Race {
     /// The score of not learning at all.
     pub baseline: f64,
     pub seed: u64,
+    pub model: Model,
 }
 
 impl Strategy for Race {
@@ -131,9 +127,9 @@ impl Race {
         let length = self.trial_length(trials);
         let extend = |trial: usize| Proposal::Extend { trial, cost: fitted(trials[trial].cost) };
         // Trials that level off early shorten the new ones, but must not cost slower starters their second look.
-        if let Some(trial) = standings.most_deserving(length.max(first)) {
+        if let Some(trial) = standings.most_deserving(length.max(first)).or_else(|| standings.too_noisy_to_judge()) {
             let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
-            let beyond: f64 = trials.iter().map(|trial| (trial.cost - length).max(0.0)).sum();
+            let beyond: f64 = trials.iter().map(|trial| (trial.cost - length.max(first)).max(0.0)).sum();
             if beyond < LENGTHENING_SHARE * spent || standings.is_steep(&trials[trial]) {
                 return extend(trial);
             }
@@ -174,16 +170,16 @@ impl Race {
             tries.enumerate().all(|(earlier, trial)| earlier == 0 && trial.state == State::Lost)
         };
         let is_open = |&index: &usize| match self.sampler {
-            Sampler::Tpe if trials.len() < 2 => true,
-            Sampler::Tpe if is_climbing => {
+            Sampler::Model if trials.len() < 2 => true,
+            Sampler::Model if is_climbing => {
                 let is_new = trials.iter().all(|trial| trial.point.family != self.portfolio[index].family);
                 budget.used < CLIMBING_PORTFOLIO_SHARES[usize::from(is_new)]
             }
             // The starts that a climb put off get their turn when it ends.
-            Sampler::Tpe if trials.len() < USUAL_STARTS && trials.iter().any(|trial| !trial.practice.is_empty()) => {
+            Sampler::Model if trials.len() < USUAL_STARTS && trials.iter().any(|trial| !trial.practice.is_empty()) => {
                 budget.used < RACE_FROM
             }
-            Sampler::Tpe => budget.used < PORTFOLIO_SHARE,
+            Sampler::Model => budget.used < PORTFOLIO_SHARE,
             Sampler::Random => false,
             Sampler::None => true,
         };
@@ -194,12 +190,12 @@ impl Race {
     /// The settings that should get another seed: each of the best quarter a second, the better half of those two
     /// more, and after that the best two in turn.
     fn finalist(&self, trials: &[Trial], budget: Budget, qualifies: impl Fn(&Trial) -> bool) -> Option<usize> {
-        if self.sampler == Sampler::Random || (self.sampler == Sampler::Tpe && budget.used < RACE_FROM) {
+        if self.sampler == Sampler::Random || (self.sampler == Sampler::Model && budget.used < RACE_FROM) {
             return None;
         }
         // Where every trial has scored the same, another seed would tell less than other settings might.
         let mut scores = trials.iter().filter_map(|trial| trial.score);
-        if self.sampler == Sampler::Tpe
+        if self.sampler == Sampler::Model
             && scores.next().is_some_and(|first| first <= self.baseline && scores.all(|score| score == first))
         {
             return None;
@@ -234,44 +230,25 @@ impl Race {
             let cost = if let Lengths::Fixed(_) = self.lengths { length } else { cost };
             return Proposal::Start { point: trials[of].point.clone(), origin: Origin::Repeat { of }, cost };
         }
-        let score = |trial: &Trial| match self.lengths {
-            // A pruned trial ranks below every finished one.
-            Lengths::Fixed(_) => trial.score.filter(|_| trial.cost > 0.99),
-            Lengths::Adaptive { .. } if trial.cost <= 1.5 * length => trial.score,
-            Lengths::Adaptive { .. } => trial.best_by(1.5 * length),
-        };
-        let seen: Vec<_> = modelled(trials).map(|trial| (&trial.point, score(trial))).collect();
-        let scores = || seen.iter().filter_map(|observation| observation.1);
+        let seen = sampling::readings(trials, self.lengths, length);
+        let scores = || seen.iter().filter_map(|own| own.last.or(own.early));
         let has_signal =
             scores().any(|score| score > self.baseline) && scores().any(|score| Some(score) != scores().next());
         let dimensions = self.families[start.family].dimensions.len() as f64;
-        // Where few configurations can be told apart, short moves land on ones that were tried already.
-        let is_wasted = |&index: &usize| {
-            trials[index].origin == Origin::Sampled
-                && trials[index.saturating_sub(REMEMBERED)..index]
-                    .iter()
-                    .any(|earlier| earlier.point == trials[index].point)
-        };
-        let boldness =
-            1.0 + (trials.len().saturating_sub(RECENT)..trials.len()).filter(is_wasted).count().min(3) as f64;
+        let boldness = sampling::boldness(trials);
         let point = match self.sampler {
             Sampler::None => start.clone(),
-            Sampler::Random => tpe::uniform(&self.families, start, rng),
+            Sampler::Random => moves::uniform(&self.families, start, rng),
             // Where only one start is known, the warm-up is what first surveys the space.
-            Sampler::Tpe if seen.len() < WARM_UP && self.portfolio.len() == 1 || !has_signal => {
-                tpe::neighbour(&self.families, start, boldness * dimensions / 2.0, boldness * 0.35, rng)
+            Sampler::Model if seen.len() < WARM_UP && self.portfolio.len() == 1 || !has_signal => {
+                moves::neighbour(&self.families, start, boldness * dimensions / 2.0, boldness * 0.35, rng)
             }
-            Sampler::Tpe => tpe::propose(&self.families, &seen, boldness, rng).unwrap_or_else(|| start.clone()),
+            Sampler::Model => {
+                sampling::promising(&self.model, &self.families, &seen, boldness, rng).unwrap_or_else(|| start.clone())
+            }
         };
         Proposal::Start { point, origin: Origin::Sampled, cost }
     }
-}
-
-/// The trials that sampling learns from, the latest last.
-fn modelled(trials: &[Trial]) -> impl Iterator<Item = &Trial> {
-    let (earlier, latest) = trials.split_at(trials.len().saturating_sub(MODELLED_LATEST));
-    let best = best_few(earlier.iter().map(|trial| trial.score), MODELLED_EARLIER);
-    best.into_iter().map(|index| &earlier[index]).chain(latest).filter(|trial| trial.state != State::Lost)
 }
 
 #[cfg(test)]
@@ -289,16 +266,18 @@ mod tests {
             score: Some(scores[1]),
             curve: vec![(0.01, scores[0]), (0.06, scores[1])],
             practice: Vec::new(),
+            error: 0.0,
             extendable: true,
             segments: 1,
         };
         let race = Race {
             families: vec![Family { dimensions: Vec::new() }; 3],
             portfolio: (0..3).map(point).collect(),
-            sampler: Sampler::Tpe,
+            sampler: Sampler::Model,
             lengths: Lengths::Adaptive { first: 0.06, shortest: 0.015, longest: 0.2 },
             baseline: 0.0,
             seed: 0,
+            model: Model::default(),
         };
         let trials = [trial(0, [100.0, 100.0]), trial(1, [99.0, 99.0]), trial(2, [10.0, 60.0])];
         let next = race.next(&trials, Budget { used: 0.2, reach: 0.8, may_start: true });

@@ -74,6 +74,11 @@ impl Estimate {
         Self { mean, ci_low, ci_high, episodes: gains.len() }
     }
 
+    /// About the standard error, by the side of the interval that is wider.
+    pub fn error(&self) -> f64 {
+        (self.mean - self.ci_low).max(self.ci_high - self.mean) / NORMAL_95
+    }
+
     /// Of an episode that is always the same.
     pub fn exact(score: f64) -> Self {
         Self { mean: score, ci_low: score, ci_high: score, episodes: 1 }

@@ -7,17 +7,17 @@ use crate::linear::{Cholesky, dot};
 
 const FITTING_STEPS: usize = 14;
 /// Between the luck of one training's early and final scores.
-const LUCK_CORRELATION: f64 = 0.4;
+const LUCK_CORRELATION: f64 = 0.2;
 /// The variance of each stage's unknown mean.
 const MEAN_VARIANCE: f64 = 1.0;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stage {
     Early,
     Final,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Observation {
     /// In the unit cube.
     pub place: Vec<f64>,
@@ -29,7 +29,7 @@ pub(crate) struct Observation {
 
 /// Logarithms of: each stage's signal and noise deviations, the quirks' share, the odds of the stages' correlation,
 /// and then each dimension's relevance, which is one over its length scale.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Hyperparameters(Vec<f64>);
 
 const SIGNAL: usize = 0;
@@ -39,8 +39,8 @@ const CORRELATION: usize = 5;
 const RELEVANCE: usize = 6;
 
 /// The hyperparameters in their own units.
-struct Kernel<'a> {
-    is_unordered: &'a [bool],
+struct Kernel {
+    is_unordered: Vec<bool>,
     signal: [f64; 2],
     noise: [f64; 2],
     quirk: f64,
@@ -48,10 +48,10 @@ struct Kernel<'a> {
     weights: Vec<f64>,
 }
 
-impl<'a> Kernel<'a> {
-    fn new(Hyperparameters(logs): &Hyperparameters, is_unordered: &'a [bool]) -> Self {
+impl Kernel {
+    fn new(Hyperparameters(logs): &Hyperparameters, is_unordered: &[bool]) -> Self {
         Self {
-            is_unordered,
+            is_unordered: is_unordered.to_vec(),
             signal: [logs[SIGNAL].exp(), logs[SIGNAL + 1].exp()],
             noise: [logs[NOISE].exp(), logs[NOISE + 1].exp()],
             quirk: logs[QUIRK].exp(),
@@ -61,7 +61,7 @@ impl<'a> Kernel<'a> {
     }
 
     fn squares(&self, a: &[f64], b: &[f64]) -> impl Iterator<Item = f64> {
-        let gaps = a.iter().zip(b).zip(self.is_unordered);
+        let gaps = a.iter().zip(b).zip(&self.is_unordered);
         let square = |((a, b), &is_unordered): ((&f64, &f64), &bool)| {
             if is_unordered { 0.25 * f64::from(a != b) } else { (a - b) * (a - b) }
         };
@@ -133,7 +133,7 @@ impl Hyperparameters {
     /// Each one's mean and deviation before any score is seen.
     fn priors(dimensions: usize) -> Vec<(f64, f64)> {
         let own = [(-0.3, 0.5), (-0.1, 0.5), (-0.7, 0.5), (-0.5, 0.5), (-1.5, 0.7), (1.2, 0.7)];
-        let relevance = ((2.5 / (dimensions as f64).sqrt()).ln(), 0.7);
+        let relevance = ((3.5 / (dimensions as f64).sqrt()).ln(), 0.9);
         own.into_iter().chain(std::iter::repeat_n(relevance, dimensions)).collect()
     }
 
@@ -157,18 +157,18 @@ impl Hyperparameters {
     }
 }
 
-pub(crate) struct Surrogate<'a> {
-    kernel: Kernel<'a>,
-    seen: &'a [Observation],
+pub(crate) struct Surrogate {
+    kernel: Kernel,
+    seen: Vec<Observation>,
     factor: Cholesky,
     /// The values, solved with the factor.
     whitened: Vec<f64>,
 }
 
-impl<'a> Surrogate<'a> {
-    pub fn new(seen: &'a [Observation], hyperparameters: &Hyperparameters, is_unordered: &'a [bool]) -> Self {
+impl Surrogate {
+    pub fn new(seen: Vec<Observation>, hyperparameters: &Hyperparameters, is_unordered: &[bool]) -> Self {
         let kernel = Kernel::new(hyperparameters, is_unordered);
-        let factor = kernel.factor(seen);
+        let factor = kernel.factor(&seen);
         Self { whitened: factor.forward(seen.iter().map(|own| own.value).collect()), kernel, seen, factor }
     }
 

@@ -47,6 +47,9 @@ pub struct Trial {
     pub cost: f64,
     /// The best estimate of what the trial has to offer.
     pub score: Option<f64>,
+    /// About its standard error, from the spread of its episodes; 0 if that is not known.
+    #[serde(default)]
+    pub error: f64,
     /// Rougher scores along the way, each with the cost spent by then.
     pub curve: Vec<(f64, f64)>,
     /// Likewise the mean score of the training episodes since the point before. Empty if those are scored otherwise.

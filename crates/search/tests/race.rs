@@ -8,11 +8,34 @@ fn race(sampler: Sampler, lengths: Lengths, seed: u64) -> Race {
     let domain = Domain::Range { low: 0.0, high: 1.0, log: false, integer: false };
     let start = |x: f64| Point { family: 0, values: [("x".to_owned(), x.into())].into_iter().collect() };
     let families = vec![Family { dimensions: vec![Dimension { name: "x".into(), domain }] }];
-    Race { families, portfolio: vec![start(0.2), start(0.4)], sampler, lengths, baseline: 0.0, seed }
+    Race {
+        families,
+        portfolio: vec![start(0.2), start(0.4)],
+        sampler,
+        lengths,
+        baseline: 0.0,
+        seed,
+        model: Model::default(),
+    }
 }
 
 fn x(trial: &Trial) -> f64 {
     trial.point.values["x"].as_f64().unwrap()
+}
+
+fn new_trial(point: Point, origin: Origin) -> Trial {
+    Trial {
+        point,
+        origin,
+        state: State::Idle,
+        cost: 0.0,
+        score: None,
+        error: 0.0,
+        curve: Vec::new(),
+        practice: Vec::new(),
+        extendable: true,
+        segments: 0,
+    }
 }
 
 /// Spends `total` with one worker. `score(x, trial number, cost)` is the learning curve.
@@ -34,17 +57,7 @@ fn simulate_with_practice(
                 Proposal::Nothing => return trials,
                 Proposal::Extend { trial, cost } => (trial, cost),
                 Proposal::Start { point, origin, cost } => {
-                    trials.push(Trial {
-                        point,
-                        origin,
-                        state: State::Idle,
-                        cost: 0.0,
-                        score: None,
-                        curve: vec![],
-                        practice: Vec::new(),
-                        extendable: true,
-                        segments: 0,
-                    });
+                    trials.push(new_trial(point, origin));
                     (trials.len() - 1, cost)
                 }
             };
@@ -64,8 +77,8 @@ const ADAPTIVE: Lengths = Lengths::Adaptive { first: 3.0, shortest: 1.0, longest
 
 #[test]
 fn an_easy_task_gets_many_short_trials_and_a_hard_one_few_long_ones() {
-    let easy = simulate(&race(Sampler::Tpe, ADAPTIVE, 0), 100.0, |x, _, cost| (1.0 + x) * cost.min(0.5));
-    let hard = simulate(&race(Sampler::Tpe, ADAPTIVE, 0), 100.0, |x, _, cost| (1.0 + x) * cost);
+    let easy = simulate(&race(Sampler::Model, ADAPTIVE, 0), 100.0, |x, _, cost| (1.0 + x) * cost.min(0.5));
+    let hard = simulate(&race(Sampler::Model, ADAPTIVE, 0), 100.0, |x, _, cost| (1.0 + x) * cost);
     let longest = |trials: &[Trial]| trials.iter().map(|trial| trial.cost).fold(0.0, f64::max);
     assert!(easy.len() > 50 && longest(&easy) < 10.0, "{} trials, the longest {}", easy.len(), longest(&easy));
     assert!(hard.len() < 6 && longest(&hard) > 80.0, "{} trials, the longest {}", hard.len(), longest(&hard));
@@ -84,7 +97,7 @@ fn with_nothing_to_sample_a_second_worker_runs_another_seed() {
 
 #[test]
 fn trials_lengthen_while_nothing_is_learned() {
-    let trials = simulate(&race(Sampler::Tpe, ADAPTIVE, 0), 300.0, |_, _, cost| f64::from(cost > 5.0));
+    let trials = simulate(&race(Sampler::Model, ADAPTIVE, 0), 300.0, |_, _, cost| f64::from(cost > 5.0));
     assert!(trials.iter().any(|trial| trial.score == Some(1.0)));
 }
 
@@ -101,9 +114,9 @@ fn racing_sees_through_lucky_seeds() {
     };
     let mean = |sampler| (0..30).map(|seed| picked(sampler, seed)).sum::<f64>() / 30.0;
     assert!(
-        mean(Sampler::Tpe) > mean(Sampler::Random) + 0.1,
+        mean(Sampler::Model) > mean(Sampler::Random) + 0.1,
         "{} against {}",
-        mean(Sampler::Tpe),
+        mean(Sampler::Model),
         mean(Sampler::Random)
     );
 }
@@ -123,7 +136,7 @@ fn without_a_sampler_only_the_portfolio_is_run() {
 }
 
 fn of_eight_starts(seed: u64) -> Race {
-    let mut race = race(Sampler::Tpe, Lengths::Adaptive { first: 5.0, shortest: 2.0, longest: 16.0 }, seed);
+    let mut race = race(Sampler::Model, Lengths::Adaptive { first: 5.0, shortest: 2.0, longest: 16.0 }, seed);
     let start = |index: u32| Point {
         family: 0,
         values: [("x".to_owned(), (f64::from(index) / 8.0).into())].into_iter().collect(),
@@ -158,4 +171,44 @@ fn once_the_climb_ends_the_rest_of_the_portfolio_and_sampling_go_on() {
         simulate_with_practice(&of_eight_starts(0), 100.0, |x, _, cost| curve(x, cost), |x, cost| Some(curve(x, cost)));
     assert!(trials.iter().any(|trial| trial.origin == Origin::Portfolio { index: 7 }));
     assert!(trials.iter().filter(|trial| trial.origin == Origin::Sampled).count() > 5);
+}
+
+#[test]
+fn sampling_finds_the_two_settings_that_matter_among_eight_through_noise() {
+    let miss = |trial: &Trial| (x(trial) - 0.8).hypot(trial.point.values["y"].as_f64().unwrap() - 0.2);
+    let late_misses = |seed: u64| {
+        let mut race = race(Sampler::Model, Lengths::Fixed(None), seed);
+        let usual = race.families[0].dimensions[0].clone();
+        let more = ["y", "a", "b", "c", "d", "e", "f"].map(|name| Dimension { name: name.into(), ..usual.clone() });
+        race.portfolio.iter_mut().for_each(|start| start.values.extend(more.clone().map(|own| (own.name, 0.7.into()))));
+        race.families[0].dimensions.extend(more);
+        let rng = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
+        let mut trials = Vec::new();
+        for _ in 0..40 {
+            let budget = Budget { used: 0.1, reach: 1.0, may_start: true };
+            let Proposal::Start { point, origin, cost } = race.next(&trials, budget) else { panic!("it has budget") };
+            let mut trial = Trial { cost, ..new_trial(point, origin) };
+            trial.score = Some(1.0 - miss(&trial) + rng.random_range(-0.1..0.1));
+            trials.push(trial);
+        }
+        trials[30..].iter().map(miss).sum::<f64>() / 10.0
+    };
+    // The starts miss by 0.64 and more, and uniform draws by 0.54 on average.
+    let mean = (0..8).map(late_misses).sum::<f64>() / 8.0;
+    assert!(mean < 0.2, "{mean}");
+}
+
+#[test]
+fn a_leader_whose_score_is_mostly_noise_is_trained_on() {
+    let race = of_eight_starts(0);
+    let next = |error: f64| {
+        let trial = |index: usize| {
+            let score = if index == 3 { 1.0 } else { 0.1 };
+            let own = new_trial(race.portfolio[index].clone(), Origin::Portfolio { index });
+            Trial { cost: 5.0, score: Some(score), error, curve: vec![(1.0, score), (5.0, score)], ..own }
+        };
+        race.next(&(0..8).map(trial).collect::<Vec<_>>(), Budget { used: 0.4, reach: 60.0, may_start: true })
+    };
+    assert_eq!(next(0.25), Proposal::Extend { trial: 3, cost: 5.0 });
+    assert!(matches!(next(0.02), Proposal::Start { origin: Origin::Sampled, .. }));
 }

@@ -39,6 +39,7 @@ fn study(
             score,
             curve: vec![],
             practice: Vec::new(),
+            error: 0.0,
             extendable: false,
             segments: 1,
         });

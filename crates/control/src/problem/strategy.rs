@@ -22,10 +22,11 @@ pub(super) fn choose(
         return Box::new(Population { size, live: candidates.live_families(), families, portfolio, turn, turns, seed });
     }
     let sampler = match &request.goal {
-        Goal::Fit(search) if search.design.is_some() => Sampler::Tpe,
+        Goal::Fit(search) if search.design.is_some() => Sampler::Model,
         Goal::Fit(search) if candidates.has_choices() && search.strategy == Strategy::Random => Sampler::Random,
-        Goal::Fit(_) if candidates.has_choices() => Sampler::Tpe,
+        Goal::Fit(_) if candidates.has_choices() => Sampler::Model,
         _ => Sampler::None,
     };
-    Box::new(Race { families, portfolio, sampler, lengths: sizing.lengths, baseline: sizing.check.random.mean, seed })
+    let (lengths, baseline) = (sizing.lengths, sizing.check.random.mean);
+    Box::new(Race { families, portfolio, sampler, lengths, baseline, seed, model: Default::default() })
 }

@@ -111,7 +111,7 @@ impl<P: Problem> Driver<'_, P> {
     /// Lets go of the artifacts and checkpoints that will not be wanted.
     fn drop_outclassed(&mut self) {
         let run = &mut self.run;
-        let behind: Vec<usize> = run.ranking().iter().skip(KEPT_ARTIFACTS).map(|trial| trial.id).collect();
+        let behind: Vec<usize> = run.contenders().iter().skip(KEPT_ARTIFACTS).map(|trial| trial.id).collect();
         for id in behind {
             run.store.artifacts.take(ArtifactKey::best(id));
         }

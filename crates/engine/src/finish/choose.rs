@@ -1,6 +1,7 @@
 //! Picks the winner, with no look at the test.
 
 use rlsmith_base::{Error, Role, Seeds};
+use rlsmith_search::credit_for_training;
 use rlsmith_search::statistics::mean;
 
 use super::winner_in_test;
@@ -10,7 +11,7 @@ use crate::problem::{Problem, Subject};
 use crate::scores::{Merge, ScoreRequest, Scores};
 use crate::store::ArtifactKey;
 use crate::supervisor::Supervisor;
-use crate::trial::Merit;
+use crate::trial::{Direction, Merit};
 
 /// These episodes start this far along the validation seeds, clear of all that trials were scored on.
 const CHOOSING_FROM: u64 = 2_000_000;
@@ -22,6 +23,8 @@ const MOST_VARIANTS: usize = 2;
 struct Finalist<M> {
     trial: usize,
     artifact: Vec<u8>,
+    /// What went into the artifact.
+    training: f64,
     scores: Scores<M>,
 }
 
@@ -47,14 +50,16 @@ pub(super) fn leader<P: Problem>(driver: &Driver<P>) -> Result<usize, Error> {
 fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist<P::Measures>> {
     let mut finalists = Vec::new();
     let mut variants = Vec::new();
-    for trial in driver.run.ranking() {
+    for trial in driver.run.contenders() {
+        let training = driver.run.training_behind(trial);
+        let finalist = |artifact| Finalist { trial: trial.id, artifact, training, scores: Scores::default() };
         let artifact = driver.run.store.artifacts.get(ArtifactKey::best(trial.id));
         if variants.len() < MOST_VARIANTS
             && let Some(variant) = driver.problem.variant(artifact)
         {
-            variants.push(Finalist { trial: trial.id, artifact: variant, scores: Scores::default() });
+            variants.push(finalist(variant));
         }
-        finalists.push(Finalist { trial: trial.id, artifact: artifact.to_vec(), scores: Scores::default() });
+        finalists.push(finalist(artifact.to_vec()));
     }
     let place = finalists.len().min(2);
     finalists.splice(place..place, variants);
@@ -122,13 +127,47 @@ fn halve<P: Problem>(
                 finalists.push(finalist);
             }
         }
-        let merit = |Finalist { scores, .. }: &Finalist<P::Measures>| {
-            Merit::new(run.direction, Some(mean(&scores.values)), scores.measures.excess())
-        };
-        finalists.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        sort_by_merit(finalists, run.direction);
         finalists.truncate(survivors);
         affordable -= spent;
         seeds = seeds.skip(episodes as u64);
     }
     Ok(())
+}
+
+/// Best first. To pass the most trained finalist, another must be ahead of it by more than noise would explain.
+fn sort_by_merit<M: Merge>(finalists: &mut Vec<Finalist<M>>, direction: Direction) {
+    let Some(most_trained) = finalists.iter().rev().max_by(|a, b| a.training.total_cmp(&b.training)) else { return };
+    let merit = |own: &Finalist<M>| {
+        let error = M::gain(&own.scores, &most_trained.scores).error();
+        let handicap = direction.sign() * error * credit_for_training(most_trained.training / own.training);
+        Merit::new(direction, Some(mean(&own.scores.values) - handicap), own.scores.measures.excess())
+    };
+    let merits: Vec<Merit> = finalists.iter().map(merit).collect();
+    let mut ranked: Vec<_> = merits.into_iter().zip(std::mem::take(finalists)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    finalists.extend(ranked.into_iter().map(|(_, finalist)| finalist));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_trial_beats_a_long_one_only_by_more_than_noise() {
+        let winner = |wins: [usize; 2], training: [f64; 2]| {
+            let finalist = |trial: usize| {
+                // They fail on different episodes.
+                let values = (0..40).map(|episode| f64::from((episode + 20 * trial) % 40 < wins[trial])).collect();
+                let scores = Scores::<()> { values, ..Default::default() };
+                Finalist { trial, artifact: Vec::new(), training: training[trial], scores }
+            };
+            let mut finalists = vec![finalist(0), finalist(1)];
+            sort_by_merit(&mut finalists, Direction::Maximise);
+            finalists[0].trial
+        };
+        assert_eq!(winner([37, 35], [0.05, 0.4]), 1);
+        assert_eq!(winner([37, 25], [0.05, 0.4]), 0);
+        assert_eq!([winner([35, 36], [0.4, 0.4]), winner([35, 36], [0.0, 0.0])], [1, 1]);
+    }
 }

@@ -5,7 +5,7 @@ mod spending;
 use std::path::{Path, PathBuf};
 
 use rlsmith_base::Error;
-use rlsmith_search::{self as search, Lengths, Point, Pruning, State, Strategy};
+use rlsmith_search::{self as search, Lengths, Point, State, Strategy};
 use serde::de::DeserializeOwned;
 
 use crate::budget::{Budget, Limits};
@@ -85,6 +85,28 @@ impl<D: Detail> Run<'_, D> {
         ranking
     }
 
+    /// The share of the budget that had gone into a trial's best artifact; 0 where all trials have one length.
+    pub(crate) fn training_behind(&self, trial: &Trial<D>) -> f64 {
+        let Some(best) = trial.best.filter(|_| matches!(self.plan.lengths, Lengths::Adaptive { .. })) else {
+            return 0.0;
+        };
+        let share = best.train_steps as f64 / (trial.inherited_steps + trial.train_steps).max(1) as f64;
+        share * self.budget.share(trial.env_steps as f64, trial.secs)
+    }
+
+    /// [`ranking`](Self::ranking), but with the most trained artifact second at worst. Validation is thorough only
+    /// in long trials, so lucky short ones may all be ahead of it.
+    pub(crate) fn contenders(&self) -> Vec<&Trial<D>> {
+        let mut contenders = self.ranking();
+        let training = |place: &usize| self.training_behind(contenders[*place]);
+        let most_trained = (0..contenders.len()).rev().max_by(|a, b| training(a).total_cmp(&training(b)));
+        let is_far_ahead = |place: &usize| *place > 1 && training(place) > 1.5 * training(&0);
+        if let Some(place) = most_trained.filter(is_far_ahead) {
+            contenders[1..=place].rotate_right(1);
+        }
+        contenders
+    }
+
     /// The trial with the best score; of equals, the earliest.
     pub fn leader(&self) -> Option<&Trial<D>> {
         if self.plan.has_artifacts() {
@@ -137,6 +159,7 @@ fn view<D: Detail>(
         score: None,
         curve: Vec::new(),
         practice: Vec::new(),
+        error: 0.0,
         extendable: trial.checkpoint.is_some(),
         segments: trial.segments,
     };
@@ -157,7 +180,7 @@ fn view<D: Detail>(
     view.score = trial.score().filter(|_| !trial.is_pruned()).map(|_| Merit::of(direction, trial.best).flat());
     if !plan.has_artifacts() {
         // Such a trial need not count its steps at all, and is then taken to have reported at even intervals.
-        view.cost = if trial.is_pruned() { Pruning::USUAL.at } else { 1.0 };
+        view.cost = if trial.is_pruned() { search::Tuner::PRUNING.at } else { 1.0 };
         let last_step = trial.curve.last().map_or(0, |point| point.train_steps);
         let length = if trial.is_pruned() { trial.planned_steps } else { last_step };
         for (number, point) in (1..).zip(&trial.curve) {
@@ -174,6 +197,7 @@ fn view<D: Detail>(
         Lengths::Adaptive { .. } => budget.share(env_steps as f64, secs),
     };
     view.cost = cost(trial.train_steps, trial.env_steps, trial.secs);
+    view.error = trial.best.and_then(|best| best.score).map_or(0.0, |score| score.error());
     view.practice = practice(trial, plan, budget);
     let floor = if let Product::Artifact(costs) = plan.product { direction.sign() * costs.baseline.mean } else { 0.0 };
     for point in &trial.curve {

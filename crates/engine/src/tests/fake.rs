@@ -107,10 +107,11 @@ impl Problem for Fake {
         let race = Race {
             families: vec![Family { dimensions }],
             portfolio: vec![Point { family: 0, values }],
-            sampler: Sampler::Tpe,
+            sampler: Sampler::Model,
             lengths: Lengths::Fixed(None),
             baseline: 0.0,
             seed: setup.seed,
+            model: Default::default(),
         };
         let baseline = Estimate::of(&[-1.0, 1.0]);
         let costs = EpisodeCosts {

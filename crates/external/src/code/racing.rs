@@ -119,6 +119,7 @@ mod tests {
                 score,
                 curve: Vec::new(),
                 practice: Vec::new(),
+                error: 0.0,
                 extendable: false,
                 segments: 1,
             });

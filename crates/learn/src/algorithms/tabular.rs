@@ -39,7 +39,7 @@ pub(super) static DEFINITION: Definition = Definition {
 settings! {
     struct TabularSettings;
 
-    gamma = Number(0.0, 1.0), "0.995", NearOne(0.9, 0.9995);
+    gamma = Number(0.0, 1.0), "0.998", NearOne(0.99, 0.9995);
     n_envs = Integer(1, 65_536), "1", Fixed;
 
     frame_stack = Integer(1, 1), "1", Fixed;
