@@ -177,7 +177,8 @@ def main() -> None:
     paths = sorted(args.folder.glob("*.csv.gz"))
 
     def row(method: str) -> list[str]:
-        cells = [(path, method, seed) for path in paths for seed in range(args.repeats)]
+        # Tasks share their configurations, so with one seed they would share their luck, and the intervals would mislead.
+        cells = [(path, method, own * len(paths) + at) for at, path in enumerate(paths) for own in range(args.repeats)]
         scores = np.reshape(list(pool.map(held_out_score, *zip(*cells, strict=True), chunksize=10)), (len(paths), -1))
         return [method, *(bootstrap(part, np.mean) for part in (scores[0::2], scores[1::2], scores))]
 

@@ -71,6 +71,10 @@ fn cases() -> Vec<(Shape, usize)> {
         (shape(3, &[200, 28], 2, Activation::Relu, false), 64),
         // Many of these units are zero for every sample.
         (shape(1, &[40, 35, 33], 2, Activation::Relu, false), 16),
+        // Whole blocks, where single zeros are skipped too.
+        (shape(6, &[64, 64], 2, Activation::Relu, false), 75),
+        (shape(1, &[128, 64, 128], 2, Activation::Relu, false), 33),
+        (shape(5, &[128, 64], 1, Activation::Relu, true), 270),
     ]
 }
 

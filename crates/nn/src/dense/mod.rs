@@ -4,10 +4,13 @@
 //! read their operands in place: at the sizes that reinforcement learning uses, packing costs more than it saves.
 //!
 //! They work through lists of rows, since many ReLU units are zero for a whole batch and add nothing to any sum.
+//! Where most of the other entries are zero too, the `sparse` kernels take over.
 
 mod one;
 mod outer;
 mod reduce;
+#[cfg(target_arch = "x86_64")]
+mod sparse;
 
 use pulp::Simd;
 
@@ -38,28 +41,22 @@ pub(crate) fn forward(parameters: &[f32], input: &Matrix, live: Live, activation
     let (inputs, outputs) = (input.rows(), output.rows());
     assert!(parameters.len() == (inputs + 1) * outputs && input.columns() == output.columns());
     let (weights, biases) = parameters.split_at(inputs * outputs);
+    let (rows, depths) = (live.outputs.within(outputs), live.inputs.within(inputs));
+    let left = Weights { values: weights, rows, row_step: inputs, depths, depth_step: 1 };
+    #[cfg(target_arch = "x86_64")]
+    if sparse::product(left, input, Biases(biases), activation, output) {
+        return;
+    }
     if weights.len() > WIDE_LAYER && input.columns().is_multiple_of(32) {
         wide_product(weights, input, output);
         add_bias_and_activate(biases, activation, output);
     } else {
-        forward_product(
-            Weights {
-                values: weights,
-                rows: live.outputs.within(outputs),
-                row_step: inputs,
-                depths: live.inputs.within(inputs),
-                depth_step: 1,
-            },
-            biases,
-            input,
-            activation,
-            output,
-        );
+        forward_product(left, biases, input, activation, output);
     }
 }
 
 /// `input_gradient = (weightsᵀ · gradient) * activation'(input)`, for the last `input_gradient.rows()` inputs.
-/// Rows that are not live are left as they were.
+/// Rows that are not live may be left as they were.
 pub(crate) fn backward_input(
     parameters: &[f32],
     gradient: &Matrix,
@@ -82,7 +79,12 @@ pub(crate) fn backward_input(
         depths: live.outputs.within(outputs),
         depth_step: inputs,
     };
-    backward_product(weights, gradient, &input.padded()[skipped * input.stride()..], input_activation, input_gradient);
+    let activations = &input.padded()[skipped * input.stride()..];
+    #[cfg(target_arch = "x86_64")]
+    if sparse::product(weights, gradient, Through(activations), input_activation, input_gradient) {
+        return;
+    }
+    backward_product(weights, gradient, activations, input_activation, input_gradient);
 }
 
 /// The left operand of a product: entry (row, depth) is `values[row * row_step + depth * depth_step]`.

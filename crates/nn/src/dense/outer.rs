@@ -18,6 +18,8 @@ kernel! {
         }
         let (weights, biases) = result.split_at_mut(inputs * outputs);
         let outer = Outer { simd, gradient, input };
+        #[cfg(target_arch = "x86_64")]
+        let columns = if super::sparse::outer_product(gradient, rows, input, columns.len(), weights) { &[] } else { columns };
         for columns in columns.chunks((RESIDENT_FLOATS / input.stride()).max(12) / 4 * 4) {
             let rest = if is_roomy::<S>() { outer.panels::<4>(weights, rows, columns) } else { rows };
             let rest = outer.panels::<3>(weights, rest, columns);
