@@ -10,6 +10,6 @@ mod source;
 pub use client::{Client, Llm};
 pub use ledger::Ledger;
 pub use local::Local;
-pub use request::{NoReply, Reply, Request};
+pub use request::{NoReply, Reply, Request, first_object};
 pub use rlsmith_transformer::{Grammar, Message};
 pub use source::{Backend, Source, refuse_if_too_big};

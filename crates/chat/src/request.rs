@@ -3,6 +3,7 @@
 use rlsmith_base::{Cause, Failure};
 use rlsmith_transformer::{Grammar, Message};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 /// Equal requests get the same stored reply.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -28,6 +29,11 @@ pub struct Reply {
     /// Of the request and the reply together.
     #[serde(default)]
     pub tokens: u64,
+}
+
+/// The JSON object at a reply's first brace, whatever words come before or after it.
+pub fn first_object(reply: &str) -> Option<Map<String, Value>> {
+    serde_json::Deserializer::from_str(&reply[reply.find('{')?..]).into_iter().next()?.ok()
 }
 
 #[derive(Debug)]

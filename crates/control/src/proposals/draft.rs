@@ -1,8 +1,8 @@
 //! A variation as a language model reads and writes it: one line of JSON, with one value for each parameter.
 
 use rlsmith_base::text::plain;
-use rlsmith_chat::{Grammar, Message, Request};
-use serde_json::{Map, Value, json};
+use rlsmith_chat::{Grammar, Message, Request, first_object};
+use serde_json::{Value, json};
 
 use crate::task::{Parameter, Task, Values, Variation};
 
@@ -139,9 +139,7 @@ impl Form {
 
     /// The reply's first object, if it has a sound value for every parameter and nothing else.
     pub fn read(&self, reply: &str) -> Option<Variation> {
-        let mut objects =
-            serde_json::Deserializer::from_str(&reply[reply.find('{')?..]).into_iter::<Map<String, Value>>();
-        let draft = objects.next()?.ok().filter(|draft| draft.len() == self.0.len())?;
+        let draft = first_object(reply).filter(|draft| draft.len() == self.0.len())?;
         let parameter = |field: &Field| {
             let values = Values::Choices(vec![field.read(draft.get(&field.name)?)?]);
             Some(Parameter { name: field.name.clone(), is_argument: field.is_argument, values })

@@ -102,6 +102,9 @@ fn ask(
     deadline: Instant,
     observer: &mut dyn Observer,
 ) -> Result<Result<Reply, NoReply>, Error> {
+    if Instant::now() >= deadline {
+        return Ok(Err(NoReply::OutOfTime));
+    }
     let (sender, reply) = mpsc::channel();
     let is_wanted = Arc::new(());
     let (client, watched) = (client.clone(), Arc::downgrade(&is_wanted));
@@ -134,10 +137,9 @@ pub fn propose(proposing: &Proposing, fit: &Fit, observer: &mut dyn Observer) ->
 
     let (held_out, own): (Vec<&Variation>, Vec<&Variation>) = env.task.variations.iter().partition(|own| own.held_out);
     let mut judged: Vec<(Variation, String)> = Vec::new();
-    let mut tried: Vec<Variation> = Vec::new();
     let mut text = String::new();
     for number in 0..MOST_DRAFTS * count {
-        if result.kept.len() == *count || tried.len() == MOST_TRIED * count {
+        if result.kept.len() == *count || judged.len() == MOST_TRIED * count {
             break;
         }
         observer.status(&Status {
@@ -148,8 +150,7 @@ pub fn propose(proposing: &Proposing, fit: &Fit, observer: &mut dyn Observer) ->
         });
         let request =
             form.request(&env.task, &judged[judged.len().saturating_sub(SHOWN_DRAFTS)..], mix(*seed, number as u64));
-        let has_time = Instant::now() < deadline;
-        let reply = match if has_time { ask(&client, request, deadline, observer)? } else { Err(NoReply::OutOfTime) } {
+        let reply = match ask(&client, request, deadline, observer)? {
             Ok(reply) => reply,
             Err(none) if number == 0 => return Err(Error::Input(none.to_string())),
             Err(none) => {
@@ -166,11 +167,10 @@ pub fn propose(proposing: &Proposing, fit: &Fit, observer: &mut dyn Observer) ->
             result.near_held_out += 1;
             continue;
         }
-        if own.iter().copied().chain(&tried).any(|other| form.is_within(&draft, other)) {
+        if own.iter().copied().chain(judged.iter().map(|own| &own.0)).any(|other| form.is_within(&draft, other)) {
             result.repeated += 1;
             continue;
         }
-        tried.push(draft.clone());
         let alone = proposing.only(&draft);
         // Named by what it trains on, so that a later attempt finds it, and another task or draft does not.
         let key = crc32fast::hash(serde_json::json!([alone, seed]).to_string().as_bytes());

@@ -200,7 +200,8 @@ impl Dialogue {
     fn question(&self, name: String, messages: Vec<Message>, number: usize, trials: &[Trial]) -> Question {
         let client = self.client.clone();
         let shown = &self.names[self.names.len().saturating_sub(MOST_NAMES)..];
-        let grammar = grammar::for_new_formula(shown, &self.varying, trials.iter().filter_map(formula_of));
+        let tried = trials.iter().filter_map(formula_of);
+        let grammar = (!shown.is_empty()).then(|| grammar::for_new_formula(shown, &self.varying, tried));
         let request = Request { grammar, ..Request::to_write(messages, MAX_TOKENS, mix(self.seed, number as u64)) };
         let ask = move |is_wanted: &(dyn Fn() -> bool + Sync)| match client.ask(&request, is_wanted) {
             Ok(reply) => Ok(json!(Exchange { model: client.llm.model.clone(), messages: request.messages, reply })),

@@ -25,12 +25,12 @@ fn first_term(formula: &str) -> Option<(bool, &str)> {
     Some((weight.starts_with('-'), factor))
 }
 
-/// `None` if no first term is left.
+/// If no such first term is left, any weighted factor will do.
 pub(super) fn for_new_formula(
     names: &[String],
     varying: &[String],
     tried: impl Iterator<Item = impl AsRef<str>>,
-) -> Option<Grammar> {
+) -> Grammar {
     let tried: Vec<_> = tried.collect();
     let taken: HashSet<_> = tried.iter().filter_map(|formula| first_term(formula.as_ref())).collect();
     let with_sign = |is_negative: bool| {
@@ -41,9 +41,9 @@ pub(super) fn for_new_formula(
     };
     let firsts: Vec<String> = [false, true].into_iter().filter_map(with_sign).collect();
     let whole = r#""```\ntask = reward\nhint = " first "\n" ("extra = " term ("more = " term)?)? "```""#;
-    (!firsts.is_empty()).then(|| {
-        Grammar::new(whole)
-            .with("first", firsts.join(" | "))
+    let first = if firsts.is_empty() { r#""-"? weight " * " factor"#.into() } else { firsts.join(" | ") };
+    Grammar::new(whole)
+            .with("first", first)
             .with("term", r#""-"? weight " * " factor (" * " factor)? "\n""#)
             .with("weight", Grammar::one_of(WEIGHTS))
             .with("factor", r#"value | "potential(" "-"? value ")" | "(prev(" name ") - " name ")" | "(" value (" < " | " > ") number ")""#)
@@ -52,7 +52,6 @@ pub(super) fn for_new_formula(
             .with("number", r#""-"? digit digit? ("." digit digit?)?"#)
             .with("digit", Grammar::one_of((0..10).map(|digit| digit.to_string())))
             .with("name", Grammar::one_of(names))
-    })
 }
 
 #[cfg(test)]
@@ -63,7 +62,7 @@ mod tests {
     fn the_first_term_is_of_what_varies_and_was_not_tried() {
         let names = ["gap", "width"].map(String::from);
         let first = |tried: &[String]| {
-            let rules = for_new_formula(&names, &names[..1], tried.iter())?.gbnf();
+            let rules = for_new_formula(&names, &names[..1], tried.iter()).gbnf();
             rules.lines().find(|line| line.starts_with("first")).map(String::from)
         };
         let formula =
@@ -74,6 +73,6 @@ mod tests {
         assert!(taken_away.contains("potential(abs(gap))") && !rule.contains("width"));
         let all = ["", "-"].map(|sign| first_factors("gap").map(|factor| formula(sign, &factor))).concat();
         assert_eq!(first(&all[1..]).unwrap(), r#"first ::= weight " * " ("potential(gap)")"#);
-        assert_eq!(first(&all), None);
+        assert_eq!(first(&all).unwrap(), r#"first ::= "-"? weight " * " factor"#);
     }
 }

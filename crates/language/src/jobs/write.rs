@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use rlsmith_base::config::decode_text;
 use rlsmith_base::files::write_atomically;
 use rlsmith_base::{Cause, Failure, mix};
-use rlsmith_chat::{Grammar, Message, NoReply, Request};
+use rlsmith_chat::{Grammar, Message, NoReply, Request, first_object};
 use rlsmith_engine::store::WRITTEN;
 use rlsmith_nn::Rng;
 use rlsmith_search::statistics::median;
@@ -137,8 +137,7 @@ fn request(shown: &[&Row], passage: Option<&String>, kind: WritingKind, seed: u6
 
 /// With the earlier messages and the source of the row that it was modelled on.
 fn row_in(reply: &str, model: &Row, task: &Task, writer: &str) -> Option<Row> {
-    let mut values = serde_json::Deserializer::from_str(&reply[reply.find('{')?..]).into_iter::<Map<String, Value>>();
-    let draft = values.next()?.ok()?;
+    let draft = first_object(reply)?;
     let mut columns = model.columns.clone();
     columns.retain(|name, _| !["chosen", "rejected"].contains(&name.as_str()));
     for name in as_draft(model).keys().map(String::as_str).chain(["answer"]) {
