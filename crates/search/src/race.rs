@@ -126,13 +126,17 @@ impl Race {
         let standings = self.standings(trials);
         let length = self.trial_length(trials);
         let extend = |trial: usize| Proposal::Extend { trial, cost: fitted(trials[trial].cost) };
+        let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
         // Trials that level off early shorten the new ones, but must not cost slower starters their second look.
-        if let Some(trial) = standings.most_deserving(length.max(first)).or_else(|| standings.too_noisy_to_judge()) {
-            let spent: f64 = trials.iter().map(|trial| trial.cost).sum();
-            let beyond: f64 = trials.iter().map(|trial| (trial.cost - length.max(first)).max(0.0)).sum();
+        if let Some(trial) = standings.most_deserving(length.max(first)) {
+            let beyond: f64 = trials.iter().map(|trial| (trial.cost - length).max(0.0)).sum();
             if beyond < LENGTHENING_SHARE * spent || standings.is_steep(&trials[trial]) {
                 return extend(trial);
             }
+        }
+        if let Some(trial) = standings.too_noisy_to_judge().filter(|&own| trials[own].cost < LENGTHENING_SHARE * spent)
+        {
+            return extend(trial);
         }
         let needs = |trial: &Trial| standings.cost_to_learn(trial).map_or(length, |cost| length.max(1.3 * cost));
         if let Some(of) = self.finalist(trials, budget, |_| true).filter(|&of| needs(&trials[of]) <= budget.reach) {

@@ -1,13 +1,16 @@
 //! A Gaussian process over settings, for scores that are noisy and may come from part of a training.
 //!
-//! A score is a smooth function of the settings, plus a quirk of those very settings, plus the luck of its seed. Early
-//! and final scores each have their own sizes of these, and are correlated.
+//! A score is a smooth function of the settings, plus an effect of each one alone, plus a quirk of those very settings,
+//! plus the luck of its seed. Early and final scores each have their own sizes of these, and are correlated.
 
 use crate::linear::{Cholesky, dot};
 
 const FITTING_STEPS: usize = 14;
 /// Between the luck of one training's early and final scores.
 const LUCK_CORRELATION: f64 = 0.2;
+/// The variance of a setting's own effect for each unit of its weight, and the distance at which its likeness halves.
+const EFFECT_VARIANCE: f64 = 0.06;
+const EFFECT_WIDTH: f64 = 0.35;
 /// The variance of each stage's unknown mean.
 const MEAN_VARIANCE: f64 = 1.0;
 
@@ -60,20 +63,25 @@ impl Kernel {
         }
     }
 
-    fn squares(&self, a: &[f64], b: &[f64]) -> impl Iterator<Item = f64> {
+    /// For each dimension, the weighted squared distance and the covariance of its own effect.
+    fn terms(&self, a: &[f64], b: &[f64]) -> impl Iterator<Item = (f64, f64)> {
         let gaps = a.iter().zip(b).zip(&self.is_unordered);
         let square = |((a, b), &is_unordered): ((&f64, &f64), &bool)| {
             if is_unordered { 0.25 * f64::from(a != b) } else { (a - b) * (a - b) }
         };
-        gaps.map(square).zip(&self.weights).map(|(square, weight)| square * weight)
+        let width = EFFECT_WIDTH * EFFECT_WIDTH;
+        let terms =
+            move |(square, weight): (f64, &f64)| (square * weight, EFFECT_VARIANCE * weight * width / (width + square));
+        gaps.map(square).zip(&self.weights).map(terms)
     }
 
-    /// Matérn's 5/2, the quirk, and the former's slope in the weighted squared distance.
+    /// Matérn's 5/2 with the settings' own effects, the quirk, and Matérn's slope in the weighted squared distance.
     fn likeness(&self, a: &[f64], b: &[f64]) -> (f64, f64, f64) {
-        let distance = (5.0 * self.squares(a, b).sum::<f64>()).sqrt();
+        let (squares, effects) = self.terms(a, b).fold((0.0, 0.0), |sums, own| (sums.0 + own.0, sums.1 + own.1));
+        let distance = f64::sqrt(5.0 * squares);
         let decay = (-distance).exp();
         let quirk = if distance == 0.0 { self.quirk } else { 0.0 };
-        ((1.0 + distance + distance * distance / 3.0) * decay, quirk, -5.0 / 6.0 * (1.0 + distance) * decay)
+        ((1.0 + distance + distance * distance / 3.0) * decay + effects, quirk, -5.0 / 6.0 * (1.0 + distance) * decay)
     }
 
     fn scale(&self, a: Stage, b: Stage) -> f64 {
@@ -120,8 +128,8 @@ impl Kernel {
                 gradient[QUIRK] += scaled * quirk;
                 gradient[CORRELATION] +=
                     f64::from(a.stage != b.stage) * scaled * (smooth + quirk) * (1.0 - self.correlation);
-                for (own, square) in gradient[RELEVANCE..].iter_mut().zip(self.squares(&a.place, &b.place)) {
-                    *own += 2.0 * scaled * slope * square;
+                for (own, (square, effect)) in gradient[RELEVANCE..].iter_mut().zip(self.terms(&a.place, &b.place)) {
+                    *own += 2.0 * scaled * (slope * square + effect);
                 }
             }
         }
@@ -176,7 +184,8 @@ impl Surrogate {
     pub fn predict(&self, place: &[f64]) -> (f64, f64) {
         let covariances = self.seen.iter().map(|other| self.kernel.covariance(place, Stage::Final, other));
         let projected = self.factor.forward(covariances.collect());
-        let prior = self.kernel.scale(Stage::Final, Stage::Final) * (1.0 + self.kernel.quirk) + MEAN_VARIANCE;
+        let (smooth, quirk, _) = self.kernel.likeness(place, place);
+        let prior = self.kernel.scale(Stage::Final, Stage::Final) * (smooth + quirk) + MEAN_VARIANCE;
         (dot(&projected, &self.whitened), (prior - dot(&projected, &projected)).max(0.0).sqrt())
     }
 
