@@ -127,12 +127,17 @@ fn the_test_comes_last_is_of_the_winner_alone_and_has_seeds_that_nothing_else_ha
 
 #[test]
 fn the_luckiest_trial_does_not_win_and_luck_is_not_reported() {
-    let (outcome, mut trials) = finished(World { noise: 50.0, ..World::new(Kind::Artifact, trials(30)) });
-    trials.sort_by(|a, b| b.score().partial_cmp(&a.score()).unwrap());
-    let qualities: Vec<f64> = trials[..8].iter().map(|trial| quality(x_of(trial))).collect();
-    assert!(qualities.iter().all(|&other| other <= quality(outcome.x)) && qualities[0] < quality(outcome.x));
-    assert!((outcome.test.ci_low..outcome.test.ci_high).contains(&quality(outcome.x)));
-    assert!(outcome.test.ci_high < trials[0].score().unwrap() && outcome.conclusion == "Better");
+    let was_misleading = |noise: f64| {
+        let (outcome, mut trials) = finished(World { noise, ..World::new(Kind::Artifact, trials(30)) });
+        trials.sort_by(|a, b| b.score().partial_cmp(&a.score()).unwrap());
+        let qualities: Vec<f64> = trials[..8].iter().map(|trial| quality(x_of(trial))).collect();
+        assert!(qualities.iter().all(|&other| other <= quality(outcome.x)), "{qualities:?}, {outcome:?}");
+        assert!((outcome.test.ci_low..outcome.test.ci_high).contains(&quality(outcome.x)));
+        assert!(outcome.test.ci_high < trials[0].score().unwrap() && outcome.conclusion == "Better");
+        qualities[0] < quality(outcome.x)
+    };
+    // In one search, the luckiest trial may also be the best.
+    assert!([50.0, 100.0, 300.0].map(was_misleading).contains(&true));
 }
 
 #[test]
