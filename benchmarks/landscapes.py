@@ -177,7 +177,7 @@ def main() -> None:
     paths = sorted(args.folder.glob("*.csv.gz"))
 
     def row(method: str) -> list[str]:
-        # Tasks share their configurations, so with one seed they would share their luck, and the intervals would mislead.
+        # Tasks share their configurations, so one seed would give them one luck, and the intervals would mislead.
         cells = [(path, method, own * len(paths) + at) for at, path in enumerate(paths) for own in range(args.repeats)]
         scores = np.reshape(list(pool.map(held_out_score, *zip(*cells, strict=True), chunksize=10)), (len(paths), -1))
         return [method, *(bootstrap(part, np.mean) for part in (scores[0::2], scores[1::2], scores))]

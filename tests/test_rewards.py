@@ -101,7 +101,7 @@ def test_a_formula_that_pays_for_circling_loses_and_is_flagged(command):
     Path("task.toml").write_text(f"env = '{warehouse}:Warehouse'\n[info]\ndistance = ''")
     # A slow or short-sighted learner would not find the circling in time.
     settings = "learning_rate=0.001 action_repeat=1 n_steps=128 batch_size=128 gamma=0.99 gae_lambda=0.97"
-    settings += " clip_range=0.2 norm_obs=true norm_reward=true frame_stack=1"
+    settings += " clip_range=0.2 norm_obs=true norm_reward=true frame_stack=1 activation_fn=tanh net_arch=[64,64]"
     fixed = ["--algo", "ppo", *(word for setting in settings.split() for word in ("--set", setting))]
     result = command.json("fit", "task.toml", *options, *fixed, "--trials", 5, "--trial-steps", "30k", "--jobs", 1)
     trials = json.loads(rlsmith._native.read_trials(result["run"]))

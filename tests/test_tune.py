@@ -22,7 +22,7 @@ case $1 in
   mute) exit 0;;
   nan) echo "rlsmith score=nan"; exit 0;;
 esac
-for step in 30 100; do
+for step in 50 100; do
   echo "rlsmith score=$(( ($2 - 70) * ($2 - 70) + RLSMITH_SEED % 7 )) step=$step"
   sleep ${PAUSE:-0.02}
 done

@@ -11,7 +11,7 @@ use crate::lengthening::Standings;
 use crate::repeats::{groups_of, mean_score};
 use crate::strategy::{Strategy, stream};
 use crate::trial::{best_few, ranked};
-use crate::{Budget, Family, Model, Origin, Point, Proposal, Pruning, Rng, State, Trial, moves, sampling};
+use crate::{Budget, Family, Lengths, Model, Origin, Point, Proposal, Pruning, Rng, State, Trial, moves, sampling};
 
 /// The portfolio is cut short once this share of the budget is used.
 const PORTFOLIO_SHARE: f64 = 0.4;
@@ -37,14 +37,6 @@ pub enum Sampler {
     Random,
     /// The portfolio alone, repeated on more seeds.
     None,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Lengths {
-    /// Every trial has a cost of 1, or is pruned on the way there.
-    Fixed(Option<Pruning>),
-    /// Trials start at `first`, and from then on the curves decide, between `shortest` and `longest`.
-    Adaptive { first: f64, shortest: f64, longest: f64 },
 }
 
 #[derive(Clone, Debug)]
