@@ -23,6 +23,7 @@ const MOST_VARIANTS: usize = 2;
 struct Finalist<M> {
     trial: usize,
     artifact: Vec<u8>,
+    algorithm: String,
     /// What went into the artifact.
     training: f64,
     scores: Scores<M>,
@@ -52,7 +53,13 @@ fn finalists<P: Problem>(driver: &Driver<P>) -> Vec<Finalist<P::Measures>> {
     let mut variants = Vec::new();
     for trial in driver.run.contenders() {
         let training = driver.run.training_behind(trial);
-        let finalist = |artifact| Finalist { trial: trial.id, artifact, training, scores: Scores::default() };
+        let finalist = |artifact| Finalist {
+            trial: trial.id,
+            artifact,
+            algorithm: trial.candidate.algorithm.clone(),
+            training,
+            scores: Scores::default(),
+        };
         let artifact = driver.run.store.artifacts.get(ArtifactKey::best(trial.id));
         if variants.len() < MOST_VARIANTS
             && let Some(variant) = driver.problem.variant(artifact)
@@ -135,12 +142,14 @@ fn halve<P: Problem>(
     Ok(())
 }
 
-/// Best first. To pass the most trained finalist, another must be ahead of it by more than noise would explain.
+/// Best first. To pass the most trained finalist, another of its algorithm must be ahead by more than noise would explain.
+/// Across algorithms, time says nothing: a table learns in a second what a network does not in ten.
 fn sort_by_merit<M: Merge>(finalists: &mut Vec<Finalist<M>>, direction: Direction) {
     let Some(most_trained) = finalists.iter().rev().max_by(|a, b| a.training.total_cmp(&b.training)) else { return };
     let merit = |own: &Finalist<M>| {
         let error = M::gain(&own.scores, &most_trained.scores).error();
-        let handicap = direction.sign() * error * credit_for_training(most_trained.training / own.training);
+        let ratio = if own.algorithm == most_trained.algorithm { most_trained.training / own.training } else { 1.0 };
+        let handicap = direction.sign() * error * credit_for_training(ratio);
         Merit::new(direction, Some(mean(&own.scores.values) - handicap), own.scores.measures.excess())
     };
     let merits: Vec<Merit> = finalists.iter().map(merit).collect();
@@ -155,19 +164,26 @@ mod tests {
 
     #[test]
     fn a_short_trial_beats_a_long_one_only_by_more_than_noise() {
-        let winner = |wins: [usize; 2], training: [f64; 2]| {
+        let winner = |wins: [usize; 2], training: [f64; 2], first: &str| {
             let finalist = |trial: usize| {
                 // They fail on different episodes.
                 let values = (0..40).map(|episode| f64::from((episode + 20 * trial) % 40 < wins[trial])).collect();
                 let scores = Scores::<()> { values, ..Default::default() };
-                Finalist { trial, artifact: Vec::new(), training: training[trial], scores }
+                Finalist {
+                    trial,
+                    artifact: Vec::new(),
+                    algorithm: [first, "ppo"][trial].into(),
+                    training: training[trial],
+                    scores,
+                }
             };
             let mut finalists = vec![finalist(0), finalist(1)];
             sort_by_merit(&mut finalists, Direction::Maximise);
             finalists[0].trial
         };
-        assert_eq!(winner([37, 35], [0.05, 0.4]), 1);
-        assert_eq!(winner([37, 25], [0.05, 0.4]), 0);
-        assert_eq!([winner([35, 36], [0.4, 0.4]), winner([35, 36], [0.0, 0.0])], [1, 1]);
+        assert_eq!(winner([37, 35], [0.05, 0.4], "ppo"), 1);
+        assert_eq!(winner([37, 35], [0.05, 0.4], "tabular"), 0);
+        assert_eq!(winner([37, 25], [0.05, 0.4], "ppo"), 0);
+        assert_eq!([winner([35, 36], [0.4, 0.4], "ppo"), winner([35, 36], [0.0, 0.0], "ppo")], [1, 1]);
     }
 }
