@@ -1,4 +1,4 @@
-use rlsmith_nn::{Adam, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice};
+use rlsmith_nn::{Adam, Aligned, Backward, Init, Matrix, Network, Pass, Rng, Shape, slice};
 
 use crate::archive::Archive;
 use crate::error::LearnError;
@@ -27,13 +27,13 @@ impl Settings {
 /// Adam, with the gradient that it follows.
 #[derive(Clone)]
 pub(crate) struct Optimiser {
-    pub gradient: Vec<f32>,
+    pub gradient: Aligned,
     adam: Adam,
 }
 
 impl Optimiser {
     pub fn new(len: usize, epsilon: f32) -> Self {
-        Self { gradient: vec![0.0; len], adam: Adam::new(len, epsilon) }
+        Self { gradient: Aligned::zeros(len), adam: Adam::new(len, epsilon) }
     }
 
     pub fn step(&mut self, parameters: &mut [f32], learning_rate: f32, gradient_scale: f32) {

@@ -1,25 +1,26 @@
 //! Adam (Kingma and Ba, 2015), with epsilon outside the bias correction as in PyTorch.
 
+use crate::Aligned;
 use crate::simd::{Vector, kernel, lanewise};
 
 const BETA1: f32 = 0.9;
 const BETA2: f32 = 0.999;
-/// The moments of a dead unit decay for ever. Cutting them off here keeps them clear of denormals, which
+/// The moments of a dead unit decay for ever. Stopping them here keeps them clear of denormals, which
 /// cost some CPUs a hundred cycles each.
 const NEGLIGIBLE: f32 = 1e-30;
 
 /// The optimiser's state for one flat vector of parameters.
 #[derive(Clone, Debug)]
 pub struct Adam {
-    pub first_moment: Vec<f32>,
-    pub second_moment: Vec<f32>,
+    pub first_moment: Aligned,
+    pub second_moment: Aligned,
     pub steps: u64,
     epsilon: f32,
 }
 
 impl Adam {
     pub fn new(len: usize, epsilon: f32) -> Self {
-        Self { first_moment: vec![0.0; len], second_moment: vec![0.0; len], steps: 0, epsilon }
+        Self { first_moment: Aligned::zeros(len), second_moment: Aligned::zeros(len), steps: 0, epsilon }
     }
 
     /// One descent step along `gradient * gradient_scale`; the scale is how callers clip by norm.
@@ -41,10 +42,12 @@ kernel! {
         let step_size = Vector::splat(simd, constants[0]);
         let (epsilon, scale) = (step_size.constant(constants[1]), step_size.constant(constants[2]));
         lanewise!(simd, mut [parameters, first, second], [gradient], parameters.len(), {
-            let scaled = (gradient * scale).flush_below(1e-15);
-            first = (scaled - first).mul_add(scale.constant(1.0 - BETA1), first).flush_below(NEGLIGIBLE);
-            second = (scaled * scaled - second).mul_add(scale.constant(1.0 - BETA2), second).flush_below(NEGLIGIBLE);
-            parameters = parameters - step_size * first / (second.sqrt() + epsilon);
+            let scaled = gradient * scale;
+            let size = scaled.abs().at_least(NEGLIGIBLE.sqrt());
+            let mean = (scaled - first).mul_add(scale.constant(1.0 - BETA1), first);
+            second = (size * size - second).mul_add(scale.constant(1.0 - BETA2), second);
+            parameters = parameters - step_size * mean / (second.sqrt() + epsilon);
+            first = mean.flush_below(NEGLIGIBLE);
         });
     }
 }

@@ -21,7 +21,7 @@ pub mod tokens;
 pub use activation::Activation;
 pub use adam::Adam;
 pub use init::Init;
-pub use matrix::Matrix;
+pub use matrix::{Aligned, Matrix};
 pub use network::{Backward, Layer, LayerKind, Network, Pass, Scratch, Shape};
 pub use simd::instruction_set;
 

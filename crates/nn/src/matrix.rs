@@ -11,14 +11,18 @@ struct Line([f32; LINE]);
 
 /// Floats that start at a cache line, so that no vector's load need straddle two.
 #[derive(Clone, Debug)]
-pub(crate) struct Aligned {
+pub struct Aligned {
     lines: Vec<Line>,
     len: usize,
 }
 
 impl Aligned {
+    pub fn zeros(len: usize) -> Self {
+        Self { lines: vec![Line::zeroed(); len.div_ceil(LINE)], len }
+    }
+
     pub fn new(values: &[f32]) -> Self {
-        let mut aligned = Self { lines: vec![Line::zeroed(); values.len().div_ceil(LINE)], len: values.len() };
+        let mut aligned = Self::zeros(values.len());
         aligned.copy_from_slice(values);
         aligned
     }
@@ -142,11 +146,16 @@ impl Matrix {
         let stride = self.stride;
         for first in (0..self.columns).step_by(LINE) {
             let count = LINE.min(self.columns - first);
-            let samples: [&[f32]; LINE] = std::array::from_fn(|at| &sample(first + at.min(count - 1))[..rows]);
+            let mut samples: [&[f32]; LINE] = [&[]; LINE];
+            for (at, own) in samples.iter_mut().enumerate() {
+                *own = &sample(first + at.min(count - 1))[..rows];
+            }
             let lines = self.lines[(first_row * stride + first) / LINE..].iter_mut().step_by(stride / LINE);
             for (line, row) in lines.zip(0..rows) {
                 line.0 = std::array::from_fn(|at| samples[at][row]);
-                line.0[count..].fill(0.0);
+                if count < LINE {
+                    line.0[count..].fill(0.0);
+                }
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::dense::Live;
+use crate::dense::{Gate, Live};
 use crate::matrix::{Aligned, Rows, find_live_rows};
 use crate::simd::{Vector, kernel, lanewise};
 use crate::{Activation, Init, Matrix, Rng, dense, layer_norm};
@@ -126,7 +126,7 @@ pub struct Scratch([Aligned; 2]);
 impl Scratch {
     pub fn new(shape: &Shape) -> Self {
         let widest = shape.hidden.iter().fold(shape.outputs, |widest, &width| widest.max(width));
-        Self([(); 2].map(|()| Aligned::new(&vec![0.0; widest])))
+        Self([(); 2].map(|()| Aligned::zeros(widest)))
     }
 }
 
@@ -250,9 +250,13 @@ impl Network {
 
     /// Follows a forward pass over `input`, once the caller has filled [`Pass::output_and_gradient`].
     pub fn backward(&self, input: &Matrix, pass: &mut Pass, mut wanted: Backward) {
+        let last = self.layers.len() - 1;
+        let (hidden_gradients, output_gradient) = pass.gradients.split_at_mut(last);
+        let gate = self.gate(&pass.outputs, &output_gradient[0]).filter(|_| wanted.latent.is_none());
         for (index, layer) in self.layers.iter().enumerate().rev() {
-            let (earlier, rest) = pass.gradients.split_at_mut(index);
-            let (gradient, own) = (&rest[0], &self.parameters[layer.parameters.clone()]);
+            let (earlier, rest) = hidden_gradients.split_at_mut(index);
+            let gradient = rest.first().unwrap_or(&output_gradient[0]);
+            let own = &self.parameters[layer.parameters.clone()];
             let own_gradient = wanted.parameters.as_deref_mut().map(|all| &mut all[layer.parameters.clone()]);
             let (source, activation, below) = match index.checked_sub(1) {
                 Some(below) => (&pass.outputs[below], self.layers[below].activation, earlier.last_mut()),
@@ -261,14 +265,20 @@ impl Network {
             match (layer.kind, below) {
                 (LayerKind::Dense, below) => {
                     let live = Live { inputs: &pass.live[index], outputs: &pass.live[index + 1] };
+                    // A gate does without the last hidden layer's gradient, which only that layer's parameters then need.
+                    let is_spared = gate.is_some() && index == last && own_gradient.is_none();
                     if let Some(own_gradient) = own_gradient {
                         dense::backward_parameters(gradient, source, live, own_gradient);
                     }
-                    if let Some(below) = below {
-                        dense::backward_input(own, gradient, source, live, activation, below);
-                        if let (Some(extra), true) = (wanted.latent.take(), index > 0) {
-                            add_through(below, extra, source, activation);
+                    match (below.filter(|_| !is_spared), gate.filter(|_| index + 1 == last)) {
+                        (Some(below), Some(gate)) => gate.backward_input(own, source, live, below),
+                        (Some(below), None) => {
+                            dense::backward_input(own, gradient, source, live, activation, below);
+                            if let (Some(extra), true) = (wanted.latent.take(), index > 0) {
+                                add_through(below, extra, source, activation);
+                            }
                         }
+                        (None, _) => {}
                     }
                 }
                 (LayerKind::Norm, Some(below)) => {
@@ -278,6 +288,14 @@ impl Network {
                 (LayerKind::Norm, None) => unreachable!("a normalisation always follows a dense layer"),
             }
         }
+    }
+
+    /// The quicker way back through the last hidden layer, where there is one.
+    fn gate<'a>(&'a self, outputs: &'a [Matrix], gradient: &'a Matrix) -> Option<Gate<'a>> {
+        let [.., _, _, last] = &self.layers[..] else { return None };
+        let is_plain_relu = self.shape.activation == Activation::Relu && !self.shape.layer_norm;
+        Gate::new(&outputs[outputs.len() - 2], &self.parameters[last.parameters.clone()], gradient)
+            .filter(|_| is_plain_relu)
     }
 }
 

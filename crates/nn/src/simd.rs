@@ -105,6 +105,11 @@ impl<S: Simd> Vector<S> {
     }
 
     #[inline(always)]
+    pub fn abs(self) -> Self {
+        Self(self.0, self.0.abs_f32s(self.1))
+    }
+
+    #[inline(always)]
     pub fn sqrt(self) -> Self {
         Self(self.0, self.0.sqrt_f32s(self.1))
     }
@@ -124,7 +129,7 @@ impl<S: Simd> Vector<S> {
     /// Zero in the lanes whose magnitude is below `floor`. NaN stays NaN.
     #[inline(always)]
     pub fn flush_below(self, floor: f32) -> Self {
-        let tiny = self.0.less_than_f32s(self.0.abs_f32s(self.1), self.constant(floor).1);
+        let tiny = self.0.less_than_f32s(self.abs().1, self.constant(floor).1);
         Self(self.0, self.0.select_f32s(tiny, self.constant(0.0).1, self.1))
     }
 
@@ -162,6 +167,25 @@ impl<S: Simd> Vector<S> {
         let series = r.polynomial([1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0]);
         let bits = simd.wrapping_dyn_shl_u32s(simd.transmute_u32s_f32s(shifted.1), simd.splat_u32s(23));
         series * Self(simd, simd.transmute_f32s_u32s(bits))
+    }
+
+    /// ln(2^n m) = n ln(2) + 2 artanh((m - 1) / (m + 1)) with m between √½ and √2, for positive normal numbers.
+    #[inline(always)]
+    pub fn ln(self) -> Self {
+        const MANTISSA: u32 = (1 << 23) - 1;
+        // Its mantissa counts in ones.
+        const COUNTER: f32 = 8_388_608.0;
+        let (simd, lowest) = (self.0, std::f32::consts::FRAC_1_SQRT_2.to_bits());
+        let bits = simd.add_u32s(simd.transmute_u32s_f32s(self.1), simd.splat_u32s(1f32.to_bits() - lowest));
+        let m = simd.add_u32s(simd.and_u32s(bits, simd.splat_u32s(MANTISSA)), simd.splat_u32s(lowest));
+        let n = simd.or_u32s(simd.wrapping_dyn_shr_u32s(bits, simd.splat_u32s(23)), simd.splat_u32s(COUNTER.to_bits()));
+        let m = Self(simd, simd.transmute_f32s_u32s(m));
+        let n = Self(simd, simd.transmute_f32s_u32s(n)) - self.constant(COUNTER + 127.0);
+        let ratio = (m - m.constant(1.0)) / (m + m.constant(1.0));
+        let series = ratio * (ratio * ratio).polynomial([2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0]);
+        // The difference is zero, or passes a NaN on.
+        #[allow(clippy::eq_op)]
+        n.mul_add(n.constant(std::f32::consts::LN_2), series + (self - self))
     }
 }
 
@@ -223,6 +247,16 @@ macro_rules! lanewise {
     }};
 }
 pub(crate) use lanewise;
+
+#[inline(always)]
+pub(crate) fn sum<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let (vectors, tail) = S::as_simd_f32s(values);
+    let mut total = Vector::splat(simd, 0.0);
+    for &vector in vectors {
+        total = total + Vector(simd, vector);
+    }
+    total.sum() + tail.iter().sum::<f32>()
+}
 
 /// The dot product of two slices of one length.
 #[inline(always)]

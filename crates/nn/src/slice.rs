@@ -1,6 +1,6 @@
 //! Vectorised operations on whole slices.
 
-use crate::simd::{Vector, dot, kernel, lanewise};
+use crate::simd::{self, Vector, dot, kernel, lanewise};
 
 kernel! {
     /// Replaces each value by its hyperbolic tangent, to within 5e-7.
@@ -13,6 +13,19 @@ kernel! {
     /// Replaces each value by its exponential. Arguments beyond ±60 are taken as ±60.
     pub fn exp<'a>(simd, values: &'a mut [f32]) {
         lanewise!(simd, mut [values], [], values.len(), { values = values.exp(); });
+    }
+}
+
+kernel! {
+    /// Replaces each value, which must be positive and not denormal, by its natural logarithm. NaN stays NaN.
+    pub fn ln<'a>(simd, values: &'a mut [f32]) {
+        lanewise!(simd, mut [values], [], values.len(), { values = values.ln(); });
+    }
+}
+
+kernel! {
+    pub fn sum<'a>(simd, values: &'a [f32]) -> f32 {
+        simd::sum(simd, values)
     }
 }
 

@@ -75,6 +75,9 @@ fn cases() -> Vec<(Shape, usize)> {
         (shape(6, &[64, 64], 2, Activation::Relu, false), 75),
         (shape(1, &[128, 64, 128], 2, Activation::Relu, false), 33),
         (shape(5, &[128, 64], 1, Activation::Relu, true), 270),
+        // Critics: one output after ReLUs, with short groups, silent units and several blocks of them.
+        (shape(4, &[64, 64], 1, Activation::Relu, false), 183),
+        (shape(1, &[9, 31, 203], 1, Activation::Relu, false), 64),
     ]
 }
 
@@ -108,7 +111,11 @@ fn backward_passes_match_finite_differences() {
             let network = Network::new(shape.clone(), Init::Uniform, rng);
             let (input, mut pass) = (random_matrix(shape.inputs, samples, rng), Pass::new(&shape, samples));
             let on_output = random_matrix(shape.outputs, samples, rng);
-            let on_latent = random_matrix(shape.hidden.last().copied().unwrap_or(0), samples, rng);
+            let mut on_latent = random_matrix(shape.hidden.last().copied().unwrap_or(0), samples, rng);
+            let is_critic = shape.outputs == 1 && samples > 40;
+            if is_critic {
+                on_latent.fill(0.0);
+            }
             network.forward(&input, &mut pass);
             *pass.output_and_gradient().1 = on_output.clone();
             let mut gradient = vec![f32::NAN; shape.parameter_count()];
@@ -116,9 +123,20 @@ fn backward_passes_match_finite_differences() {
             let wanted = Backward {
                 parameters: Some(&mut gradient),
                 trailing_inputs: Some(&mut last_input),
-                latent: Some(&on_latent),
+                latent: Some(&on_latent).filter(|_| !is_critic),
             };
             network.backward(&input, &mut pass, wanted);
+            if is_critic {
+                let (mut pass, mut alone) = (Pass::new(&shape, samples), Matrix::zeros(1, samples));
+                network.forward(&input, &mut pass);
+                *pass.output_and_gradient().1 = on_output.clone();
+                network.backward(
+                    &input,
+                    &mut pass,
+                    Backward { trailing_inputs: Some(&mut alone), ..Backward::default() },
+                );
+                assert_eq!(alone.row(0), last_input.row(0));
+            }
 
             let sample_loss = |parameters: &[f64], x: &[f64], sample| {
                 let values = reference(&shape, parameters, x);
@@ -166,6 +184,20 @@ fn tanh_and_exp_are_accurate() {
 }
 
 #[test]
+fn the_logarithm_is_accurate_and_passes_a_nan_on() {
+    on_every_path(|| {
+        let points: Vec<f32> = (-20_001..=20_001).map(|index| (index as f32 * 1e-3).exp()).collect();
+        let mut logs = [&points[..], &[f32::NAN]].concat();
+        slice::ln(&mut logs);
+        for (&x, &log) in points.iter().zip(&logs) {
+            let expected = f64::from(x).ln();
+            assert!((f64::from(log) - expected).abs() <= 3e-7 * expected.abs(), "ln({x})");
+        }
+        assert!(logs[points.len()].is_nan());
+    });
+}
+
+#[test]
 fn adam_takes_the_steps_computed_by_hand() {
     on_every_path(|| {
         let (mut parameters, mut adam) = ([1.0; 11], Adam::new(11, 1e-8));
@@ -181,10 +213,10 @@ fn adam_takes_the_steps_computed_by_hand() {
 fn the_moments_of_a_dead_unit_never_become_denormal() {
     on_every_path(|| {
         let (mut parameters, mut adam) = ([1.0; 9], Adam::new(9, 1e-8));
-        adam.step(&mut parameters, &[1e-3; 9], 0.1, 1.0);
-        for _ in 0..2000 {
+        adam.step(&mut parameters, &[1e-14; 9], 0.1, 1.0);
+        for _ in 0..20_000 {
             adam.step(&mut parameters, &[0.0; 9], 0.1, 1.0);
-            assert!(!adam.first_moment.iter().any(|moment| moment.is_subnormal()));
+            assert!(!adam.first_moment.iter().chain(&*adam.second_moment).any(|moment| moment.is_subnormal()));
         }
     });
 }
@@ -196,6 +228,7 @@ fn blending_and_norms_cover_the_tail() {
         slice::blend(&mut target, &[5.0; 43], 0.25);
         assert_eq!(target, [2.0; 43]);
         assert_eq!(slice::squared_norm(&target), 172.0);
+        assert_eq!(slice::sum(&target), 86.0);
     });
 }
 

@@ -3,7 +3,7 @@
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use rlsmith_base::{Cause, Failure, mix, weighted_index};
-use rlsmith_nn::{Adam, Rng, slice};
+use rlsmith_nn::{Adam, Aligned, Rng, slice};
 use rlsmith_transformer::{Adapter, Template};
 use serde::{Deserialize, Serialize};
 
@@ -76,7 +76,7 @@ impl Learner {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         let reference = self.reference.as_ref().map_or(&[][..], |adapter| &adapter.values);
-        let vectors = [&self.adapter.values, &self.adam.first_moment, &self.adam.second_moment, reference];
+        let vectors = [&self.adapter.values[..], &self.adam.first_moment, &self.adam.second_moment, reference];
         tensor_file::write(KIND, &self.state, VECTORS, vectors)
     }
 
@@ -92,8 +92,8 @@ impl Learner {
         let start = Adapted { adapter: Some(Adapter { rank, values }), ..state.start.clone() };
         start.verify_for(&workspace.speaker).map_err(unusable)?;
         let mut learner = Self::new(config, seed, start, workspace)?;
-        learner.adam.first_moment = first;
-        learner.adam.second_moment = second;
+        learner.adam.first_moment = Aligned::new(&first);
+        learner.adam.second_moment = Aligned::new(&second);
         learner.adam.steps = state.adam_steps;
         learner.reference = (!reference.is_empty()).then_some(Adapter { rank, values: reference });
         learner.state = state;

@@ -63,7 +63,7 @@ impl Minibatch {
     pub fn standardise_advantages(&mut self) {
         let advantages = &mut self.advantages[..self.len];
         if self.len > 1 {
-            let mean = advantages.iter().sum::<f32>() / self.len as f32;
+            let mean = slice::sum(advantages) / self.len as f32;
             for advantage in advantages.iter_mut() {
                 *advantage -= mean;
             }
@@ -144,7 +144,9 @@ impl Rollout {
                 own.copy_from_slice(part);
             }
         }
-        self.open_masks[instance * self.mask_len..][..self.mask_len].copy_from_slice(situation.mask);
+        if self.mask_len > 0 {
+            self.open_masks[instance * self.mask_len..][..self.mask_len].copy_from_slice(situation.mask);
+        }
         self.open_log_probabilities[instance] = log_probability;
     }
 
@@ -156,9 +158,10 @@ impl Rollout {
             previous.successor = index;
         }
         self.features.extend_from_slice(&self.open_features[instance * self.feature_len..][..self.feature_len]);
-        self.masks.extend_from_slice(&self.open_masks[instance * self.mask_len..][..self.mask_len]);
-        self.decisions.extend_from_slice(transition.decision);
-        self.costs.extend_from_slice(transition.costs);
+        // These are short or empty, and not worth a call to copy.
+        self.masks.extend(self.open_masks[instance * self.mask_len..][..self.mask_len].iter().copied());
+        self.decisions.extend(transition.decision.iter().copied());
+        self.costs.extend(transition.costs.iter().copied());
         let log_probability = self.open_log_probabilities[instance];
         self.entries.push(Entry { reward: transition.reward, log_probability, successor: NONE, ..Entry::zeroed() });
         self.unfinished[instance] = index;
@@ -239,13 +242,20 @@ impl Rollout {
 
     pub fn gather(&self, picks: &[usize], minibatch: &mut Minibatch) {
         minibatch.len = picks.len();
-        for (column, &pick) in picks.iter().enumerate() {
+        let sums = minibatch.advantages.iter_mut().zip(&mut minibatch.values).zip(&mut minibatch.returns);
+        for ((&pick, log_probability), ((advantage, value), total)) in
+            picks.iter().zip(&mut minibatch.log_probabilities).zip(sums)
+        {
             let entry = &self.entries[pick];
-            minibatch.decisions.set_column(column, 0, &self.decisions[pick * self.decision_len..][..self.decision_len]);
-            minibatch.log_probabilities[column] = entry.log_probability;
-            minibatch.advantages[column] = entry.advantage;
-            minibatch.values[column] = entry.value;
-            minibatch.returns[column] = entry.value + entry.advantage;
+            (*log_probability, *advantage, *value) = (entry.log_probability, entry.advantage, entry.value);
+            *total = entry.value + entry.advantage;
+        }
+        for row in 0..self.decision_len {
+            for (decision, &pick) in minibatch.decisions.row_mut(row).iter_mut().zip(picks) {
+                *decision = self.decisions[pick * self.decision_len + row];
+            }
+        }
+        for (column, &pick) in picks.iter().enumerate().filter(|_| self.mask_len > 0) {
             for (row, &legal) in self.mask(pick).iter().enumerate() {
                 minibatch.legal[(row, column)] = legal.into();
             }

@@ -4,18 +4,26 @@
 //! read their operands in place: at the sizes that reinforcement learning uses, packing costs more than it saves.
 //!
 //! They work through lists of rows, since many ReLU units are zero for a whole batch and add nothing to any sum.
-//! Where most of the other entries are zero too, the `sparse` kernels take over.
+//! Where most of the other entries are zero too, the `sparse` kernels take over, or in a critic the `gated` one.
 
+#[cfg(target_arch = "x86_64")]
+mod gated;
 mod one;
 mod outer;
+#[cfg(target_arch = "x86_64")]
+mod packed_outer;
+mod product;
 mod reduce;
 #[cfg(target_arch = "x86_64")]
 mod sparse;
+#[cfg(target_arch = "x86_64")]
+mod transpose;
 
-use pulp::Simd;
-
+#[cfg(target_arch = "x86_64")]
+pub(crate) use self::gated::Gate;
 pub(crate) use self::one::forward_one;
 pub(crate) use self::outer::backward_parameters;
+use self::product::{Biases, Weights, backward_product, forward_product};
 pub(crate) use self::reduce::{is_roomy, sum_each};
 use crate::matrix::Rows;
 use crate::simd::{Vector, kernel, lanewise};
@@ -81,223 +89,10 @@ pub(crate) fn backward_input(
     };
     let activations = &input.padded()[skipped * input.stride()..];
     #[cfg(target_arch = "x86_64")]
-    if sparse::product(weights, gradient, Through(activations), input_activation, input_gradient) {
+    if sparse::product(weights, gradient, product::Through(activations), input_activation, input_gradient) {
         return;
     }
     backward_product(weights, gradient, activations, input_activation, input_gradient);
-}
-
-/// The left operand of a product: entry (row, depth) is `values[row * row_step + depth * depth_step]`.
-#[derive(Clone, Copy)]
-struct Weights<'a> {
-    values: &'a [f32],
-    rows: &'a [usize],
-    row_step: usize,
-    depths: &'a [usize],
-    depth_step: usize,
-}
-
-/// What happens to a tile of sums before it is stored.
-trait Finish: Copy {
-    /// Whether tanh and ELU take many instructions.
-    const IS_COSTLY: bool;
-
-    fn start(self, row: usize) -> f32;
-
-    /// # Safety
-    /// `offset` must be that of a whole vector within the result matrix.
-    unsafe fn finish<S: Simd>(self, activation: Activation, sum: Vector<S>, offset: usize) -> Vector<S>;
-}
-
-#[derive(Clone, Copy)]
-struct Biases<'a>(&'a [f32]);
-
-impl Finish for Biases<'_> {
-    const IS_COSTLY: bool = true;
-
-    #[inline(always)]
-    fn start(self, row: usize) -> f32 {
-        self.0[row]
-    }
-
-    #[inline(always)]
-    unsafe fn finish<S: Simd>(self, activation: Activation, sum: Vector<S>, _: usize) -> Vector<S> {
-        activation.apply(sum)
-    }
-}
-
-/// The activations that a gradient is carried back through, laid out like the result.
-#[derive(Clone, Copy)]
-struct Through<'a>(&'a [f32]);
-
-impl Finish for Through<'_> {
-    const IS_COSTLY: bool = false;
-
-    #[inline(always)]
-    fn start(self, _: usize) -> f32 {
-        0.0
-    }
-
-    #[inline(always)]
-    unsafe fn finish<S: Simd>(self, activation: Activation, sum: Vector<S>, offset: usize) -> Vector<S> {
-        // SAFETY: `backward_input` checked that the activations have the result's shape.
-        activation.chain(sum, unsafe { Vector::read(sum.0, self.0.as_ptr().add(offset)) })
-    }
-}
-
-kernel! {
-    fn forward_product<'a>(
-        simd, weights: Weights<'a>, biases: &'a [f32], input: &'a Matrix, activation: Activation, output: &'a mut Matrix,
-    ) {
-        Product { simd, weights, right: input, finish: Biases(biases), activation }.run(output);
-    }
-}
-
-kernel! {
-    fn backward_product<'a>(
-        simd, weights: Weights<'a>, gradient: &'a Matrix, inputs: &'a [f32], activation: Activation, result: &'a mut Matrix,
-    ) {
-        Product { simd, weights, right: gradient, finish: Through(inputs), activation }.run(result);
-    }
-}
-
-/// `weights · right`. The public functions above check the shapes that its raw reads rely on.
-#[derive(Clone, Copy)]
-struct Product<'a, S, F> {
-    simd: S,
-    weights: Weights<'a>,
-    right: &'a Matrix,
-    finish: F,
-    activation: Activation,
-}
-
-/// What the tiles of some rows share.
-struct Panel<const ROWS: usize> {
-    weights: [*const f32; ROWS],
-    starts: [f32; ROWS],
-    /// In the result.
-    offsets: [usize; ROWS],
-}
-
-impl<const ROWS: usize> Panel<ROWS> {
-    #[inline(always)]
-    fn new<S, F: Finish>(product: &Product<S, F>, first: usize) -> Self {
-        let Weights { values, rows, row_step, .. } = product.weights;
-        let mut panel = Self { weights: [values.as_ptr(); ROWS], starts: [0.0; ROWS], offsets: [0; ROWS] };
-        for (place, &row) in rows[first..first + ROWS].iter().enumerate() {
-            panel.weights[place] = values.as_ptr().wrapping_add(row * row_step);
-            panel.starts[place] = product.finish.start(row);
-            panel.offsets[place] = row * product.right.stride();
-        }
-        panel
-    }
-}
-
-impl<S: Simd, F: Finish> Product<'_, S, F> {
-    #[inline(always)]
-    fn run(self, result: &mut Matrix) {
-        let (rows, vectors) = (self.weights.rows.len(), result.columns().div_ceil(S::F32_LANES));
-        let result = result.padded_mut();
-        // The largest tile leaves less of its stores and its activation to overlap, which only long sums make up for.
-        let is_large = is_roomy::<S>() && self.weights.depths.len() > 96;
-        let fewest = if is_large { 4 } else { 8 };
-        let block = (RESIDENT_FLOATS / (self.weights.depths.len() * S::F32_LANES).max(1)).max(fewest) / 4 * 4;
-        for first in (0..vectors).step_by(block) {
-            let span = (first, vectors.min(first + block));
-            let mut row = 0;
-            // Eight or more independent sums keep both multiply-add units busy, so shorter tiles are wider.
-            if vectors == 1 {
-                row = self.panels::<8, 1>(result, row, rows, span);
-            }
-            if is_large && (span.1 - span.0).is_multiple_of(4) {
-                row = self.panels::<6, 4>(result, row, rows, span);
-                row = self.panels::<4, 4>(result, row, rows, span);
-            }
-            row = self.panels::<6, 2>(result, row, rows, span);
-            row = self.panels::<4, 2>(result, row, rows, span);
-            row = self.panels::<2, 4>(result, row, rows, span);
-            self.panels::<1, 4>(result, row, rows, span);
-        }
-    }
-
-    /// Fills as many panels of `ROWS` rows as fit from `row` on, and returns the first row left.
-    #[inline(always)]
-    fn panels<const ROWS: usize, const VECTORS: usize>(
-        self,
-        result: &mut [f32],
-        mut row: usize,
-        rows: usize,
-        (first, end): (usize, usize),
-    ) -> usize {
-        while row + ROWS <= rows {
-            let panel = Panel::<ROWS>::new(&self, row);
-            let mut vector = first;
-            while vector + VECTORS <= end {
-                self.tile::<ROWS, VECTORS>(result, &panel, vector * S::F32_LANES);
-                vector += VECTORS;
-            }
-            while VECTORS > 1 && vector < end {
-                self.tile::<ROWS, 1>(result, &panel, vector * S::F32_LANES);
-                vector += 1;
-            }
-            row += ROWS;
-        }
-        row
-    }
-
-    #[inline(always)]
-    #[allow(clippy::needless_range_loop)]
-    fn tile<const ROWS: usize, const VECTORS: usize>(self, result: &mut [f32], panel: &Panel<ROWS>, column: usize) {
-        let (simd, stride, weights) = (self.simd, self.right.stride(), self.weights);
-        let mut sums = [[Vector::splat(simd, 0.0); VECTORS]; ROWS];
-        for r in 0..ROWS {
-            sums[r] = [Vector::splat(simd, panel.starts[r]); VECTORS];
-        }
-        // SAFETY: the tile's rows lie within the result and its vectors within the padded columns. `right` has the
-        // result's stride, and `weights` has an entry for each result row and each row of `right`.
-        unsafe {
-            let right = self.right.padded().as_ptr().add(column);
-            for &depth in weights.depths {
-                let mut operands = [sums[0][0]; VECTORS];
-                for v in 0..VECTORS {
-                    operands[v] = Vector::read(simd, right.add(depth * stride + v * S::F32_LANES));
-                }
-                for r in 0..ROWS {
-                    let weight = Vector::splat(simd, *panel.weights[r].add(depth * weights.depth_step));
-                    for v in 0..VECTORS {
-                        sums[r][v] = weight.mul_add(operands[v], sums[r][v]);
-                    }
-                }
-            }
-            macro_rules! store {
-                ($activation:expr, |$r:ident, $v:ident, $offset:ident| $sum:expr) => {
-                    for $r in 0..ROWS {
-                        for $v in 0..VECTORS {
-                            let $offset = panel.offsets[$r] + column + $v * S::F32_LANES;
-                            self.finish.finish($activation, $sum, $offset).write(result.as_mut_ptr().add($offset));
-                        }
-                    }
-                };
-            }
-            // The compiler will not unroll a long function over a large tile, and would then keep the sums in memory.
-            let is_deferred = F::IS_COSTLY && ROWS * VECTORS > 12;
-            match self.activation {
-                Activation::Relu => store!(Activation::Relu, |r, v, at| sums[r][v]),
-                Activation::Tanh if !is_deferred => store!(Activation::Tanh, |r, v, at| sums[r][v]),
-                Activation::Elu if !is_deferred => store!(Activation::Elu, |r, v, at| sums[r][v]),
-                _ => store!(Activation::Identity, |r, v, at| sums[r][v]),
-            }
-            match self.activation {
-                Activation::Tanh if is_deferred => {
-                    store!(Activation::Tanh, |r, v, at| Vector::read(simd, result.as_ptr().add(at)));
-                }
-                Activation::Elu if is_deferred => {
-                    store!(Activation::Elu, |r, v, at| Vector::read(simd, result.as_ptr().add(at)));
-                }
-                _ => {}
-            }
-        }
-    }
 }
 
 fn wide_product(weights: &[f32], input: &Matrix, output: &mut Matrix) {
@@ -325,5 +120,21 @@ kernel! {
             let (values, bias) = (output.row_mut(row), Vector::splat(simd, bias));
             lanewise!(simd, mut [values], [], values.len(), { values = activation.apply(values + bias); });
         }
+    }
+}
+
+/// Only AVX-512 has gates.
+#[cfg(not(target_arch = "x86_64"))]
+#[derive(Clone, Copy)]
+pub(crate) struct Gate<'a>(&'a std::convert::Infallible);
+
+#[cfg(not(target_arch = "x86_64"))]
+impl Gate<'_> {
+    pub fn new(_: &Matrix, _: &[f32], _: &Matrix) -> Option<Self> {
+        None
+    }
+
+    pub fn backward_input(self, _: &[f32], _: &Matrix, _: Live, _: &mut Matrix) {
+        match *self.0 {}
     }
 }

@@ -16,7 +16,13 @@ kernel! {
             2 => thin_rows::<2>(weights, input, output),
             3 => thin_rows::<3>(weights, input, output),
             4 => thin_rows::<4>(weights, input, output),
+            // The default width. With it known, the rows' addresses are constants.
+            64 => long_rows(simd, weights, &input[..64], output),
             _ => long_rows(simd, weights, input, output),
+        }
+        // A last layer seldom fills a vector, and part of one is slow to load and store.
+        if activation == Activation::Identity {
+            return output.iter_mut().zip(biases).for_each(|(output, bias)| *output += bias);
         }
         lanewise!(simd, mut [output], [biases], output.len(), { output = activation.apply(output + biases); });
     }

@@ -19,19 +19,19 @@ kernel! {
         let (weights, biases) = result.split_at_mut(inputs * outputs);
         let outer = Outer { simd, gradient, input };
         #[cfg(target_arch = "x86_64")]
-        let columns = if super::sparse::outer_product(gradient, rows, input, columns.len(), weights) { &[] } else { columns };
-        for columns in columns.chunks((RESIDENT_FLOATS / input.stride()).max(12) / 4 * 4) {
-            let rest = if is_roomy::<S>() { outer.panels::<4>(weights, rows, columns) } else { rows };
-            let rest = outer.panels::<3>(weights, rest, columns);
-            let rest = outer.panels::<2>(weights, rest, columns);
-            outer.panels::<1>(weights, rest, columns);
-        }
-        for group in rows.chunks(4) {
-            // A short group repeats its last row.
-            let rows = [group[0], group[1.min(group.len() - 1)], group[2.min(group.len() - 1)], group[group.len() - 1]];
-            for (row, total) in rows.into_iter().zip(outer.totals(rows)) {
-                biases[row] = total;
-            }
+        let is_done = super::sparse::outer_product(gradient, rows, input, columns.len(), weights)
+            || super::packed_outer::outer_product(gradient, rows, input, columns.len(), weights);
+        #[cfg(target_arch = "x86_64")]
+        let columns = if is_done { &[] } else { columns };
+        let mut biases = Some(biases);
+        // The rows are summed while the first columns have them in the cache, even if no column is left.
+        let chunk = (RESIDENT_FLOATS / input.stride()).max(12) / 4 * 4;
+        for first in (0..columns.len().max(1)).step_by(chunk) {
+            let (columns, mut biases) = (&columns[first..columns.len().min(first + chunk)], biases.take());
+            let rest = if is_roomy::<S>() { outer.panels::<4>(weights, &mut biases, rows, columns) } else { rows };
+            let rest = outer.panels::<3>(weights, &mut biases, rest, columns);
+            let rest = outer.panels::<2>(weights, &mut biases, rest, columns);
+            outer.panels::<1>(weights, &mut biases, rest, columns);
         }
     }
 }
@@ -48,7 +48,13 @@ struct Outer<'a, S> {
 impl<S: Simd> Outer<'_, S> {
     /// Fills as many panels of `ROWS` rows as there are, and returns the rows that are left.
     #[inline(always)]
-    fn panels<'r, const ROWS: usize>(self, result: &mut [f32], rows: &'r [usize], columns: &[usize]) -> &'r [usize] {
+    fn panels<'r, const ROWS: usize>(
+        self,
+        result: &mut [f32],
+        biases: &mut Option<&mut [f32]>,
+        rows: &'r [usize],
+        columns: &[usize],
+    ) -> &'r [usize] {
         let (panels, rest) = rows.as_chunks::<ROWS>();
         let (fours, last) = columns.as_chunks::<4>();
         for &rows in panels {
@@ -60,6 +66,13 @@ impl<S: Simd> Outer<'_, S> {
                 [a, b] => self.tile(result, rows, [a, b]),
                 [a] => self.tile(result, rows, [a]),
                 _ => {}
+            }
+            if let Some(biases) = biases {
+                // A short panel repeats its last row.
+                let totals = self.totals(std::array::from_fn(|r| rows[r.min(ROWS - 1)]));
+                for r in 0..ROWS {
+                    biases[rows[r]] = totals[r];
+                }
             }
         }
         rest

@@ -10,12 +10,11 @@ use std::mem::MaybeUninit;
 use pulp::Arch;
 use pulp::x86::V3;
 
-use super::{Finish, Weights};
+use super::product::{Finish, Weights};
+use super::transpose::{BLOCK, LANES, Line, pack_transposed, transposed};
 use crate::simd::{Vector, arch};
 use crate::{Activation, Matrix};
 
-const LANES: usize = 8;
-const BLOCK: usize = 64;
 /// The samples whose sums are kept while the blocks of a deep layer take turns.
 const CHUNK: usize = 256;
 /// Packing does not pay for fewer samples.
@@ -23,8 +22,6 @@ const FEWEST_SAMPLES: usize = 32;
 /// What a line of sums costs beside its nonzero entries, and each of those, in steps of the dense kernel.
 const LINE_COST: f32 = 9.0;
 const ENTRY_COST: f32 = 1.2;
-
-type Line = [__m256; BLOCK / LANES];
 
 /// Whether `sparse`, of which `live` rows count, has so few nonzero entries that skipping the rest beats a dense
 /// product with `dense_rows` of `all_rows`. It goes by the first samples.
@@ -207,49 +204,9 @@ unsafe fn nonzero_down(values: *const f32, stride: usize) -> [u64; LANES] {
     }
 }
 
-/// Line `i` of the block becomes column `i` of 64 rows, for the columns of so many vectors.
-#[inline(always)]
-unsafe fn pack_transposed(corner: *const f32, stride: usize, vectors: usize, block: *mut Line) {
-    for part in 0..BLOCK / LANES {
-        for first in (0..vectors).map(|vector| vector * LANES) {
-            // SAFETY: the caller's.
-            unsafe {
-                for (at, column) in
-                    transposed(corner.add(part * LANES * stride + first), stride).into_iter().enumerate()
-                {
-                    block.add(first + at).cast::<__m256>().add(part).write(column);
-                }
-            }
-        }
-    }
-}
-
-/// The columns of eight rows of eight. Loading by halves leaves only shuffles that stay within a half.
-#[inline(always)]
-unsafe fn transposed(corner: *const f32, stride: usize) -> [__m256; LANES] {
-    // SAFETY: the caller's.
-    unsafe {
-        let mut columns = [_mm256_setzero_ps(); LANES];
-        for first in [0, 4] {
-            let mut rows = [_mm256_setzero_ps(); 4];
-            for (row, both) in rows.iter_mut().enumerate() {
-                *both = _mm256_loadu2_m128(corner.add((row + 4) * stride + first), corner.add(row * stride + first));
-            }
-            let [a, b, c, d] = rows;
-            let (ab, cd) = (_mm256_unpacklo_ps(a, b), _mm256_unpacklo_ps(c, d));
-            columns[first] = _mm256_shuffle_ps::<0x44>(ab, cd);
-            columns[first + 1] = _mm256_shuffle_ps::<0xee>(ab, cd);
-            let (ab, cd) = (_mm256_unpackhi_ps(a, b), _mm256_unpackhi_ps(c, d));
-            columns[first + 2] = _mm256_shuffle_ps::<0x44>(ab, cd);
-            columns[first + 3] = _mm256_shuffle_ps::<0xee>(ab, cd);
-        }
-        columns
-    }
-}
-
 #[cfg(test)]
 mod tests {
-    use super::super::Biases;
+    use super::super::product::Biases;
     use super::*;
     use crate::simd::FORCED;
 

@@ -4,7 +4,7 @@
 use rand::RngExt;
 use rlsmith_base::{Cause, Failure};
 use rlsmith_chat::{Message, NoReply, Request};
-use rlsmith_nn::{Adam, Rng};
+use rlsmith_nn::{Adam, Aligned, Rng};
 use rlsmith_transformer::{Adapter, Decoder, Reply, Sampling};
 use serde_json::json;
 
@@ -70,9 +70,9 @@ impl Rewriter {
     }
 
     pub fn vectors(&self) -> [&[f32]; 3] {
-        self.learned.as_ref().map_or([&[]; 3], |(adapter, adam)| {
-            [&adapter.values, &adam.first_moment, &adam.second_moment].map(Vec::as_slice)
-        })
+        self.learned
+            .as_ref()
+            .map_or([&[]; 3], |(adapter, adam)| [&adapter.values[..], &adam.first_moment, &adam.second_moment])
     }
 
     pub fn steps(&self) -> u64 {
@@ -81,7 +81,7 @@ impl Rewriter {
 
     pub fn restore(&mut self, [values, first, second]: [Vec<f32>; 3], steps: u64) {
         let mut adam = Adam::new(values.len(), 1e-8);
-        (adam.first_moment, adam.second_moment, adam.steps) = (first, second, steps);
+        (adam.first_moment, adam.second_moment, adam.steps) = (Aligned::new(&first), Aligned::new(&second), steps);
         self.learned = (!values.is_empty()).then_some((Adapter { rank: RANK, values }, adam));
     }
 

@@ -74,20 +74,24 @@ impl PolicyLoss {
         }
         for (part, choice) in actions.choices.iter().enumerate() {
             self.log_softmax(reals, choice.entries.clone(), batch, outputs);
-            for (column, &picked) in batch.decisions.row(reals + part)[..len].iter().enumerate() {
-                self.log_ratios[column] += self.terms[(reals + choice.entries.start + picked as usize, column)];
+            for (index, entry) in choice.entries.clone().enumerate() {
+                let terms = self.terms.row(reals + entry).iter().zip(batch.decisions.row(reals + part));
+                for (log_ratio, (&log, &picked)) in self.log_ratios.iter_mut().zip(terms) {
+                    *log_ratio += if picked == index as f32 { log } else { 0.0 };
+                }
             }
         }
 
         let share = 1.0 / len as f32;
         self.coefficients.copy_from_slice(&self.log_ratios);
         slice::exp(&mut self.coefficients);
-        let mut divergence = 0.0;
-        for ((coefficient, log_ratio), &advantage) in
-            self.coefficients[..len].iter_mut().zip(&self.log_ratios).zip(&batch.advantages)
+        for ((divergence, ratio), log_ratio) in self.per_sample.iter_mut().zip(&self.coefficients).zip(&self.log_ratios)
         {
+            *divergence = ratio - 1.0 - log_ratio;
+        }
+        let divergence = slice::sum(&self.per_sample[..len]);
+        for (coefficient, &advantage) in self.coefficients[..len].iter_mut().zip(&batch.advantages) {
             let ratio = *coefficient;
-            divergence += ratio - 1.0 - log_ratio;
             let clipped = (ratio - 1.0) * advantage.signum() > clip_range;
             *coefficient = if clipped { 0.0 } else { -advantage * ratio * share };
         }
@@ -180,9 +184,8 @@ impl PolicyLoss {
             }
         }
         let log_totals = tops;
-        for (log, total) in log_totals.iter_mut().zip(&*totals) {
-            *log = total.ln();
-        }
+        log_totals.copy_from_slice(totals);
+        slice::ln(log_totals);
         for row in rows {
             for (logit, log_total) in self.terms.row_mut(row).iter_mut().zip(&*log_totals) {
                 *logit -= log_total;

@@ -10,7 +10,7 @@ mod loss;
 
 use rand::seq::SliceRandom;
 use rlsmith_env::Spaces;
-use rlsmith_nn::{Init, Matrix, Network, Scratch};
+use rlsmith_nn::{Init, Matrix, Network, Scratch, slice};
 use rlsmith_policy::internal::{ActionMap, Head, sampled_choice};
 
 use self::critic::Critic;
@@ -277,7 +277,7 @@ impl Ppo {
             Some(noise) => noise.backward(self.actor.pass.latent(&self.inputs), &self.loss.log_std_gradient),
             None => {
                 for (row, total) in self.log_std_optimiser.gradient.iter_mut().enumerate() {
-                    *total = self.loss.log_std_gradient.row(row).iter().sum();
+                    *total = slice::sum(self.loss.log_std_gradient.row(row));
                 }
             }
         }

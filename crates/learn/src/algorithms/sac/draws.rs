@@ -16,6 +16,7 @@ pub(super) struct Draws {
     pub actions: Matrix,
     pub log_probabilities: Vec<f32>,
     pub log_std_gradient: Matrix,
+    slopes: Vec<f32>,
 }
 
 impl Draws {
@@ -27,6 +28,7 @@ impl Draws {
             actions: matrix(),
             log_probabilities: vec![0.0; size],
             log_std_gradient: matrix(),
+            slopes: vec![0.0; size],
         }
     }
 
@@ -48,8 +50,12 @@ impl Draws {
                 *log_probability -= 0.5 * draw * draw + log_stds[column] + half_log_tau;
             }
             slice::tanh(actions);
-            for (log_probability, action) in self.log_probabilities.iter_mut().zip(&*actions) {
-                *log_probability -= (1.0 - action * action + SLOPE_FLOOR).ln();
+            for (slope, action) in self.slopes.iter_mut().zip(&*actions) {
+                *slope = 1.0 - action * action + SLOPE_FLOOR;
+            }
+            slice::ln(&mut self.slopes);
+            for (log_probability, log_slope) in self.log_probabilities.iter_mut().zip(&self.slopes) {
+                *log_probability -= log_slope;
             }
         }
     }
