@@ -91,6 +91,24 @@ pub struct Validation {
     pub episode_steps: u64,
 }
 
+impl Validation {
+    /// The same plan for episodes that have turned out this long: half as many for each doubling.
+    pub fn for_episodes_of(self, steps: f64) -> Self {
+        let doublings = (steps / self.episode_steps.max(1) as f64).log2().clamp(0.0, 30.0) as u32;
+        let fewer = |count: usize, fewest: usize| (count >> doublings).max(fewest).min(count);
+        Self {
+            episodes: fewer(self.episodes, 1),
+            confirming_episodes: fewer(self.confirming_episodes, self.episodes),
+            ..self
+        }
+    }
+
+    /// Whether the points before this one, which counts from 1, have already taken its steps as well as their own.
+    pub fn is_overspent(self, point: usize, steps: u64) -> bool {
+        point < self.points && steps > (point * self.episodes) as u64 * self.episode_steps
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SegmentPlan {
     pub allowance: Allowance,
@@ -361,5 +379,21 @@ impl<D: Detail> Trial<D> {
             "config": self.candidate.values,
             "error": self.failures.last().map(|failure| &failure.message),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn validation_keeps_to_its_steps_when_episodes_grow() {
+        let plan = Validation { points: 8, episodes: 4, confirming_episodes: 32, episode_steps: 100 };
+        let counts = |steps| (plan.for_episodes_of(steps).episodes, plan.for_episodes_of(steps).confirming_episodes);
+        assert_eq!([0.0, 199.0, 450.0, 1e5].map(counts), [(4, 32), (4, 32), (1, 8), (1, 4)]);
+        assert_eq!(Validation::default().for_episodes_of(1e5), Validation::default());
+        // A look of 1,000 steps stands for two and a half, and the last is never left out.
+        assert_eq!([2, 3].map(|point| plan.is_overspent(point, 1000)), [true, false]);
+        assert!(!plan.is_overspent(8, u64::MAX));
     }
 }

@@ -88,19 +88,27 @@ impl<'a> Climb<'a> {
         self.trials[index].state == State::Idle && self.trials[index].extendable
     }
 
+    fn is_usual_choice(&self, index: usize) -> bool {
+        self.trials[index].origin == Origin::Portfolio { index: 0 }
+    }
+
+    /// Whether a trial could go on, and has had no more than so many stretches of `first`.
+    fn waits_after(&self, index: usize, stretches: f64, first: f64) -> bool {
+        self.can_go_on(index) && self.trials[index].cost < (stretches + 0.5) * first
+    }
+
     /// A trial that should get one more stretch of `first` before the favourite is settled on.
     fn contender(&self, first: f64) -> Option<usize> {
-        let is_usual_choice = |index: usize| self.trials[index].origin == Origin::Portfolio { index: 0 };
         let is_at = |index: usize, stretches: f64| {
-            let is_due = self.can_go_on(index) && self.trials[index].cost < (stretches + 0.5) * first;
-            is_due && (self.climbs(index) || (stretches == 1.0 && is_usual_choice(index)))
+            self.waits_after(index, stretches, first)
+                && (self.climbs(index) || (stretches == 1.0 && self.is_usual_choice(index)))
         };
         let order = self.order_at(first);
         let (best, rest) = order.split_at(order.len().min(SECOND_LOOKS));
         let family = |index: usize| self.trials[index].point.family;
         // One stretch says little. So the portfolio's own first choice gets another, or else an algorithm of another pace.
         let is_unlike = |&&own: &&usize| self.climbs(own) && best.iter().all(|&other| family(other) != family(own));
-        let outsider = rest.iter().find(|&&own| is_usual_choice(own)).or_else(|| rest.iter().find(is_unlike));
+        let outsider = rest.iter().find(|&&own| self.is_usual_choice(own)).or_else(|| rest.iter().find(is_unlike));
         best.iter().chain(outsider).copied().find(|&own| is_at(own, 1.0)).or_else(|| {
             let order = self.order_at(2.0 * first);
             let pair = order.get(..2)?;
@@ -120,8 +128,12 @@ impl<'a> Climb<'a> {
     }
 
     /// The trials whose checkpoints may be wanted, the likeliest first.
-    pub fn worth_keeping(&self) -> impl Iterator<Item = usize> {
-        self.order_at(f64::INFINITY).into_iter().filter(|&own| self.can_go_on(own) && self.climbs(own))
+    pub fn worth_keeping(&self, first: f64) -> Vec<usize> {
+        let is_owed = |own: usize| self.is_usual_choice(own) && self.waits_after(own, 1.0, first);
+        let mut order = self.order_at(f64::INFINITY);
+        order.retain(|&own| is_owed(own) || (self.can_go_on(own) && self.climbs(own)));
+        order.sort_by_key(|&own| !is_owed(own));
+        order
     }
 }
 

@@ -67,7 +67,7 @@ impl Strategy for Race {
             }
             Lengths::Adaptive { first, .. } => {
                 let climb = Climb::of(trials, self.baseline);
-                let mut kept: Vec<usize> = climb.iter().flat_map(Climb::worth_keeping).take(count).collect();
+                let mut kept: Vec<usize> = climb.map_or(Vec::new(), |climb| climb.worth_keeping(first));
                 let mut others = self.standings(trials).worth_keeping(self.trial_length(trials).max(first), count);
                 others.retain(|other| !kept.contains(other));
                 kept.extend(others);

@@ -70,6 +70,9 @@ fn simulate_with_practice(
             trial.practice.extend(practice(x(trial), trial.cost).map(|score| (trial.cost, score)));
         }
         trial.score = trial.best_by(trial.cost);
+        // The engine keeps only a few checkpoints.
+        let kept = race.worth_keeping(&trials, 6);
+        trials.iter_mut().enumerate().for_each(|(index, trial)| trial.extendable &= kept.contains(&index));
     }
 }
 
@@ -162,6 +165,15 @@ fn a_long_climb_gets_most_of_the_budget_despite_lucky_validations() {
     let [with, without] = [true, false].map(|sees| (0..40).map(|seed| longest(seed, sees)).sum::<f64>() / 40.0);
     // Half of the budget would take an ordinary start to 7.1.
     assert!(with > 7.1 && with > without + 1.0, "{with} against {without}");
+}
+
+#[test]
+fn the_first_choice_keeps_its_checkpoint_for_a_second_look() {
+    // It learns nothing in its first stretch, and then the most. Short stretches leave room for seven others meanwhile.
+    let curve = |x: f64, cost: f64| if x == 0.0 { 4.0 * (cost - 2.0).max(0.0).sqrt() } else { cost.sqrt() };
+    let race = Race { lengths: Lengths::Adaptive { first: 2.0, shortest: 1.0, longest: 16.0 }, ..of_eight_starts(0) };
+    let trials = simulate_with_practice(&race, 100.0, |x, _, cost| curve(x, cost), |x, cost| Some(curve(x, cost)));
+    assert!(trials.len() >= 8 && trials[0].cost > 50.0, "{}", trials[0].cost);
 }
 
 #[test]

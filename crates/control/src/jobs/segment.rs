@@ -195,7 +195,10 @@ impl SegmentRun<'_> {
         for point in self.result.progress.curve.len() + 1..=points {
             self.train((point as f64) / points as f64, snapshots)?;
             let mut model = self.learner.policy()?;
-            let mut played = self.validate(&model, 0, episodes)?;
+            let progress = &self.result.progress;
+            let spent = progress.env_steps.saturating_sub(progress.train_steps);
+            let is_skipped = self.validation_costs_training() && self.job.plan.validation.is_overspent(point, spent);
+            let mut played = self.validate(&model, 0, if is_skipped { 0 } else { episodes })?;
             // A policy can be stuck when greedy and not when sampling. Once a segment is enough to find that out.
             if point == points && confirming_episodes > 0 && model.head.can_sample() {
                 let sampling = Model { samples: true, ..model.clone() };
@@ -208,6 +211,7 @@ impl SegmentRun<'_> {
             self.record(model, &played);
         }
         if confirming_episodes > 0 {
+            let confirming_episodes = self.closing_validation().confirming_episodes;
             let policy =
                 Policy::from_bytes(&self.result.artifact).map_err(|error| Failure::new(Cause::Settings, error))?;
             let played = self.validate(policy.model(), CONFIRMING_FROM, confirming_episodes)?;
@@ -221,10 +225,22 @@ impl SegmentRun<'_> {
         Ok(())
     }
 
+    /// Whether the two share one allowance. Episodes that grow longer must then not crowd the training out, which would
+    /// set back a search's first trials against the later ones, whose plans know the new length.
+    fn validation_costs_training(&self) -> bool {
+        self.job.plan.allowance.train_steps.is_none()
+    }
+
+    fn closing_validation(&self) -> Validation {
+        let planned = self.job.plan.validation;
+        let cost = self.result.progress.episode_cost.filter(|_| self.validation_costs_training());
+        cost.map_or(planned, |(steps, _)| planned.for_episodes_of(steps))
+    }
+
     /// What may be spent before the closing validation, in steps and in seconds.
     fn training_limits(&self) -> (f64, f64) {
         let Allowance { env_steps, secs, .. } = self.job.plan.allowance;
-        let validation = self.job.plan.validation;
+        let validation = self.closing_validation();
         let variants = if validation.confirming_episodes > 0 { 2 } else { 1 };
         let closing = (variants * validation.episodes + validation.confirming_episodes) as f64;
         let (steps_each, secs_each) = self.result.progress.episode_cost.unwrap_or((0.0, 0.0));
