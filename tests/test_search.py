@@ -6,6 +6,7 @@ import lamps
 import numpy as np
 import pytest
 import rlsmith
+from test_stored_runs import records
 
 
 class Delayed(lamps.Lamps):
@@ -34,6 +35,21 @@ class Guess(lamps.Lamps):
     def named(self, action):
         is_new, self.last = self.round and action != self.last, action
         return self.lit if is_new else None
+
+
+class Steady(Guess):
+    """An episode lasts until the answer changes, so a greedy policy's are far longer than random play's."""
+
+    def step(self, action):
+        is_over, self.last = self.round > 10 and action != self.last, action
+        self.round += 1
+        return self.observe(), 1.0, bool(is_over), self.round >= 150, {}
+
+
+def test_episodes_that_grow_do_not_cost_the_first_trial_its_training():
+    result = rlsmith.fit(Steady, env_steps="200k", trials=1, algo="ppo", jobs=0)
+    first = records(result.run)[0]
+    assert first["train_steps"] > 0.7 * first["env_steps"]
 
 
 def test_sampled_actions_are_chosen_where_they_score_better():
