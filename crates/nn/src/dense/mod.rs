@@ -23,7 +23,7 @@ mod transpose;
 pub(crate) use self::gated::Gate;
 pub(crate) use self::one::forward_one;
 pub(crate) use self::outer::backward_parameters;
-use self::product::{Biases, Weights, backward_product, forward_product};
+use self::product::{Weights, backward_product, forward_product};
 pub(crate) use self::reduce::{is_roomy, sum_each};
 use crate::matrix::Rows;
 use crate::simd::{Vector, kernel, lanewise};
@@ -52,7 +52,7 @@ pub(crate) fn forward(parameters: &[f32], input: &Matrix, live: Live, activation
     let (rows, depths) = (live.outputs.within(outputs), live.inputs.within(inputs));
     let left = Weights { values: weights, rows, row_step: inputs, depths, depth_step: 1 };
     #[cfg(target_arch = "x86_64")]
-    if sparse::product(left, input, Biases(biases), activation, output) {
+    if sparse::product(left, input, product::Biases(biases), activation, output) {
         return;
     }
     if weights.len() > WIDE_LAYER && input.columns().is_multiple_of(32) {
