@@ -255,9 +255,9 @@ impl Rollout {
                 *decision = self.decisions[pick * self.decision_len + row];
             }
         }
-        for (column, &pick) in picks.iter().enumerate().filter(|_| self.mask_len > 0) {
-            for (row, &legal) in self.mask(pick).iter().enumerate() {
-                minibatch.legal[(row, column)] = legal.into();
+        for row in 0..self.mask_len {
+            for (legal, &pick) in minibatch.legal.row_mut(row).iter_mut().zip(picks) {
+                *legal = self.mask(pick)[row].into();
             }
         }
     }

@@ -32,13 +32,14 @@ pub(super) fn outer_product(
     let (inputs, samples) = (input.rows(), input.columns());
     assert!(result.len() == gradient.rows() * inputs && gradient.columns() == samples);
     let suits = matches!(arch(), Arch::V4(_))
+        && samples > 0
         && inputs.is_multiple_of(BLOCK)
         && (rows.len() + PACKING_COST) * inputs * samples < rows.len() * live * (samples + REDUCTION_COST);
-    if suits && samples > 0 {
+    if suits {
         // SAFETY: the CPU has AVX-512, and the inputs are whole blocks.
         unsafe { multiply(gradient, rows, input, result) };
     }
-    suits && samples > 0
+    suits
 }
 
 #[target_feature(enable = "avx512f")]

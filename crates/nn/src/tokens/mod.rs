@@ -9,7 +9,7 @@ mod tests;
 mod thin;
 
 pub use packed::{PANEL, Packed, Store, pack, packed_words};
-pub use rowwise::{rms_norm, rms_norm_backward, softmax, sum, swiglu, swiglu_backward};
+pub use rowwise::{rms_norm, rms_norm_backward, softmax, swiglu, swiglu_backward};
 pub use thin::{Picks, combine, dots};
 
 /// Where the rows of a view start, and how far apart they are. Entries within a row must be adjacent.

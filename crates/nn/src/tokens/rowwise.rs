@@ -2,7 +2,7 @@
 
 use pulp::Simd;
 
-use crate::simd::{Vector, dot, kernel, lanewise};
+use crate::simd::{Vector, dot, kernel, lanewise, sum};
 
 /// Smaller probabilities count as zero, which keeps their products clear of denormals.
 const NEGLIGIBLE: f32 = 1e-20;
@@ -55,22 +55,6 @@ kernel! {
     }
 }
 
-#[inline(always)]
-fn total<S: Simd>(simd: S, values: &[f32]) -> f32 {
-    let (vectors, tail) = S::as_simd_f32s(values);
-    let mut sums = Vector::splat(simd, 0.0);
-    for &vector in vectors {
-        sums = sums + Vector(simd, vector);
-    }
-    sums.sum() + tail.iter().sum::<f32>()
-}
-
-kernel! {
-    pub fn sum<'a>(simd, values: &'a [f32]) -> f32 {
-        total(simd, values)
-    }
-}
-
 kernel! {
     /// Replaces `values` by the softmax of `scale * values`, and returns the logarithm of its denominator.
     pub fn softmax<'a>(simd, values: &'a mut [f32], scale: f32) -> f32 {
@@ -88,7 +72,7 @@ kernel! {
         // In blocks, since one running sum would lose a large vocabulary's many small terms.
         let mut denominator = 0.0;
         for block in values.chunks(512) {
-            denominator += f64::from(total(simd, block));
+            denominator += f64::from(sum(simd, block));
         }
         let share = shift.constant(1.0 / denominator as f32);
         lanewise!(simd, mut [values], [], values.len(), { values = values * share; });

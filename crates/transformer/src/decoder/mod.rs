@@ -11,7 +11,7 @@ use std::collections::HashMap;
 
 use rand::RngExt;
 use rlsmith_nn::Rng;
-use rlsmith_nn::tokens::sum;
+use rlsmith_nn::slice::sum;
 
 use self::activations::Tape;
 use self::attention::Cache;
