@@ -238,7 +238,11 @@ impl Session {
         let run = Run { store: &mut self.store, history, plan, budget, options, direction, round: self.manifest.round };
         let mut driver = Driver::new(problem, run);
         if finish::winner_in_test(&driver).is_none() {
+            let before = driver.run.work_done();
             driver.search(&mut supervisor)?;
+            if is_extended && driver.run.work_done() == before {
+                supervisor.warn(driver.run.idle_extension_warning(&supervisor));
+            }
         }
         let mut finding = finish::finish(&mut driver, supervisor)?;
         if let Some(earlier) = earlier.filter(|earlier| earlier.test.episodes > 2 * finding.evidence.test.episodes) {

@@ -1,5 +1,6 @@
 //! What a run has spent, and what is left for its search once the test has been kept back.
 
+use rlsmith_base::text;
 use rlsmith_search::statistics::mean;
 use rlsmith_search::{self as search, Lengths, Origin};
 
@@ -11,6 +12,23 @@ use crate::trial::{Detail, Merit, Trial};
 impl<D: Detail> Run<'_, D> {
     pub(crate) fn env_steps(&self, supervisor: &Supervisor) -> u64 {
         supervisor.env_steps + self.trials().iter().map(|trial| trial.env_steps).sum::<u64>()
+    }
+
+    /// How many trials there are, and the steps that they have trained for.
+    pub(crate) fn work_done(&self) -> (usize, u64) {
+        (self.trials().len(), self.trials().iter().map(|trial| trial.train_steps).sum())
+    }
+
+    /// A strategy may also have nothing left to try, so time is blamed only when it is short.
+    pub(crate) fn idle_extension_warning(&self, supervisor: &Supervisor) -> String {
+        let fact = "this extension trained nothing, and only tested the run again";
+        let needed = self.training_secs();
+        match self.secs_left(supervisor) {
+            Some(left) if left < needed => {
+                format!("{fact}: a trial needs about {} besides the test; give a larger --budget", text::secs(needed))
+            }
+            _ => fact.into(),
+        }
     }
 
     /// The share of the limits that a test on episodes leaves for the search.

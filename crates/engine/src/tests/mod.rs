@@ -126,6 +126,25 @@ fn the_test_comes_last_is_of_the_winner_alone_and_has_seeds_that_nothing_else_ha
 }
 
 #[test]
+fn an_extension_that_is_too_short_for_a_trial_says_so() {
+    for kind in KINDS {
+        let folder = tempdir().unwrap();
+        World::new(kind, trials(3)).run(folder.path()).0.unwrap();
+        let extend = |limit: f64| {
+            let searched = || stored_trials(folder.path()).iter().filter(|trial| trial.is_searched()).count();
+            let before = searched();
+            let mut session = Session::open(folder.path()).unwrap();
+            session.renew_budget().unwrap();
+            let warnings = World::new(kind, secs(limit)).run_session(session).0.unwrap().warnings;
+            (searched() > before, warnings.into_iter().find(|warning| warning.contains("trained nothing")))
+        };
+        assert_eq!(extend(20.0 * TRAINING_SECS), (true, None), "{kind:?}");
+        let (has_trained, warning) = extend(1.1 * TRAINING_SECS);
+        assert!(!has_trained && warning.unwrap().ends_with("give a larger --budget"), "{kind:?}");
+    }
+}
+
+#[test]
 fn the_luckiest_trial_does_not_win_and_luck_is_not_reported() {
     let was_misleading = |noise: f64| {
         let (outcome, mut trials) = finished(World { noise, ..World::new(Kind::Artifact, trials(30)) });
