@@ -58,7 +58,9 @@ def test_rllibs_dictionaries_are_accepted():
 def test_a_search_on_a_real_game_can_be_extended(command):
     result = command.json("fit", "pettingzoo.classic.tictactoe_v3:env", "--trials", 3, "--trial-steps", 6000)
     assert result["opponent"] == "random play" and result["test"]["mean"] > 0.3 and not result["failed_trials"]
-    assert command.json("resume", result["run"], "--budget", "3s")["trials"] > 3
+    # A trial starts only if it can end in time. Three have fitted in this time, on this machine.
+    budget = max(3, 1.5 * result["wall_secs"])
+    assert command.json("resume", result["run"], "--budget", f"{budget:.1f}s")["trials"] > 3
     assert '"player_1" against "player_2"' in command("check", "pettingzoo.classic.tictactoe_v3:env").stdout
 
 
