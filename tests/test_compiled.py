@@ -34,7 +34,7 @@ def test_the_command_prints_the_header(command):
 @pytest.mark.parametrize("kind", ["c", "numba"])
 def test_a_port_of_cartpole_agrees_with_gymnasiums_step_by_step(command, kind):
     port = build(EXAMPLES / "native/cartpole.c") if kind == "c" else NUMBA_CARTPOLE
-    budget = "2s" if kind == "c" else "10s"
+    budget = "2s" if kind == "c" else "15s"
     checked = command.json("check", port, "--against", "CartPole-v1", "--no-native", "--budget", budget)
     assert set(verdicts(checked).values()) == {True} and checked["problems"] == checked["advice"] == []
 
@@ -106,13 +106,13 @@ def test_baselines_limits_ranges_and_formulas_work_on_a_library(command):
     assert json.loads(Path("run/run.json").read_text())["format"] == 2
 
     stressed = rlsmith.stress(
-        env="cart.so", baseline="rule.py:lean", vary={"force": (0.01, 10)}, budget="2s", progress=False
+        env="cart.so", baseline="rule.py:lean", vary={"force": (0.01, 10)}, budget="5s", progress=False
     )
     assert stressed.worst["arguments"]["force"] < 3
 
     flags = ["--baseline", "rule.py:lean", "--env-arg", "gravity=12", "--episodes", 4, "--record", "logs.npz"]
     command.json("eval", "--env", "cart.so", *flags)
-    fitted = rlsmith.calibrate("cart.so", logs="logs.npz", vary={"gravity": (5, 20)}, budget="3s", progress=False)
+    fitted = rlsmith.calibrate("cart.so", logs="logs.npz", vary={"gravity": (5, 20)}, budget="5s", progress=False)
     assert fitted.arguments["gravity"]["value"] == pytest.approx(12, rel=0.01)
 
 

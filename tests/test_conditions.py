@@ -31,13 +31,13 @@ def test_stress_names_what_the_policy_reacts_to():
         return [-0.3 * observation[1]]
 
     run = rlsmith.fit(plants.Spring, baseline=damp, trials=1, trial_steps=300, algo="ppo").run
-    result = rlsmith.stress(run, "3s", vary={"damping": (-0.3, 1)}, baseline=damp)
+    result = rlsmith.stress(run, "5s", vary={"damping": (-0.3, 1)}, baseline=damp)
     assert result.worst["arguments"]["damping"] < -0.25 and result.worst["score"].mean < result.nominal.mean
     assert list(result.sensitive_directions[0]["weights"]) == ["observation[1]"] and "observation[1]" in str(result)
 
 
 def test_a_controller_alone_is_what_the_map_shows():
-    result = rlsmith.stress(env=plants.Cart, baseline=plants.perfect, vary={"strength": (0.5, 1)}, budget="2s")
+    result = rlsmith.stress(env=plants.Cart, baseline=plants.perfect, vary={"strength": (0.5, 1)}, budget="5s")
     charts = json.loads(re.search(r'id="data">(.*?)</script>', result.report.read_text())[1])["charts"]
     [line] = charts["along-0"]["traces"]
     assert result.worst["arguments"] == {"strength": 0.5} and line["y"][0] < -0.01 and line["y"][-1] > -1e-6

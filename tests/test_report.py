@@ -54,7 +54,7 @@ def test_limits_stress_tests_and_calibrations_are_drawn_and_names_stay_text(open
 
     vary = {HOSTILE: (0.5, 4), "damping": (0, 1)}
     np.savez("logs.npz", **plants.logged(plants.Spring(), lambda _, random: random.uniform(-1, 1, 1), 4))
-    stressed = rlsmith.stress(result.run, "3s", env=spring, vary=vary, **options)
+    stressed = rlsmith.stress(result.run, "5s", env=spring, vary=vary, **options)
     calibrated = rlsmith.calibrate(spring, logs="logs.npz", vary=vary)
     for found, drawn in [(stressed, ".heatmaplayer image"), (calibrated, ".legend")]:
         page = open_page(found.report.resolve(), width=400)

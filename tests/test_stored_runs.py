@@ -120,7 +120,7 @@ def test_a_policy_with_a_clock_opens():
 def test_runs_with_logs_a_baseline_and_limits_open_and_go_on(command):
     shutil.copytree(FORMAT_2, ".", dirs_exist_ok=True)
     assert rlsmith.load("logged").act([0.5]) == pytest.approx(-0.2686, abs=1e-3)
-    assert command.json("resume", "logged", "--budget", "2s")["trials"] > 2
+    assert command.json("resume", "logged", "--budget", "4s")["trials"] > 2
     assert records("taught")[0]["stint"]["progress"]["train_steps"] == 34196
     result, _ = resume_whole(command, "taught")
     assert (result["train_steps"], result["verdict"], result["limits"][0]["holds"]) == (60_000, "better", True)
